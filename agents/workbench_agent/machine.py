@@ -1,0 +1,31 @@
+"""What an agent serves: this machine, or a simulated one."""
+
+from typing import Protocol
+
+from workbench.protocol.events import Device, Emit, JobStatus, Node
+from workbench.protocol.jobs import Order
+
+
+class Machine(Protocol):
+    """No method but `open` and `close` may block: the agent answers its link from the same thread."""
+
+    @property
+    def simulated(self) -> bool: ...
+
+    def open(self, emit: Emit) -> None:
+        """Begin sampling. All events go to `emit`, with `time`, `node`, `seq` and `simulated` left for it to fill."""
+
+    def inventory(self) -> tuple[Node, tuple[Device, ...]]:
+        """Hardware and software, once open."""
+
+    def start(self, order: Order) -> None:
+        """Emit the job's `running` event before returning, and later exactly one event with its outcome."""
+
+    def stop(self, job: str, status: JobStatus, message: str | None) -> None:
+        """End a job with this outcome. A job that has ended, or never began, is left alone."""
+
+    def running(self) -> tuple[str, ...]:
+        """The jobs whose outcome has not been emitted yet."""
+
+    def close(self) -> None:
+        """Cancel every job, wait until its processes are gone, and stop sampling."""

@@ -1,0 +1,1 @@
+"""Pure functions of the state: statistics, the Score and the report."""

@@ -1,0 +1,1 @@
+"""Reach and launch agents, and schedule a suite on them."""

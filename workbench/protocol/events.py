@@ -1,0 +1,274 @@
+"""Events: one flat JSON object, one Parquet row and one msgpack map each, with the same names.
+
+Recordings are kept forever. Add kinds and optional fields freely, but never rename or retype a field or change its
+default. A field name has one type across all kinds, because it is one column. What is not known is None, never 0.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, TypeAlias, get_args
+
+import msgspec
+
+Int: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+JobStatus: TypeAlias = Literal["running", "ok", "failed", "oom", "timeout", "skipped", "cancelled"]
+Level: TypeAlias = Literal["info", "warning", "error"]
+
+
+class Event(msgspec.Struct, tag_field="kind", kw_only=True, frozen=True, gc=False, omit_defaults=True):
+    """Producers leave these fields alone: the agent stamps them, and the workbench moves `time` onto its clock."""
+
+    time: float = 0.0
+    node: str | None = None
+    seq: Int | None = None
+    simulated: bool = False
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Run(Event, tag="run", kw_only=True):
+    """A suite starts or ends. A recording holds at most one run."""
+
+    run: str
+    status: Literal["running", "finished", "interrupted"]
+    suite: str
+    source: str = "workbench"
+    nodes: tuple[str, ...] = ()
+    smoke: bool = False
+    repeat: Int = 1
+    version: str | None = None
+    message: str | None = None
+
+
+class Benchmark(Event, tag="benchmark", kw_only=True):
+    """One entry of the resolved suite, selected or not. `config` is the whole entry as JSON."""
+
+    bench: str
+    position: Int
+    weight: float
+    enabled: bool
+    selected: bool
+    definition: str | None = None
+    config: str | None = None
+
+
+class Node(Event, tag="node", kw_only=True):
+    """A node's link status. The event that first says `up` for an agent start (`boot`) carries its inventory."""
+
+    status: Literal["up", "stale", "down"]
+    message: str | None = None
+    boot: str | None = None
+    hostname: str | None = None
+    os: str | None = None
+    cpu_model: str | None = None
+    cpu_count: Int | None = None
+    cpu_slots: Int | None = None
+    mem_total_bytes: Int | None = None
+    gpu_count: Int | None = None
+    gpu_model: str | None = None
+    rdma_devices: tuple[str, ...] | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    nccl: str | None = None
+    torch: str | None = None
+    torchvision: str | None = None
+    transformers: str | None = None
+    timm: str | None = None
+    python: str | None = None
+    version: str | None = None
+    env: tuple[str, ...] | None = None  # NAME=value, of NCCL_* and CUDA_* only
+    interval_s: float | None = None
+    clock_offset_s: float | None = None
+
+
+class Device(Event, tag="device", kw_only=True):
+    """One GPU's identity. It is not `usable` when CUDA_VISIBLE_DEVICES or Slurm keeps benchmarks off it."""
+
+    gpu: Int
+    uuid: str | None = None
+    model: str | None = None
+    pci_bus_id: str | None = None
+    vbios: str | None = None
+    mem_total_bytes: Int | None = None
+    power_limit_w: float | None = None
+    max_sm_clock_mhz: Int | None = None
+    max_pcie_gen: Int | None = None
+    max_pcie_width: Int | None = None
+    mig: bool | None = None
+    usable: bool = True
+
+
+class Host(Event, tag="host", kw_only=True):
+    cpu_pct: float | None = None
+    core_pct: tuple[float, ...] | None = None  # only where the CPU is the device
+    cpu_clock_mhz: Int | None = None
+    temp_c: float | None = None
+    mem_used_bytes: Int | None = None
+    mem_total_bytes: Int | None = None
+    swap_used_bytes: Int | None = None
+    net_rx_bytes_s: float | None = None
+    net_tx_bytes_s: float | None = None
+    disk_read_bytes_s: float | None = None
+    disk_write_bytes_s: float | None = None
+
+
+class Gpu(Event, tag="gpu", kw_only=True):
+    """One sample of one GPU. The agent sets `bench` and `job` to what it is running there."""
+
+    gpu: Int
+    status: Literal["ok", "lost", "stalled"]
+    bench: str | None = None
+    job: str | None = None
+    util_pct: float | None = None
+    mem_util_pct: float | None = None
+    sm_active_pct: float | None = None
+    tensor_active_pct: float | None = None
+    mem_used_bytes: Int | None = None
+    mem_total_bytes: Int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    energy_j: float | None = None  # since the driver loaded
+    temp_c: float | None = None
+    fan_pct: float | None = None
+    sm_clock_mhz: Int | None = None
+    mem_clock_mhz: Int | None = None
+    # Any of idle, power_cap, hw_slowdown, sw_thermal, hw_thermal, power_brake, app_clocks, sync_boost, display_clocks.
+    throttle_reasons: tuple[str, ...] | None = None
+    ecc_corrected: Int | None = None  # both since the driver loaded
+    ecc_uncorrected: Int | None = None
+    pcie_gen: Int | None = None
+    pcie_width: Int | None = None
+    pcie_replays: Int | None = None
+    pcie_rx_bytes_s: float | None = None
+    pcie_tx_bytes_s: float | None = None
+    nvlink_rx_bytes_s: float | None = None
+    nvlink_tx_bytes_s: float | None = None
+    # Three lists of the same length, one place per process.
+    process_ids: tuple[Int, ...] | None = None
+    process_names: tuple[str | None, ...] | None = None
+    process_mem_bytes: tuple[Int | None, ...] | None = None
+
+
+class JobEvent(Event, kw_only=True):
+    """Something a job said. Workers leave these fields to the agent. `gpu` is None unless the plan is per GPU."""
+
+    bench: str = ""
+    job: str = ""
+    gpu: Int | None = None
+
+
+class Job(JobEvent, tag="job", kw_only=True):
+    """A job starts or ends on one of its `nodes`. `gpus` are its devices there, and `ngpu` counts them on all."""
+
+    status: JobStatus
+    message: str | None = None
+    nodes: tuple[str, ...] = ()
+    gpus: tuple[Int, ...] = ()
+    ngpu: Int | None = None
+    config: str | None = None  # the options or the command that really ran, as JSON
+
+
+class Phase(JobEvent, tag="phase", kw_only=True):
+    """What a job is busy with, in a few words: "building the model", "warming up"."""
+
+    message: str
+
+
+class Note(JobEvent, tag="note", kw_only=True):
+    """Something a reader of the result must know. One that `changes_work` makes the run not comparable."""
+
+    message: str
+    changes_work: bool = False
+
+
+class Rate(JobEvent, tag="rate", kw_only=True):
+    """One observation. `progress` runs from 0 to 1 over the job."""
+
+    rate: float
+    unit: str = "items/s"
+    loss: float | None = None
+    progress: float | None = None
+
+
+class Collective(JobEvent, tag="collective", kw_only=True):
+    """One operation at one size. `time_us` is the median over iterations of the slowest rank's time."""
+
+    op: str
+    ranks: Int
+    bytes: Int
+    time_us: float
+    p99_us: float | None = None
+    rank_time_us: tuple[float, ...] | None = None
+    algbw_gb_s: float | None = None
+    busbw_gb_s: float | None = None
+    wrong: Int | None = None
+    iters: Int | None = None
+    dtype: str | None = None
+    in_place: bool | None = None
+    backend: str | None = None
+    transport: str | None = None
+    nodes: tuple[str, ...] = ()
+    progress: float | None = None
+
+
+class Ticks(JobEvent, tag="ticks", kw_only=True):
+    """One point of the ticks sweep."""
+
+    B: Int
+    mode: str
+    ticks_per_s: float
+    legacy: bool = False
+    device: str | None = None
+    threads: Int | None = None
+    K: Int | None = None
+    d_model: Int | None = None
+    ticks: Int | None = None
+    repeat: Int | None = None
+    seconds_all: tuple[float, ...] | None = None
+    cpu_seconds_all: tuple[float, ...] | None = None
+    bytes_per_s: float | None = None
+    bytes_per_s_median: float | None = None
+    bytes_per_cpu_s: float | None = None
+    peak_rss_mb: float | None = None
+    cuda_peak_mb: float | None = None
+    loss: float | None = None
+    progress: float | None = None
+
+
+class Log(JobEvent, tag="log", kw_only=True):
+    """A line that a job printed."""
+
+    message: str
+    stream: str | None = None
+
+
+class Alert(Event, tag="alert", kw_only=True):
+    """Something went wrong, or is worth knowing, outside any job. `code` is for scripts: `xid`, `no_driver`."""
+
+    message: str
+    level: Level = "warning"
+    code: str | None = None
+    gpu: Int | None = None
+    xid: Int | None = None
+
+
+class Gap(Event, tag="gap", kw_only=True):
+    """`count` events of a node were lost; None when the number is not known."""
+
+    message: str
+    count: Int | None = None
+
+
+AnyEvent: TypeAlias = (
+    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Rate | Collective | Ticks | Log | Alert | Gap
+)
+KINDS: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind in get_args(AnyEvent)}
+
+# Hands events on. It may be called from any thread, and never blocks for long.
+Emit: TypeAlias = Callable[[Sequence[Event]], None]
+
+
+def as_row(event: Event) -> dict[str, object]:
+    """The event with every field spelled out, as `--json` prints it and Parquet stores it."""
+    return {"kind": event.kind, **msgspec.structs.asdict(event)}

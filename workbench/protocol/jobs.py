@@ -1,0 +1,68 @@
+"""What the workbench asks an agent to run, and the agent its workers."""
+
+from typing import Any
+
+import msgspec
+
+# A worker finds its `Order` as JSON in the first variable, and writes events as JSON Lines to the second's descriptor.
+ORDER_VARIABLE = "WORKBENCH_ORDER"
+EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
+
+# A worker that ends with one of these codes has put the reason, with the remedy, on the last line of its stderr.
+EXIT_OUT_OF_MEMORY = 71
+EXIT_SKIPPED = 72
+EXIT_FAILED = 73
+
+
+class Windows(msgspec.Struct, frozen=True, kw_only=True):
+    """How steps become observations: a window lasts `interval_steps` if that is set, else `interval_s`.
+
+    The first `skip` windows are warm-up, and the job ends at observation `stop` + 1, as milabench's does.
+    """
+
+    interval_s: float = 1.0
+    interval_steps: int | None = None
+    skip: int = 5
+    stop: int = 20
+
+    @property
+    def observations(self) -> int:
+        return self.stop + 1
+
+
+class Work(msgspec.Struct, frozen=True, kw_only=True):
+    """What a benchmark does, wherever it runs: a built-in `definition` with its `options`, or a user's `command`."""
+
+    definition: str | None = None
+    options: dict[str, Any] = {}
+    command: tuple[str, ...] = ()
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    windows: Windows = Windows()
+    max_duration_s: float = 600.0
+    smoke: bool = False
+
+
+class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):
+    """Where the ranks of a job on several nodes meet: on the first of its nodes."""
+
+    address: str
+    port: int
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    """One node's share of a job. A job gives one result, as one process does in milabench."""
+
+    job: str
+    bench: str
+    work: Work
+    nodes: tuple[str, ...]
+    devices: tuple[int, ...]  # NVML indices, or CPU slots
+    on_cpu: bool
+    gpu: int | None = None  # set when the plan is one job per GPU
+    ngpu: int = 1  # devices on all nodes together
+    processes: int = 1  # on this node
+    first_rank: int = 0
+    world_size: int = 1
+    node_rank: int = 0
+    rendezvous: Rendezvous | None = None

@@ -1,0 +1,1 @@
+"""The journal of a live run, and the Parquet file that it becomes."""

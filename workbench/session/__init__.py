@@ -1,0 +1,1 @@
+"""Join a source of events, the recording and the state, live or replayed."""

@@ -1,0 +1,1 @@
+"""Fold events into the state at a time, in bounded memory."""

@@ -1,0 +1,1 @@
+"""A YAML file becomes checked, resolved benchmarks."""

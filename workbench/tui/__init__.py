@@ -1,0 +1,1 @@
+"""Screens and widgets. They draw, and never compute."""
