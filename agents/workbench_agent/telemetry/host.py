@@ -77,7 +77,7 @@ class HostSampler:
         now_s = time.monotonic()
         if now_s - self._sensors_s >= SENSOR_PERIOD_S:
             self._sensors_s = now_s
-            self._clock_mhz = _attempt(lambda: round(psutil.cpu_freq().current) or None)
+            self._clock_mhz = _attempt(_cpu_clock_mhz)
             self._temp_c = _attempt(_cpu_temp_c)
             self._swap_bytes = _attempt(lambda: psutil.swap_memory().used)
         memory = _attempt(psutil.virtual_memory)
@@ -107,6 +107,11 @@ class HostSampler:
             return None
         known = tuple(share for share in map(busy_pct, before, self._cores) if share is not None)
         return known if len(known) == len(before) else None
+
+
+def _cpu_clock_mhz() -> int | None:
+    clock = psutil.cpu_freq()
+    return round(clock.current) or None if clock else None
 
 
 def _cpu_temp_c() -> float | None:

@@ -1,0 +1,143 @@
+"""Keeps a sampler running, and feeds what it says to the roster."""
+
+import math
+import select
+import time
+
+from workbench.protocol.events import Alert
+from workbench_agent.telemetry.messages import Failed, Ready
+from workbench_agent.telemetry.roster import Roster, Row
+from workbench_agent.telemetry.sampler import Sampler
+
+FIRST_BACKOFF_S = 0.25
+LAST_BACKOFF_S = 30.0
+STEADY_S = 60.0
+SILENCE_S = 60.0  # calls to a failing GPU are known to come back after 45 s
+START_ATTEMPTS = 3
+
+
+class Supervisor:
+    """Use it from one thread. Once `closing_fd` is readable, `closing` is true and nothing waits any more."""
+
+    def __init__(self, roster: Roster, interval_s: float, closing_fd: int) -> None:
+        self.driver: str | None = None
+        self.closing = False
+        self.sampling = False
+        self._roster = roster
+        self._interval_s = interval_s
+        self._closing_fd = closing_fd
+        self._poll = select.poll()
+        self._poll.register(closing_fd, select.POLLIN)
+        self._sampler: Sampler | None = None
+        self._previous: Sampler | None = None
+        self._counted = False
+        self._refused = False
+        self._failures = 0
+        self._started_s = self._heard_s = 0.0
+        self._restart_s = 0.0
+
+    def enumerate(self, patience_s: float) -> None:
+        """Fills the roster. Where that leaves it empty, no sampler is kept."""
+        deadline_s = time.monotonic() + patience_s
+        while not self.closing and not (self._roster.identified if self._counted else self._given_up):
+            if time.monotonic() >= deadline_s:
+                if not self._counted:
+                    message = (
+                        f"The NVIDIA driver did not start within {patience_s:g} s, so no GPU is shown or used: "
+                        "read dmesg, turn on persistence mode, and restart the agent."
+                    )
+                    self._roster.events.append(Alert(level="error", code="driver_stalled", message=message))
+                break
+            self.listen(min(deadline_s, time.monotonic() + 0.25))
+        self._roster.enrolling = False
+        if not self._roster.rows:
+            self.stop()
+            self._restart_s = math.inf
+            if self._counted:
+                message = "The NVIDIA driver is running, but shows this user no GPU: check lspci and the allocation."
+                self._roster.events.append(Alert(code="no_gpus", message=message))
+
+    def ask(self) -> None:
+        now_s = time.monotonic()
+        due = self._roster.begin_round(now_s)
+        if self._sampler and due and now_s - self._heard_s > SILENCE_S + 2 * self._interval_s:
+            self._replace(self._sampler, "it went silent")
+        if self._sampler:
+            self._sampler.ask(due)
+
+    def listen(self, until_s: float) -> None:
+        """Returns when the sampler has said something, or at that time at the latest."""
+        if self._sampler is None:
+            if time.monotonic() >= self._restart_s:
+                self._start()
+            else:
+                until_s = min(until_s, self._restart_s)
+        ready = dict(self._poll.poll(max(0.0, until_s - time.monotonic()) * 1000))
+        self.closing = self._closing_fd in ready
+        if self._sampler and self._sampler.fd in ready:
+            self._hear(self._sampler)
+
+    def stop(self) -> None:
+        if self._sampler:
+            self._poll.unregister(self._sampler.fd)
+            self._sampler.stop()
+            self._previous, self._sampler, self.sampling = self._sampler, None, False
+
+    @property
+    def _given_up(self) -> bool:
+        return self._refused or self._failures >= START_ATTEMPTS
+
+    def _start(self) -> None:
+        self._started_s = self._heard_s = time.monotonic()
+        self._refused = False
+        # Samplers that are stuck in the kernel cannot be killed, and must not pile up.
+        if self._previous and not self._previous.gone:
+            self._back_off()
+            return
+        try:
+            self._sampler = Sampler(self._interval_s, self._roster.uuids)
+        except OSError as error:
+            self._tell(f"could not start ({error.strerror})", None)
+            self._back_off()
+        else:
+            self._poll.register(self._sampler.fd, select.POLLIN)
+
+    def _hear(self, sampler: Sampler) -> None:
+        now_s = self._heard_s = time.monotonic()
+        for message in sampler.read():
+            if isinstance(message, Ready):
+                if not self._counted:
+                    self._roster.rows = {gpu: Row() for gpu in range(message.count)}
+                self._counted, self.sampling = True, True
+                self.driver = self.driver or message.driver
+                for row in self._roster.rows.values():
+                    row.asked_s = None  # the time without a sampler is not held against a GPU
+                sampler.ask(self._roster.begin_round(now_s))
+            elif isinstance(message, Failed):
+                self._refused = True
+                self._roster.alert(message.alert, now_s)
+            else:
+                self._roster.take(message, now_s)
+        if sampler.ended:
+            self._replace(sampler, None)
+
+    def _replace(self, sampler: Sampler, cause: str | None) -> None:
+        self.stop()
+        culprit = sampler.culprit
+        if not self._refused:
+            place = "" if culprit is None else f" while querying GPU {culprit}"
+            self._tell(f"ended{place} ({cause or sampler.cause})", culprit)
+        if culprit is not None:
+            self._roster.blame(culprit, time.monotonic())
+        self._back_off()
+
+    def _tell(self, what: str, gpu: int | None) -> None:
+        message = f"The process that reads the NVIDIA driver {what}: if this repeats, run nvidia-smi and read dmesg."
+        self._roster.alert(Alert(code="sampler_crashed", gpu=gpu, message=message), time.monotonic())
+
+    def _back_off(self) -> None:
+        now_s = time.monotonic()
+        if now_s - self._started_s > STEADY_S:
+            self._failures = 0
+        self._restart_s = now_s + min(LAST_BACKOFF_S, FIRST_BACKOFF_S * 2 ** min(self._failures, 10))
+        self._failures += 1
