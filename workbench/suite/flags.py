@@ -1,0 +1,87 @@
+"""The words of a command line become a workload's typed options."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+
+from workbench.protocol.options import Bytes, Counts, Options
+from workbench.suite.faults import nearest, shown
+
+# Later milabench suites size these at run time, and by default they come out as their last argument.
+_AUTOMATIC = re.compile(r"auto(?:_batch)?\((?:.*,)?([^,]*)\)")
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([KMG]?)(?:i?B)?", re.IGNORECASE)
+
+
+def read_options(
+    kind: type[Options], words: Sequence[str], defaults: Mapping[str, object]
+) -> tuple[Options | None, list[str]]:
+    """The options, or every reason why there are none."""
+    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    values = dict(defaults)
+    given: set[str] = set()
+    problems: list[str] = []
+    for flag, text in _pairs(words):
+        name = flag.removeprefix("--").replace("-", "_")
+        if not flag.startswith("--") or name not in fields:
+            problems.append(f"{shown(flag)} is not an option of this workload; {nearest(flag, map(flag_of, fields))}")
+            continue
+        given.add(name)
+        try:
+            values[name] = _convert(text, fields[name].type)
+        except msgspec.ValidationError:
+            found = "has no value" if text is None else f"is {shown(text)}"
+            problems.append(f"{flag} {found}; it must be {_expected(fields[name].type)}")
+    problems += [
+        f"{flag_of(name)} is missing; add it to argv"
+        for name, field in fields.items()
+        if field.required and name not in given
+    ]
+    if problems:
+        return None, problems
+    try:
+        return msgspec.convert(values, kind), []
+    except msgspec.ValidationError as error:
+        return None, [str(error)]
+
+
+def flag_of(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    index = 0
+    while index < len(words):
+        flag, equals, attached = words[index].partition("=")
+        index += 1
+        if equals:
+            yield flag, attached
+        elif index < len(words) and not words[index].startswith("--"):
+            yield flag, words[index]
+            index += 1
+        else:
+            yield flag, None
+
+
+def _convert(text: str | None, kind: Any) -> object:
+    if text is None:
+        return msgspec.convert(True, kind)
+    automatic = _AUTOMATIC.fullmatch(text)
+    text = automatic[1].strip() if automatic else text
+    value: object = text
+    if kind == Counts:
+        value = [part.strip() for part in text.split(",")]
+    elif kind == Bytes and (size := _SIZE.fullmatch(text)):
+        value = round(float(size[1]) * 1024 ** ["", "K", "M", "G"].index(size[2].upper()))
+    return msgspec.convert(value, kind, strict=False)
+
+
+def _expected(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return "one of " + ", ".join(get_args(kind))
+    if get_origin(kind) is Annotated:
+        return str(get_args(kind)[1].description)
+    if get_args(kind):
+        return _expected(get_args(kind)[0])
+    return "true or null" if kind is bool else "a name"

@@ -1,0 +1,119 @@
+"""A suite's name or path becomes its resolved entries."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import workbench
+from workbench.protocol.errors import InputError
+from workbench.suite.changes import describe_changes, is_neutral, refuse_new_faults
+from workbench.suite.faults import inside, shown
+from workbench.suite.finishing import check, definition_name, doubts, finish
+from workbench.suite.inheritance import EVERY_ENTRY, inherit
+from workbench.suite.matrix import expand_matrices
+from workbench.suite.merging import Tree, leaves
+from workbench.suite.model import Entry, Suite
+from workbench.suite.overrides import apply_overrides, over_cpu_overlay, reaching
+from workbench.suite.reading import Reader
+from workbench.suite.selection import Selection
+from workbench.suite.settings import is_enabled, weight_of
+
+
+def bundled_suites() -> dict[str, Path]:
+    package = Path(workbench.__file__).parent
+    for folder in (package / "configs", package.parent / "configs"):
+        if suites := {path.stem: path for path in sorted(folder.glob("*.yaml"))}:
+            return suites
+    return {}
+
+
+def load_suite(
+    name_or_path: str,
+    *,
+    select: str = "",
+    exclude: str = "",
+    overrides: Sequence[str] = (),
+    strict_selection: bool = True,
+) -> Suite:
+    """Without `strict_selection`, a term that matches nothing is a warning, and selects nothing as in milabench."""
+    with inside(name_or_path or '""'):
+        path = _find(name_or_path)
+        reader = Reader()
+        written = reader.read(path)
+        warnings = reader.warnings
+        configs, changes = _resolve(written, path.absolute().parent, overrides, warnings)
+        selection = Selection(configs, select, exclude)
+        for complaint in selection.unmatched():
+            if strict_selection:
+                raise InputError(complaint)
+            warnings.append(f"{complaint}.")
+        entries = []
+        for name, config in configs.items():
+            definition, enabled = definition_name(config), is_enabled(config)
+            runnable = definition is not None or config.get("command") is not None
+            entries.append(
+                Entry(
+                    name=name,
+                    weight=weight_of(config),
+                    enabled=enabled,
+                    selected=enabled and runnable and selection.wants(name),
+                    definition=definition,
+                    config=config,
+                    changes=changes.get(name, ()),
+                )
+            )
+            warnings += doubts(name, config)
+            if selection.names(name) and not enabled:
+                warnings.append(f"{name} is disabled, and selecting does not enable it; add --set {name}.enabled=true.")
+    return Suite(name=_encodable(path.stem), entries=tuple(entries), warnings=tuple(map(_encodable, warnings)))
+
+
+def _find(name_or_path: str) -> Path:
+    bundled = bundled_suites()
+    if name_or_path in bundled:
+        return bundled[name_or_path]
+    if not os.path.lexists(name_or_path):
+        raise InputError(f"there is no such file or bundled suite; give a path, or one of {', '.join(bundled)}")
+    return Path(name_or_path)
+
+
+def _resolve(
+    written: Tree, folder: Path, texts: Sequence[str], warnings: list[str]
+) -> tuple[Tree, dict[str, tuple[str, ...]]]:
+    entries, overrides = apply_overrides(written, texts)
+    inherited = inherit(entries)
+    configs = finish(inherited, folder)
+    if not configs:
+        raise InputError("it holds no benchmarks; add an entry whose name does not start with _")
+    originals = _as_written(written, folder) if texts else configs
+    changes = {}
+    for name, config in configs.items():
+        with inside(f"entry {shown(name)}"):
+            check(config)
+            if not texts:
+                continue
+            overridden = reaching(name, entries, inherited[name], overrides)
+            configs[name] = over_cpu_overlay(config, overridden)
+            if name in originals:
+                refuse_new_faults(name, originals[name], configs[name], overridden)
+                changes[name] = describe_changes(name, originals[name], config)
+            elif not overridden or not all(map(is_neutral, overridden)):
+                changes[name] = (f"{name} does not load from the file alone, only with --set.",)
+    starred = dict(leaves(entries[EVERY_ENTRY]))
+    warnings += [
+        f"--set {override.text} has no effect, because the entry * wins over every other; set it on * instead."
+        for override in overrides
+        if override.entry != EVERY_ENTRY and any(starred.get(path, value) != value for path, value in override.leaves())
+    ]
+    return configs, changes
+
+
+def _as_written(written: Tree, folder: Path) -> Tree:
+    try:
+        return finish(inherit(expand_matrices(written)), folder)
+    except InputError:
+        return {}  # an override may be what makes the file load
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

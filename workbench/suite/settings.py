@@ -1,0 +1,125 @@
+"""The keys of an entry that the workbench itself reads, checked and typed."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from workbench.protocol.errors import InputError
+from workbench.protocol.jobs import Windows
+from workbench.protocol.options import DEFINITIONS, Count, Positive, Whole
+from workbench.suite.faults import nearest, shown
+from workbench.suite.merging import Marker, Tree, merge, value_at
+
+# `on_cpu` may change how an entry runs, but not what it is, whether it runs or what it counts for.
+RUN_KEYS = ("argv", "command", "env", "plan", "num_machines", "max_duration", "voir")
+KNOWN_KEYS = (
+    *RUN_KEYS,
+    *("definition", "cwd", "enabled", "weight", "tags", "group", "install_group", "inherits", "matrix", "job"),
+    *("capabilities", "requires_capabilities", "on_cpu"),
+)
+_VOIR_OPTIONS = ("interval", "skip", "stop", "gpu_poll", "dash")
+_INTERVAL = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s|m|h)")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_COUNT = "a whole number of 1 or more"
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    method: Literal["per_gpu", "njobs"] | None
+    jobs: int
+    machines: int | None
+    windows: Windows
+    max_duration_s: float
+    env: dict[str, str]
+    command: tuple[str, ...]
+
+
+def read_settings(config: Mapping[str, Any]) -> Settings:
+    _check_keys(config, "plan", ("method", "n"))
+    _check_keys(config, "voir.options", _VOIR_OPTIONS)
+    whole_fleet = config.get("num_machines") == "all"
+    return Settings(
+        method=setting(config, "plan.method", Literal["per_gpu", "njobs"], None, "per_gpu or njobs"),
+        jobs=setting(config, "plan.n", Annotated[int, msgspec.Meta(ge=1, le=1024)], 1, "a whole number from 1 to 1024"),
+        machines=None if whole_fleet else setting(config, "num_machines", Count, 1, f"{_COUNT}, or all"),
+        windows=_windows(config),
+        max_duration_s=setting(config, "max_duration", Positive, 600.0, "a number of seconds above 0"),
+        env=_environment(config),
+        command=_command(config.get("command")),
+    )
+
+
+def setting(config: Mapping[str, Any], path: str, kind: Any, default: Any, expected: str) -> Any:
+    value = value_at(config, path.split("."))
+    if value is None or value is Marker.ABSENT:
+        return default
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        raise InputError(f"{path} is {shown(value)}; it must be {expected}") from None
+
+
+def weight_of(config: Mapping[str, Any]) -> float:
+    return float(setting(config, "weight", Annotated[float, msgspec.Meta(ge=0, le=1e9)], 0, "a number of 0 or more"))
+
+
+def is_enabled(config: Mapping[str, Any]) -> bool:
+    return bool(setting(config, "enabled", bool, True, "true or false"))
+
+
+def is_foreign(config: Mapping[str, Any]) -> bool:
+    """Whether the entry names a workload that we lack, so that its other keys are not ours to judge."""
+    definition = config.get("definition")
+    return definition is not None and not (isinstance(definition, str) and definition in DEFINITIONS)
+
+
+def with_cpu_overlay(config: Mapping[str, Any]) -> Tree:
+    _check_keys(config, "on_cpu", RUN_KEYS)
+    merged: Tree = merge(dict(config), config.get("on_cpu") or {})
+    return merged
+
+
+def _check_keys(config: Mapping[str, Any], path: str, known: tuple[str, ...]) -> None:
+    parent = path.rpartition(".")[0]
+    if parent:
+        setting(config, parent, dict, {}, "a mapping")
+    for key in setting(config, path, dict, {}, f"a mapping with any of {', '.join(known)}"):
+        if key not in known:
+            raise InputError(f"{shown(key)} is not a key of {path}; {nearest(key, known)}")
+
+
+def _windows(config: Mapping[str, Any]) -> Windows:
+    default = Windows()
+    skip = setting(config, "voir.options.skip", Whole, default.skip, "a whole number of 0 or more")
+    stop = setting(config, "voir.options.stop", Count, default.stop, _COUNT)
+    duration = _INTERVAL.fullmatch(str(value_at(config, ("voir", "options", "interval"))))
+    if duration and (seconds := float(duration[1]) * _SECONDS[duration[2]]) >= 0.001:
+        return Windows(interval_s=seconds, skip=skip, stop=stop)
+    steps = setting(config, "voir.options.interval", Count, None, "a time such as 1s or 500ms, or a count of steps")
+    return Windows(interval_steps=steps, skip=skip, stop=stop)
+
+
+def _environment(config: Mapping[str, Any]) -> dict[str, str]:
+    variables = setting(config, "env", dict, {}, "a mapping of names to values")
+    for name, value in variables.items():
+        if not name or "=" in name or isinstance(value, dict | list):
+            raise InputError(f"env has {shown({name: value})}; give a name without = and a single value")
+    return {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in variables.items()
+        if value is not None
+    }
+
+
+def _command(command: Any) -> tuple[str, ...]:
+    if command is None:
+        return ()
+    if not isinstance(command, list) or not command or command[0] == "":
+        raise InputError(
+            f"command is {shown(command)}; give a list such as [python, train.py], since no shell reads it"
+        )
+    for word in command:
+        if isinstance(word, bool | dict | list) or word is None:
+            raise InputError(f"command has a word that YAML reads as {shown(word)}; put it in quotes")
+    return tuple(map(str, command))
