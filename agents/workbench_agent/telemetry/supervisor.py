@@ -33,7 +33,8 @@ class Supervisor:
         self._counted = False
         self._refused = False
         self._failures = 0
-        self._started_s = self._heard_s = 0.0
+        self._started_s = 0.0
+        self._unanswered_s = math.inf  # the first request since the sampler last spoke
         self._restart_s = 0.0
 
     def enumerate(self, patience_s: float) -> None:
@@ -60,9 +61,10 @@ class Supervisor:
     def ask(self) -> None:
         now_s = time.monotonic()
         due = self._roster.begin_round(now_s)
-        if self._sampler and due and now_s - self._heard_s > SILENCE_S + 2 * self._interval_s:
+        if self._sampler and now_s - self._unanswered_s > SILENCE_S:
             self._replace(self._sampler, "it went silent")
-        if self._sampler:
+        if self._sampler and due:
+            self._unanswered_s = min(self._unanswered_s, now_s)
             self._sampler.ask(due)
 
     def listen(self, until_s: float) -> None:
@@ -88,7 +90,7 @@ class Supervisor:
         return self._refused or self._failures >= START_ATTEMPTS
 
     def _start(self) -> None:
-        self._started_s = self._heard_s = time.monotonic()
+        self._started_s, self._unanswered_s = time.monotonic(), math.inf
         self._refused = False
         # Samplers that are stuck in the kernel cannot be killed, and must not pile up.
         if self._previous and not self._previous.gone:
@@ -103,7 +105,7 @@ class Supervisor:
             self._poll.register(self._sampler.fd, select.POLLIN)
 
     def _hear(self, sampler: Sampler) -> None:
-        now_s = self._heard_s = time.monotonic()
+        now_s, self._unanswered_s = time.monotonic(), math.inf
         for message in sampler.read():
             if isinstance(message, Ready):
                 if not self._counted:

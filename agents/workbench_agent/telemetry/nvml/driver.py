@@ -48,7 +48,7 @@ def _without_library() -> Alert:
     try:
         ctypes.CDLL(LIBRARY)  # the binding hides the loader's reason
     except OSError as error:
-        if not (str(error).startswith(LIBRARY) and "No such file" in str(error)) and Path("/proc/self").exists():
+        if not (str(error).startswith(LIBRARY) and "No such file" in str(error)):
             message = f"The NVIDIA library does not load ({error}): reinstall the driver."
             return Alert(level="error", code="driver_library", message=message)
     if KERNEL_DRIVER.exists():

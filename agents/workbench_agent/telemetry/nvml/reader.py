@@ -11,6 +11,7 @@ from workbench_agent.telemetry.nvml.identity import memory_query
 from workbench_agent.telemetry.nvml.processes import process_name
 from workbench_agent.telemetry.nvml.queries import GpuLostError, Query, number, thousandths
 from workbench_agent.telemetry.nvml.traffic import Traffic
+from workbench_agent.telemetry.nvml.turn import Turn
 
 REASONS = {
     0x1: "idle",
@@ -67,12 +68,14 @@ class Reader:
         self._pcie_width = query("CurrPcieLinkWidth")
         self._pcie_replays = query("PcieReplayCounter")
         self._processes = query("ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2")
-        self._traffic = Traffic(handle, device)
+        self._turn = Turn()
+        self._traffic = Traffic(handle, device, self._turn.sleep)
         self._activity = Activity(handle)
 
     def read(self) -> Gpu:
         try:
-            sample = self._read()
+            with self._turn:
+                sample = self._read()
             # A GPU that is off the bus may answer "unknown error" to everything, and never say that it is lost.
             if sample == self._nothing:
                 raise GpuLostError("every query fails")

@@ -1,6 +1,7 @@
 """PCIe and NVLink bytes per second, from NVML's counters."""
 
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pynvml
@@ -62,7 +63,8 @@ class Traffic:
     short for a full turn. Wide counters, and NVLink's, give the mean since the previous sample.
     """
 
-    def __init__(self, handle: Any, device: Device) -> None:
+    def __init__(self, handle: Any, device: Device, sleep: Callable[[float], None]) -> None:
+        self._sleep = sleep
         self._fields = dict.fromkeys(PCIE, 0) | dict.fromkeys(NVLINK, ALL_LINKS)
         self._query = Query(lambda: pynvml.nvmlDeviceGetFieldValues(handle, list(self._fields.items())))
         self._ceiling_bytes_s = pcie_ceiling_bytes_s(device)
@@ -74,7 +76,7 @@ class Traffic:
         previous = start = self._previous
         counts = self._count()
         if not self._wide and any(field in counts for field in PCIE):
-            time.sleep(GLANCE_S)
+            self._sleep(GLANCE_S)
             start, counts = counts, self._count()
         self._previous = counts
         modulus = 2**64 if self._wide else 2**32
