@@ -1,4 +1,4 @@
-# What `workbench demo` runs on its simulated fleet. It runs on real nodes too, and fits a 40 GB GPU.
+# What `workbench demo` runs on its simulated fleet. It runs on real nodes too, and is sized for 40 GB GPUs.
 
 _defaults:
   max_duration: 300

@@ -1,5 +1,5 @@
 # A first look at a machine: two training benchmarks, a ticks sweep and an allreduce sweep.
-# Each takes about 20 s and fits a 16 GB GPU. On a node with no GPU, `on_cpu` makes them small.
+# Each is sized for about 20 s on a 16 GB GPU. On a node with no GPU, `on_cpu` makes them small.
 
 _defaults:
   max_duration: 300
@@ -30,6 +30,7 @@ resnet50:
   on_cpu:
     argv:
       --batch-size: 4
+      --image-size: 128
       --images: 256
 
 bert:
@@ -42,8 +43,8 @@ bert:
   on_cpu:
     argv:
       --batch-size: 2
-      --sequence-length: 64
-      --layers: 4
+      --sequence-length: 32
+      --layers: 2
 
 ticks:
   inherits: _defaults
@@ -69,3 +70,4 @@ allreduce:
   on_cpu:
     argv:
       --maxbytes: 16M
+      --iters: 40

@@ -144,6 +144,6 @@ class Definition(msgspec.Struct, frozen=True):
 DEFINITIONS: dict[str, Definition] = {
     "torchvision": Definition(TorchvisionOptions),
     "huggingface": Definition(HuggingfaceOptions),
-    "ticks": Definition(TicksOptions, cpu_defaults={"batch_sizes": (1, 4, 16, 64, 128), "threads": 0}),
+    "ticks": Definition(TicksOptions, cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
     "collectives": Definition(CollectivesOptions, per_device=True, min_ranks=2),
 }

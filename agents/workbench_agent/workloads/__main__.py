@@ -1,0 +1,92 @@
+"""One rank of one job. The agent starts it with its order in the environment."""
+
+import gc
+import importlib
+import os
+import sys
+import traceback
+
+import msgspec
+
+from workbench.protocol.jobs import EVENTS_FD_VARIABLE, EXIT_FAILED, EXIT_OUT_OF_MEMORY, ORDER_VARIABLE, Order
+from workbench.protocol.options import DEFINITIONS, Options
+from workbench_agent.workloads.job import Failure, Job, Skip
+from workbench_agent.workloads.memory import is_out_of_memory
+
+
+def main() -> None:
+    code, reason = _outcome()
+    # A loader's processes stop when it is collected, and may print as they do. The reason must be the last line.
+    gc.collect()
+    sys.stdout.flush()
+    if reason:
+        print(reason, file=sys.stderr)
+    sys.stderr.flush()
+    # An ordinary exit would run torch's destructors, which print after us and can wait on a rank that has died.
+    os._exit(code)
+
+
+def _outcome() -> tuple[int, str | None]:
+    try:
+        job = _job()
+        job.phase("loading PyTorch")
+        options = _options(job)
+    except Failure as failure:
+        return failure.exit_code, str(failure)
+    try:
+        module = str(job.order.work.definition).replace("-", "_")
+        importlib.import_module(f"{__package__}.{module}").run(job, options)
+    except Failure as failure:
+        # One raised in a loader's process arrives at the end of that process's traceback.
+        return failure.exit_code, str(failure).rpartition(f"{Failure.__module__}.Failure: ")[2].strip()
+    except ImportError as error:
+        return EXIT_FAILED, f"A library cannot be loaded on this node ({_first_line(error)}); reinstall gpu-workbench."
+    except Exception as error:
+        traceback.print_exc()
+        return _explain(error, job, options)
+    return 0, None
+
+
+def _job() -> Job:
+    try:
+        return Job(
+            order=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=Order),
+            rank=int(os.environ.get("RANK", "0")),
+            local_rank=int(os.environ.get("LOCAL_RANK", "0")),
+            events=os.fdopen(int(os.environ[EVENTS_FD_VARIABLE]), "wb"),
+        )
+    except (KeyError, ValueError, OSError, msgspec.DecodeError) as error:
+        raise Failure(f"This worker has no usable order ({error}); start benchmarks with `workbench run`.") from None
+
+
+def _options(job: Job) -> Options:
+    work = job.order.work
+    remedy = "install the same version of gpu-workbench on every node"
+    if work.definition not in DEFINITIONS:
+        raise Skip(f"This node has no {work.definition} workload; {remedy}.")
+    try:
+        options = msgspec.convert(work.options, DEFINITIONS[work.definition].options)
+    except msgspec.ValidationError as error:
+        raise Failure(f"This node cannot use the options of {job.order.bench} ({error}); {remedy}.") from None
+    return options.shrunk() if work.smoke else options
+
+
+def _explain(error: Exception, job: Job, options: Options) -> tuple[int, str]:
+    if "shared memory" in str(error) or "(shm)" in str(error):
+        return EXIT_FAILED, (
+            "The data loader ran out of shared memory; enlarge /dev/shm (Docker's --shm-size), "
+            f"or try {job.override('--num-workers=0')}"
+        )
+    if is_out_of_memory(error):
+        lighter = options.lighter()
+        remedy = f"try {job.override(lighter)}" if lighter else "free the device, or use one with more memory."
+        return EXIT_OUT_OF_MEMORY, f"Out of memory; {remedy}"
+    return EXIT_FAILED, f"{type(error).__name__}: {_first_line(error)}"
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+if __name__ == "__main__":
+    main()

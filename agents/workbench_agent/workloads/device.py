@@ -1,0 +1,95 @@
+"""Everything that differs between CUDA and the CPU, so that the rest runs the same on both."""
+
+import itertools
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from workbench.protocol.options import Precision
+from workbench_agent.workloads.job import Failure, Job, Skip
+
+JOIN_TIMEOUT = timedelta(minutes=2)
+
+
+class Device:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.is_cuda = not job.order.on_cpu
+        self.torch = torch.device("cuda", job.local_rank) if self.is_cuda else torch.device("cpu")
+        self.backend = "nccl" if self.is_cuda else "gloo"
+        if self.is_cuda:
+            _require_cuda()
+            torch.cuda.set_device(self.torch)
+
+    def synchronize(self) -> None:
+        if self.is_cuda:
+            torch.cuda.synchronize(self.torch)
+
+    def use_precision(self, precision: Precision) -> torch.dtype | None:
+        """Sets the TF32 switches, and returns the type to autocast to."""
+        half = torch.float16 if "fp16" in precision else torch.bfloat16 if "bf16" in precision else None
+        if not self.is_cuda:
+            runs_as = "bf16" if half is torch.bfloat16 else "fp32"
+            if runs_as != precision:
+                self._job.note(f"On a CPU, {precision} runs as {runs_as}.", changes_work=True)
+            return half if runs_as == "bf16" else None
+        # TF32 and bf16 came together, with Ampere.
+        if not torch.cuda.is_bf16_supported(including_emulation=False):
+            if half is torch.bfloat16:
+                raise Skip(f"This GPU has no bf16; try {self._job.override('--precision=fp16')}")
+            if "tf32" in precision:
+                self._job.note("This GPU has no TF32, so 32-bit operations run as fp32, as they do in milabench.")
+        torch.backends.cuda.matmul.allow_tf32 = "tf32" in precision
+        torch.backends.cudnn.allow_tf32 = True  # PyTorch's default, which milabench leaves on even for fp32
+        return half
+
+    def reset_peak_memory(self) -> None:
+        if self.is_cuda:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(self.torch)
+
+    def peak_memory_mib(self) -> float | None:
+        return torch.cuda.max_memory_allocated(self.torch) / 2**20 if self.is_cuda else None
+
+    def join_ranks(self) -> None:
+        try:
+            # With a device, NCCL connects now, rather than inside the first operation.
+            dist.init_process_group(self.backend, timeout=JOIN_TIMEOUT, device_id=self.torch if self.is_cuda else None)
+        except (dist.DistNetworkError, dist.DistStoreError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Failure(
+                f"The ranks did not meet ({cause}); check that the nodes can reach each other's TCP ports."
+            ) from None
+
+    def time_each(self, operation: Callable[[], object], count: int) -> list[float]:
+        """The seconds of each of `count` calls. They run back to back, so no time falls between two of them."""
+        if not self.is_cuda:
+            clock = [time.perf_counter()]
+            for _ in range(count):
+                operation()
+                clock.append(time.perf_counter())
+            return [end - start for start, end in itertools.pairwise(clock)]
+        # A CUDA call returns once it is queued, so only events on its stream see when it ends.
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]  # type: ignore[no-untyped-call]
+        marks[0].record()
+        for mark in marks[1:]:
+            operation()
+            mark.record()
+        self.synchronize()
+        return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
+
+
+def _require_cuda() -> None:
+    if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        raise Failure(
+            f"This node has a GPU, but its torch {torch.__version__} was built without CUDA; "
+            "install a CUDA build from pytorch.org."
+        )
+    if not torch.cuda.is_available():
+        raise Failure(
+            f"This node has a GPU, but torch {torch.__version__} cannot use it; "
+            f"install a driver that supports CUDA {torch.version.cuda}, or a torch built for this driver's CUDA."
+        )

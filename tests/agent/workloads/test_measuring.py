@@ -1,0 +1,73 @@
+import math
+
+import pytest
+
+from workbench.protocol.events import Note, Rate
+from workbench.protocol.jobs import Windows
+from workbench_agent.workloads.job import Failure
+from workbench_agent.workloads.measuring import Step, measure, observe
+
+
+def observed(durations, windows, sync_s=0.0):
+    """The rates of steps of 10 items that take these times, and how often the device was synchronised."""
+    now, syncs = 0.0, 0
+
+    def steps():
+        nonlocal now
+        for duration in durations:
+            now += duration
+            yield Step(10, 1.0)
+
+    def synchronize():
+        nonlocal now, syncs
+        now += sync_s
+        syncs += 1
+
+    def clock():
+        return now
+
+    rates = []
+    for rate in observe(steps(), windows, synchronize, clock):
+        rates.append(rate.rate)
+        now += 1 / 1024  # reporting takes time too, which is nobody's step
+    return rates, syncs
+
+
+def test_warm_up_is_dropped_and_the_device_is_synchronised_once_a_window():
+    assert observed([30, 0.5] + [0.5, 0.25, 0.25] + [0.25] * 6, Windows(skip=2)) == ([40], 3)
+
+
+def test_a_rate_is_items_over_step_time_plus_the_synchronisation():
+    rates, _ = observed([0.25] * 5, Windows(skip=0), sync_s=0.25)
+    assert rates == [40 / 1.25]
+
+
+def test_empty_windows_count_as_warm_up_and_slow_steps_give_one_observation_each():
+    # The steps finish in windows 0, 2, 6, 8 and 13, and the last one is still open.
+    assert observed([9, 2, 4, 2, 5], Windows(skip=5))[0] == [2.5, 5]
+
+
+def test_a_bare_interval_counts_steps():
+    assert observed([9, 9, 1, 3, 2, 3, 1], Windows(interval_steps=2, skip=1)) == ([5, 4], 3)
+
+
+def test_the_job_ends_at_observation_stop_plus_one(inline):
+    steps = iter([Step(1, 1.0)] * 100)
+    outcome = inline(lambda job: measure(job, steps, lambda: None), windows=Windows(interval_steps=1, skip=2, stop=4))
+    assert len(outcome.of(Rate)) == 5
+    assert len(list(steps)) == 93
+
+
+def test_a_nan_loss_fails_even_in_warm_up():
+    with pytest.raises(Failure, match="NaN at step 2"):
+        list(observe([Step(1, 1.0), Step(1, math.nan)], Windows(), lambda: None))
+
+
+def test_data_that_runs_out_is_reported(inline):
+    def three_steps(job):
+        measure(job, [Step(1, 1.0)] * 3, lambda: None)
+
+    (note,) = inline(three_steps, windows=Windows(interval_steps=1, skip=1)).of(Note)
+    assert "after 2 of 21 observations" in note.message
+    with pytest.raises(Failure, match="before the first observation"):
+        inline(three_steps, windows=Windows(interval_steps=1, skip=3))
