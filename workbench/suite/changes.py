@@ -45,6 +45,8 @@ def is_neutral(path: KeyPath) -> bool:
 def refuse_new_faults(name: str, before: Tree, after: Tree, overridden: Iterable[KeyPath]) -> None:
     """A fault in the file costs one benchmark, but one just typed is best mended before anything runs."""
     if is_foreign(after):
+        if (definition := after["definition"]) != before.get("definition"):
+            raise InputError(f"there is no {shown(definition)} workload; {nearest(str(definition), DEFINITIONS)}")
         return
     known = {*KNOWN_KEYS, *before}
     for key in sorted({path[0] for path in overridden} - known):

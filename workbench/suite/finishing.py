@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from workbench.protocol.errors import InputError
+from workbench.protocol.options import DEFINITIONS
 from workbench.suite.argv import render_argv
 from workbench.suite.faults import inside, shown
 from workbench.suite.inheritance import tags_of
@@ -60,6 +61,9 @@ def doubts(name: str, config: Tree) -> Iterator[str]:
     """Warnings about an entry that loads, but may not be what its author meant."""
     if definition_name(config) is None and config.get("command") is None and is_enabled(config):
         yield f"{name} has neither a definition nor a command, so it never runs."
+    if is_foreign(config) and isinstance(definition := config["definition"], str):
+        for close_name in difflib.get_close_matches(definition[:50].lower(), DEFINITIONS, n=1, cutoff=0.85):
+            yield f"{name} is skipped, as there is no {shown(definition)} workload; it may be meant as {close_name}."
     absent = [key for key in KNOWN_KEYS if key not in config or key == "enabled"]
     for key in [] if is_foreign(config) else config:
         if key not in KNOWN_KEYS and (close := difflib.get_close_matches(key[:50].lower(), absent, n=1, cutoff=0.8)):

@@ -49,6 +49,8 @@ def parse(text: str, budget: Budget) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         where = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        if mark and text[mark.index : mark.index + 1] == "\t":
+            raise InputError(f"there is a tab{where}, which YAML does not allow; use spaces") from None
         cause = ", ".join(filter(None, [error.context, error.problem]))
         raise InputError(f"not valid YAML{where} ({cause}); mend the indentation, quotes or brackets there") from None
     except (yaml.YAMLError, ValueError, OverflowError):

@@ -65,7 +65,7 @@ class Reader:
 
     def _without_title(self, text: str, path: Path) -> str:
         """Blanks the lines that a copy from a web page or a mail puts first, so that line numbers still hold."""
-        lines = text.split("\n")
+        lines = re.sub(r"(?m)^```\w*[ \t]*$", "", text).split("\n")
         titles: list[int] = []
         for number, line in enumerate(lines):
             if not line.strip() or line.lstrip().startswith("#"):
@@ -111,8 +111,8 @@ def _read_text(path: Path) -> str:
             f"it is over {MAX_FILE_BYTES // 2**20} MiB, more than any suite; check that it is the right file"
         )
     text = re.sub(r"\r+\n|\r", "\n", _decode(data)).rstrip("\x1a")
-    # Web pages indent with no-break spaces, which YAML would take for part of the key.
-    return re.sub(r"(?m)^[ \xa0]+", lambda indent: " " * len(indent[0]), text)
+    # Web pages indent and separate with no-break spaces, which YAML would take for part of a key or a value.
+    return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)
 
 
 def _decode(data: bytes) -> str:
