@@ -106,6 +106,8 @@ def test_smoke_shrinks_the_options_and_the_windows(planned):
     work = planned("definition: huggingface, argv: {--model: T5, --batch-size: 64}", smoke=True).work
     assert (work.smoke, work.options["batch_size"], work.options["sequence_length"]) == (True, 2, 128)
     assert work.windows == Windows(interval_steps=1, skip=1, stop=2)
+    largest = planned("definition: torchvision, argv: {--model: regnet_y_128gf}", smoke=True).work
+    assert (largest.options["model"], largest.options["image_size"]) == ("regnet_y_1_6gf", 96)
 
 
 @pytest.mark.parametrize(

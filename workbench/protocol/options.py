@@ -39,6 +39,14 @@ class TrainingOptions(Options, kw_only=True):
         return f"--batch-size={self.batch_size // 2}" if self.batch_size > 1 else None
 
 
+# Updating this many weights takes a CPU many seconds whatever the batch, so a smoke run takes a shallower sibling.
+_SMALLER_MODELS = {
+    **dict.fromkeys(("regnet_y_128gf", "regnet_y_32gf"), "regnet_y_1_6gf"),
+    **dict.fromkeys(("convnext_large", "convnext_base"), "convnext_tiny"),
+    **dict.fromkeys(("vit_h_14", "vit_l_16", "vit_l_32"), "vit_b_32"),
+}
+
+
 class TorchvisionOptions(TrainingOptions, kw_only=True):
     model: str
     lr: Positive = 0.01
@@ -54,10 +62,11 @@ class TorchvisionOptions(TrainingOptions, kw_only=True):
             raise ValueError(f"a batch of {self.batch_size} is more than the {self.images} images; raise --images")
 
     def shrunk(self) -> Self:
-        # These two divide the image into patches that do not fit a smaller one.
-        size = self.image_size if self.model.startswith(("maxvit", "vit_h_14")) else min(self.image_size, 96)
+        # MaxViT divides the image into windows that do not fit a smaller one.
+        size = self.image_size if self.model.startswith("maxvit") else min(self.image_size, 96)
         return replace(
             self,
+            model=_SMALLER_MODELS.get(self.model, self.model),
             batch_size=min(self.batch_size, 2),
             num_workers=min(self.num_workers, 1),
             images=min(self.images, 32),
