@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from workbench.protocol.events import Device, Emit, JobStatus, Node
+from workbench.protocol.events import Alert, Device, Emit, JobStatus, Node
 from workbench.protocol.jobs import Order
 
 
@@ -15,8 +15,8 @@ class Machine(Protocol):
     def open(self, emit: Emit) -> None:
         """Begin sampling. All events go to `emit`, with `time`, `node`, `seq` and `simulated` left for it to fill."""
 
-    def inventory(self) -> tuple[Node, tuple[Device, ...]]:
-        """Hardware and software, once open."""
+    def inventory(self) -> tuple[Node, tuple[Device | Alert, ...]]:
+        """Hardware and software, and what every reader must be told about them. Known once open."""
 
     def start(self, order: Order) -> None:
         """Emit the job's `running` event before returning, and later exactly one event with its outcome."""
@@ -28,4 +28,4 @@ class Machine(Protocol):
         """The jobs whose outcome has not been emitted yet."""
 
     def close(self) -> None:
-        """Cancel every job, wait until its processes are gone, and stop sampling."""
+        """End every job, wait until its processes are gone, and stop sampling."""

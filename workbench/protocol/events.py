@@ -58,6 +58,7 @@ class Node(Event, tag="node", kw_only=True):
 
     status: Literal["up", "stale", "down"]
     message: str | None = None
+    address: str | None = None
     boot: str | None = None
     hostname: str | None = None
     os: str | None = None
@@ -133,7 +134,7 @@ class Gpu(Event, tag="gpu", kw_only=True):
     fan_pct: float | None = None
     sm_clock_mhz: Int | None = None
     mem_clock_mhz: Int | None = None
-    # Any of idle, power_cap, hw_slowdown, sw_thermal, hw_thermal, power_brake, app_clocks, sync_boost, display_clocks.
+    # Such as idle, power_cap, hw_slowdown, sw_thermal, hw_thermal and power_brake.
     throttle_reasons: tuple[str, ...] | None = None
     ecc_corrected: Int | None = None  # both since the driver loaded
     ecc_uncorrected: Int | None = None

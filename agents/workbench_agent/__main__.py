@@ -1,0 +1,5 @@
+import sys
+
+from workbench_agent.main import main
+
+sys.exit(main())

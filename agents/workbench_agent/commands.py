@@ -1,0 +1,80 @@
+"""Which run owns this agent, and carrying out its commands."""
+
+import socket
+import time
+from collections import deque
+
+from workbench.protocol.events import Alert, Emit
+from workbench.protocol.messages import Claim, Release, Reply, Request, Reserve, Start, Stop
+from workbench_agent.machine import Machine
+from workbench_agent.network import reserve_port
+from workbench_agent.spool import Mark, Spool, node_time
+
+# An owner that has been silent this long, with nothing running, no longer keeps another run out.
+_ABANDONED_S = 15.0
+
+
+class Commands:
+    def __init__(self, machine: Machine, spool: Spool, emit: Emit, *, watch_only: bool) -> None:
+        self._machine = machine
+        self._spool = spool
+        self._emit = emit
+        self._watch_only = watch_only
+        self._heard = 0.0
+        self._grace_s = 0.0
+        self._started: set[str] = set()
+        self._ports: deque[socket.socket] = deque()
+        self.owner: str | None = None
+        self.claimed: Mark | None = None
+
+    def hear(self, run: str | None) -> None:
+        if run is not None and run == self.owner:
+            self._heard = time.monotonic()
+
+    def check_grace(self) -> None:
+        if self.owner is not None and time.monotonic() - self._heard > self._grace_s:
+            message = f"The workbench that owns this run was silent for {self._grace_s:g} s, so the agent stopped it."
+            self._emit([Alert(message=message, code="abandoned")])
+            self._release(message)
+
+    def carry_out(self, request: Request) -> Reply:
+        self.hear(request.run)
+        command = request.command
+        if isinstance(command, Claim):
+            return Reply(id=request.id, refusal=self._claim(request.run, command))
+        if request.run != self.owner:
+            return Reply(id=request.id, refusal="this run no longer owns it")
+        match command:
+            case Reserve():
+                self._ports.append(reserve_port())
+                if len(self._ports) > 8:
+                    self._ports.popleft().close()
+                return Reply(id=request.id, port=self._ports[-1].getsockname()[1])
+            case Start(order=order) if order.job not in self._started:
+                self._started.add(order.job)
+                self._machine.start(order)
+            case Stop():
+                self._machine.stop(command.job, command.status, command.message)
+            case Release():
+                self._emit([command.end])
+                self._release("The run ended.")
+        return Reply(id=request.id)
+
+    def _claim(self, run: str, claim: Claim) -> str | None:
+        if self._watch_only:
+            return "it was started with --watch-only; restart it without that flag to run benchmarks"
+        if run != self.owner:
+            if self._machine.running() or (self.owner and time.monotonic() - self._heard < _ABANDONED_S):
+                return "it is busy with another run; wait for that to end, or watch it with `workbench --nodes`"
+            self.owner = run
+            self.claimed = Mark(self._spool.last, node_time())
+            self._started.clear()
+            self._emit(claim.plan)
+        self._grace_s = claim.grace_s
+        self._heard = time.monotonic()
+        return None
+
+    def _release(self, message: str) -> None:
+        for job in self._machine.running():
+            self._machine.stop(job, "cancelled", message)
+        self.owner = self.claimed = None

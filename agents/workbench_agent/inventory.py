@@ -1,0 +1,71 @@
+"""What this node is made of. Versions are read from package metadata, since the agent never imports torch."""
+
+import os
+import platform
+import re
+import socket
+from collections import Counter
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from workbench.protocol import VERSION
+from workbench.protocol.events import Node
+from workbench.protocol.text import one_line
+from workbench_agent.telemetry.monitor import Hardware
+
+
+def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> Node:
+    models = Counter(device.model for device in hardware.devices if device.model)
+    return Node(
+        status="up",
+        hostname=socket.gethostname(),
+        os=_operating_system(),
+        cpu_model=_search(Path("/proc/cpuinfo"), r"model name\s*: (.+)") or platform.machine(),
+        cpu_count=len(os.sched_getaffinity(0)),
+        cpu_slots=None if any(device.usable for device in hardware.devices) else cpu_slots,
+        mem_total_bytes=psutil.virtual_memory().total,
+        gpu_count=len(hardware.devices),
+        gpu_model=", ".join(models) or None,
+        rdma_devices=tuple(sorted(path.name for path in Path("/sys/class/infiniband").glob("*"))),
+        driver=hardware.driver,
+        cuda=_torch_cuda(),
+        nccl=_version("nvidia-nccl-cu13") or _version("nvidia-nccl-cu12"),
+        torch=_version("torch"),
+        torchvision=_version("torchvision"),
+        transformers=_version("transformers"),
+        timm=_version("timm"),
+        python=platform.python_version(),
+        version=VERSION,
+        env=tuple(one_line(f"{k}={v}") for k, v in sorted(os.environ.items()) if k.startswith(("NCCL_", "CUDA_"))),
+        interval_s=interval_s,
+    )
+
+
+def _version(package: str) -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
+
+
+def _torch_cuda() -> str | None:
+    with suppress(metadata.PackageNotFoundError):
+        path = Path(str(metadata.distribution("torch").locate_file("torch/version.py")))
+        return _search(path, r"(?m)^cuda\b.*= '([\d.]+)'")
+    return None
+
+
+def _operating_system() -> str:
+    kernel = f"{platform.system()} {platform.release()}"
+    with suppress(OSError, KeyError):
+        return f"{platform.freedesktop_os_release()['PRETTY_NAME']}, {kernel}"
+    return kernel
+
+
+def _search(path: Path, pattern: str) -> str | None:
+    with suppress(OSError):
+        if found := re.search(pattern, path.read_text(errors="replace")):
+            return found[1].strip()
+    return None

@@ -1,0 +1,151 @@
+"""Runs one node's share of a job, in a thread, from `running` to its one outcome."""
+
+import os
+import selectors
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import msgspec
+
+from workbench.protocol.events import Collective, Emit, Job, JobEvent, JobStatus, Note, Phase, Rate, Ticks
+from workbench.protocol.jobs import Order, Rendezvous
+from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
+from workbench_agent.jobs.output import Lines
+from workbench_agent.jobs.placement import CannotPlace, Placement
+from workbench_agent.jobs.worker import Worker
+from workbench_agent.network import reserve_port
+
+_WorkerEvent = Phase | Note | Rate | Collective | Ticks
+_decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)
+# Every node of a job must learn why it is ending before its ranks see their peers vanish.
+_LINGER_S = 2.0
+_DRAIN_READS = 64
+
+
+class Supervisor:
+    def __init__(self, order: Order, placement: Placement, emit: Emit) -> None:
+        self.order = order
+        self.ended = threading.Event()
+        self._placement = placement
+        self._emit = emit
+        self._outcome: tuple[JobStatus, str | None] | None = None
+        self._lock = threading.Lock()
+        self._kill_at = float("inf")
+        self._measurements = 0
+        self._rates = 0
+
+    def start(self) -> None:
+        work = self.order.work
+        self._status("running", None, msgspec.json.encode(work.command or work.options).decode())
+        threading.Thread(target=self._run, name=f"job {self.order.job}", daemon=True).start()
+
+    def stop(self, status: JobStatus, message: str | None) -> None:
+        """The first outcome stands: what follows is its consequence."""
+        with self._lock:
+            if self._outcome is None:
+                self._outcome = status, message
+                self._kill_at = time.monotonic() + (_LINGER_S if status == "ok" and len(self.order.nodes) > 1 else 0)
+
+    def _run(self) -> None:
+        try:
+            with ExitStack() as stack:
+                meeting = self.order.rendezvous or Rendezvous(
+                    address="127.0.0.1", port=stack.enter_context(reserve_port()).getsockname()[1]
+                )
+                workers = []
+                for local_rank in range(self.order.processes):
+                    workers.append(Worker(self.order, local_rank, self._placement, meeting))
+                    stack.callback(workers[-1].close)
+                self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
+        except CannotPlace as error:
+            self.stop("failed", str(error))
+        except Exception as error:
+            self.stop("failed", f"The agent could not run it: {error!r}")
+        assert self._outcome
+        self._status(*self._outcome)
+        self.ended.set()
+
+    def _watch(self, workers: list[Worker], selector: selectors.BaseSelector) -> None:
+        limit_s = self.order.work.max_duration_s
+        deadline = time.monotonic() + limit_s
+        for worker in workers:
+            for name, stream in worker.streams.items():
+                selector.register(stream, selectors.EVENT_READ, (worker, name, Lines()))
+        alive = list(workers)
+        while alive:
+            self._read(selector, 0.1)
+            for worker in [worker for worker in alive if worker.poll() is not None]:
+                alive.remove(worker)
+                for _ in range(_DRAIN_READS):
+                    if not self._read(selector, 0):
+                        break
+                self._say(worker.logbook.count_dropped())
+                if code := worker.poll():
+                    self.stop(*worker.failure(code))
+            if alive and time.monotonic() > deadline:
+                reason = f"It ran past its max_duration of {limit_s:g} s: raise that with --set if it is only slow."
+                self.stop("timeout", "\n".join([reason, *alive[0].logbook.stderr_tail]))
+            if time.monotonic() >= self._kill_at:
+                for worker in alive:
+                    worker.stop()
+        if self.order.first_rank == 0 and not self._measurements:
+            reason = 'It ended with no rate reported: print lines such as {"rate": 812.5} to stdout.'
+            self.stop("failed", "\n".join([reason, *workers[0].logbook.stderr_tail]))
+        self.stop("ok", None)
+
+    def _read(self, selector: selectors.BaseSelector, timeout_s: float) -> bool:
+        ready = selector.select(timeout_s)
+        for key, _ in ready:
+            worker, stream, splitter = key.data
+            chunk = os.read(key.fd, 1 << 16)
+            if not chunk:
+                selector.unregister(key.fileobj)
+            lines = splitter.feed(chunk)
+            if stream == "events" or (stream == "stdout" and self.order.work.command):
+                lines = [line for line in lines if not self._take(worker, stream, line)]
+            self._say(worker.logbook.write(stream, lines))
+        return bool(ready)
+
+    def _take(self, worker: Worker, stream: str, line: bytes) -> bool:
+        """Act on a line if it is a measurement or an event. Only rank 0 speaks for the job."""
+        try:
+            event = _decoder.decode(line) if stream == "events" else parse_rate(line)
+            if isinstance(event, Rate):
+                check_rate(event)
+        except (msgspec.DecodeError, UnicodeError):
+            return False
+        except BadObservation as error:
+            if worker.rank == 0:
+                self.stop("failed", str(error))
+            return False
+        if event is not None and worker.rank == 0 and self._outcome is None:
+            self._measurements += isinstance(event, Rate | Collective | Ticks)
+            if isinstance(event, Rate):
+                self._observe(event)
+            else:
+                self._say([event])
+        return event is not None
+
+    def _observe(self, rate: Rate) -> None:
+        wanted = self.order.work.windows.observations
+        if self.order.work.command and self._rates >= wanted:
+            return
+        self._rates += 1
+        progress = rate.progress if rate.progress is not None else round(min(1, self._rates / wanted), 4)
+        self._say([msgspec.structs.replace(rate, progress=progress)])
+        # Built-in workloads stop by themselves. A command on several nodes is stopped on all by the workbench.
+        if self._rates == wanted and self.order.work.command and len(self.order.nodes) == 1:
+            self.stop("ok", None)
+
+    def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
+        order = self.order
+        self._say(
+            [Job(status=status, message=message, nodes=order.nodes, gpus=order.devices, ngpu=order.ngpu, config=config)]
+        )
+
+    def _say(self, events: Sequence[JobEvent]) -> None:
+        if events:
+            order = self.order
+            self._emit([msgspec.structs.replace(e, bench=order.bench, job=order.job, gpu=order.gpu) for e in events])

@@ -1,0 +1,83 @@
+"""Stands between the agent and one worker, and takes the worker's whole tree down when either goes.
+
+Usage: warden CORES EVENTS_FD COMMAND... Its stdin is a pipe from the agent, which closes when the agent wants the job
+stopped or dies in any way. It ends as the worker did: with the same code, or by the same signal.
+"""
+
+import ctypes
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+EXIT_CANNOT_START = 127
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_TERMINATE_S = 3.0
+_KILL_S = 10.0  # a process stuck in the driver cannot be killed, and must not hold up the suite
+
+
+def main() -> int:
+    cores, events_fd, *command = sys.argv[1:]
+    if cores:
+        os.sched_setaffinity(0, map(int, cores.split(",")))
+    prctl = ctypes.CDLL(None).prctl
+    # Orphans come to us instead of init, so even one that starts a new session stays in sight.
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signalled, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        worker = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[int(events_fd)],
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
+        )
+    except OSError as error:
+        print(f"Cannot start {command[0]}: {error.strerror}. Check the entry's command.", file=sys.stderr)
+        return EXIT_CANNOT_START
+    while worker.poll() is None:
+        readable, _, _ = select.select([sys.stdin, signalled], [], [])
+        if sys.stdin in readable or set(os.read(signalled, 64)) != {signal.SIGCHLD}:
+            break
+    _sweep(worker, signal.SIGTERM, _TERMINATE_S)
+    _sweep(worker, signal.SIGKILL, _KILL_S)
+    return _end_like(worker.poll())
+
+
+def _sweep(worker: "subprocess.Popen[bytes]", number: signal.Signals, patience_s: float) -> None:
+    deadline = time.monotonic() + patience_s
+    told: set[int] = set()
+    while (tree := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
+        for process in tree:
+            with suppress(psutil.Error, ChildProcessError):
+                if process.pid not in told:
+                    told.add(process.pid)
+                    process.send_signal(number)
+                if process.pid != worker.pid:
+                    os.waitpid(process.pid, os.WNOHANG)
+        time.sleep(0.02)
+        worker.poll()
+
+
+def _end_like(code: int | None) -> int:
+    if code is None or code >= 0:
+        return 1 if code is None else code
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        signal.signal(-code, signal.SIG_DFL)
+    os.kill(os.getpid(), -code)
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,90 @@
+"""One rank's process, under its warden."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from workbench.protocol.events import JobStatus
+from workbench.protocol.jobs import (
+    EVENTS_FD_VARIABLE,
+    EXIT_FAILED,
+    EXIT_OUT_OF_MEMORY,
+    EXIT_SKIPPED,
+    ORDER_VARIABLE,
+    Order,
+    Rendezvous,
+)
+from workbench_agent.jobs.output import Logbook
+from workbench_agent.jobs.placement import Placement
+
+# -P keeps the working folder off sys.path, where a user's torch.py could shadow the real one.
+_PYTHON = (sys.executable, "-P", "-m")
+_EXPLAINED: dict[int, JobStatus] = {EXIT_OUT_OF_MEMORY: "oom", EXIT_SKIPPED: "skipped", EXIT_FAILED: "failed"}
+
+
+class Worker:
+    def __init__(self, order: Order, local_rank: int, placement: Placement, meeting: Rendezvous) -> None:
+        self._order = order
+        self.rank = order.first_rank + local_rank
+        self.logbook = Logbook(f"[rank {self.rank}] " if order.world_size > 1 else "")
+        environment = placement.environment(order, local_rank, meeting)
+        cores = ",".join(map(str, placement.cores(order, local_rank)))
+        command = order.work.command or (*_PYTHON, "workbench_agent.workloads")
+        events, events_end = os.pipe()
+        self._events = os.fdopen(events, "rb")
+        environment |= {ORDER_VARIABLE: msgspec.json.encode(order).decode(), EVENTS_FD_VARIABLE: str(events_end)}
+        try:
+            self._warden = subprocess.Popen(
+                [*_PYTHON, "workbench_agent.jobs.warden", cores, str(events_end), *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[events_end],
+                env=environment,
+                # A node that does not share the suite's folder runs the command where its agent was started.
+                cwd=order.work.cwd if order.work.cwd and os.access(order.work.cwd, os.X_OK) else None,
+                start_new_session=True,
+            )
+        finally:
+            os.close(events_end)
+        assert self._warden.stdout and self._warden.stderr
+        self.streams = {"events": self._events, "stdout": self._warden.stdout, "stderr": self._warden.stderr}
+
+    @property
+    def name(self) -> str:
+        order = self._order
+        return f"Rank {self.rank} on {order.nodes[order.node_rank]}" if order.world_size > 1 else "It"
+
+    def poll(self) -> int | None:
+        return self._warden.poll()
+
+    def stop(self) -> None:
+        assert self._warden.stdin
+        self._warden.stdin.close()
+
+    def close(self) -> None:
+        """The group is killed as well, in case something killed the warden before it could sweep."""
+        self.stop()
+        self._warden.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._warden.pid, signal.SIGKILL)
+        for stream in self.streams.values():
+            stream.close()
+
+    def failure(self, code: int) -> tuple[JobStatus, str]:
+        """The outcome of a non-zero exit: the reason on the first line, then the end of stderr."""
+        tail = self.logbook.stderr_tail
+        if code in _EXPLAINED and tail and not self._order.work.command:
+            where = f"{self.name}: " if self._order.world_size > 1 else ""
+            return _EXPLAINED[code], "\n".join([where + tail[-1], *tail[:-1]])
+        if code > 0:
+            reason = f"{self.name} exited with code {code}."
+        elif -code == signal.SIGKILL:
+            reason = f"{self.name} was killed by SIGKILL: if nobody sent that, the host ran out of memory."
+        else:
+            reason = f"{self.name} was killed by signal {-code} ({signal.strsignal(-code)})."
+        return "failed", "\n".join([reason, *tail])

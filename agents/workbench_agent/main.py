@@ -1,0 +1,154 @@
+"""The `workbench-agent` command. It uses argparse, which keeps an idle agent small."""
+
+import argparse
+import json
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from workbench.protocol import VERSION
+from workbench.protocol.errors import InputError, WorkbenchError
+from workbench.protocol.events import Alert
+from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
+from workbench.protocol.messages import DEFAULT_PORT
+from workbench.protocol.sockets import Address
+from workbench.protocol.text import one_line
+from workbench_agent.local import LocalMachine
+from workbench_agent.machine import Machine
+from workbench_agent.server import Server
+
+_MAX_SIMULATED = (4096, 16)
+_SIMULATED_SPOOL_MB = 256  # shared by the fleet
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}: see `workbench-agent --help`.")
+
+
+def _parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="workbench-agent", description="Serve this node's telemetry, and run benchmarks on it.")
+    add = parser.add_argument
+    add("--node", metavar="NAME", help="this node's name in views and recordings (default: the host name)")
+    add("--listen", metavar="HOST:PORT", default="0.0.0.0", help=f"default: all interfaces, port {DEFAULT_PORT}")
+    add("--key", metavar="FILE", type=Path, help="the cluster key (default: $WORKBENCH_KEY, else the config folder's)")
+    add("--interval", metavar="SECONDS", type=float, default=1.0, help="time between samples (default: 1)")
+    add("--watch-only", action="store_true", help="serve telemetry, and refuse to run anything")
+    add("--cpu-slots", metavar="N", type=int, default=1, help="devices that a node with no GPU has (default: 1)")
+    add("--spool-mb", metavar="MB", type=float, default=64, help="events kept for a broken link (default: 64)")
+    add("--simulate", metavar="NODESxGPUS", help="serve a simulated fleet, on consecutive ports")
+    add("--version", action="version", version=VERSION)
+    # How the workbench starts an agent: the key comes on stdin, the addresses go to stdout, and it ends with stdin.
+    add("--managed", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+    if not 0.05 <= args.interval <= 3600:
+        parser.error("--interval must be from 0.05 to 3600 seconds")
+    if not 1 <= args.cpu_slots <= 256:
+        parser.error("--cpu-slots must be from 1 to 256")
+    if not 0 < args.spool_mb <= 65536:
+        parser.error("--spool-mb must be above 0 and at most 65536")
+    if args.node is not None and not (0 < len(args.node) <= 128 and args.node.strip()):
+        parser.error("--node must be a name of 1 to 128 characters")
+    return args
+
+
+def _machines(args: argparse.Namespace) -> dict[str, Machine]:
+    if args.simulate is None:
+        name = one_line(args.node or socket.gethostname().partition(".")[0])
+        return {name: LocalMachine(interval_s=args.interval, cpu_slots=args.cpu_slots)}
+    found = re.fullmatch(r"([0-9]{1,6})[xX×]([0-9]{1,6})", args.simulate)
+    if not found or not all(0 < int(n) <= most for n, most in zip(found.groups(), _MAX_SIMULATED, strict=True)):
+        raise InputError(
+            f"{args.simulate!r} is not a fleet size: write NODESxGPUS, such as 8x8, "
+            f"up to {_MAX_SIMULATED[0]}x{_MAX_SIMULATED[1]}."
+        )
+    from workbench_agent.simulation.fleet import SimulatedFleet
+
+    fleet = SimulatedFleet(int(found[1]), int(found[2]), args.interval)
+    return {f"{one_line(args.node or 'sim')}-{number}": m for number, m in enumerate(fleet.machines, 1)}
+
+
+def _key(args: argparse.Namespace) -> ClusterKey:
+    if args.managed:
+        return ClusterKey.parse(sys.stdin.readline(), "The key on stdin")
+    path = key_path(args.key)
+    if create_key(path):
+        _say(f"Created the cluster key {path}. Copy it to the same place on every node and where you run workbench.")
+    return read_key(path)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    listen = Address.parse(re.sub(r"^\*?:", "0.0.0.0:", args.listen))
+    machines = _machines(args)
+    if listen.port + len(machines) > 65536:
+        raise InputError(f"{len(machines)} ports from {listen.port} pass 65535: give --listen a lower port.")
+    server = Server(_key(args), len(machines))
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        stopping.set()
+        server.wake()
+
+    def stop_with_stdin() -> None:
+        while os.read(0, 4096):
+            pass
+        stop()
+
+    spool_mb = args.spool_mb if args.simulate is None else min(args.spool_mb, _SIMULATED_SPOOL_MB / len(machines))
+    addresses = [
+        server.add(
+            name,
+            machine,
+            Address(listen.host, listen.port and listen.port + index),
+            watch_only=args.watch_only,
+            spool_bytes=int(spool_mb * 2**20),
+        )
+        for index, (name, machine) in enumerate(machines.items())
+    ]
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup means it
+            signal.signal(number, stop)
+    try:
+        for agent in server.agents:
+            agent.machine.open(agent.emit)
+        if args.managed:
+            threading.Thread(target=stop_with_stdin, daemon=True).start()
+            print(json.dumps({"ports": [address.port for address in addresses]}), flush=True)
+        else:
+            _announce(server, addresses)
+        server.serve(until=stopping.is_set)
+    finally:
+        server.close()
+
+
+def _announce(server: Server, addresses: list[Address]) -> None:
+    first = server.agents[0]
+    node, details = first.machine.inventory()
+    if first.machine.simulated:
+        _say(f"Serving {len(addresses)} SIMULATED nodes on {addresses[0]} to port {addresses[-1].port}.")
+    else:
+        for notice in details:
+            if isinstance(notice, Alert):
+                _say(notice.message)
+        devices = f"{node.gpu_count} × {node.gpu_model}" if node.cpu_slots is None else node.cpu_model
+        _say(f"Serving {first.name} on {addresses[0]}: {devices}.")
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        print(one_line(message), file=sys.stderr, flush=True)
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        _serve(_parse(argv))
+    except WorkbenchError as error:
+        _say(f"workbench-agent: {error}")
+        return error.exit_code
+    return 0

@@ -1,0 +1,89 @@
+"""Numbered events, kept in bounded memory for readers that fall behind."""
+
+import heapq
+import threading
+import time
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
+
+from workbench.protocol.events import Benchmark, Event, Gpu, Host, Log, Run
+
+_BATCH_BYTES = 256 << 10
+_MAX_EVENT_BYTES = 1 << 20
+_ENTRY_OVERHEAD_BYTES = 130  # what Python spends on holding one
+_STARTED = time.time() - time.monotonic()
+
+
+def node_time() -> float:
+    """Unix time that never steps, whatever happens to the node's wall clock."""
+    return _STARTED + time.monotonic()
+
+
+class Mark(NamedTuple):
+    """A place in the spool: a reader that starts after `seq` sees nothing older than `time`."""
+
+    seq: int
+    time: float
+
+
+class Spool:
+    def __init__(self, node: str, *, simulated: bool, limit_bytes: int) -> None:
+        self._node = node
+        self._simulated = simulated
+        self._limit_bytes = limit_bytes
+        self._lock = threading.Lock()
+        self._chatter: deque[tuple[int, bytes]] = deque()  # telemetry and logs, which go first
+        self._results: deque[tuple[int, bytes]] = deque()
+        self._bytes = 0
+        self._encode = msgspec.msgpack.Encoder().encode
+        self._rounds = deque([Mark(0, node_time())], maxlen=2)
+        self.last = 0
+
+    @property
+    def recent(self) -> Mark:
+        """Far enough back to hold one whole round of samples."""
+        return self._rounds[0]
+
+    def append(self, events: Sequence[Event]) -> None:
+        with self._lock:
+            now = node_time()
+            before = self.last
+            for event in events:
+                if isinstance(event, Host):
+                    self._rounds.append(Mark(before, now))
+                self.last += 1
+                node = None if isinstance(event, Run | Benchmark) else self._node
+                data = self._encode(
+                    msgspec.structs.replace(event, time=now, node=node, seq=self.last, simulated=self._simulated)
+                )
+                # One that no message could carry keeps its number, so readers count it as a gap.
+                if len(data) <= _MAX_EVENT_BYTES:
+                    (self._chatter if isinstance(event, Host | Gpu | Log) else self._results).append((self.last, data))
+                    self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+            while self._bytes > self._limit_bytes:
+                self._bytes -= len((self._chatter or self._results).popleft()[1]) + _ENTRY_OVERHEAD_BYTES
+
+    def read(self, after: int) -> tuple[list[msgspec.Raw], int, bool]:
+        """One batch of events, the last number that it accounts for, and whether more are waiting."""
+        events: list[msgspec.Raw] = []
+        size = 0
+        with self._lock:
+            for seq, data in heapq.merge(_after(self._chatter, after), _after(self._results, after)):
+                events.append(msgspec.Raw(data))
+                size += len(data)
+                if size >= _BATCH_BYTES:
+                    return events, seq, seq < self.last
+            return events, self.last, False
+
+
+def _after(entries: deque[tuple[int, bytes]], seq: int) -> Iterator[tuple[int, bytes]]:
+    start = bisect_right(entries, seq, key=itemgetter(0))
+    if start > len(entries) // 2:
+        return reversed(list(islice(reversed(entries), len(entries) - start)))
+    return islice(entries, start, None)
