@@ -1,0 +1,116 @@
+"""One benchmark's figures, by milabench's rules."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench.analysis.outcomes import Outcome
+from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
+from workbench.state.tally import Summary, Tally
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFigures:
+    """What a benchmark gives to one node's Score."""
+
+    perf: float
+    score: float
+    whole: bool  # every job there ended well
+    devices: dict[int | None, Tally]
+
+
+def node_figures(jobs: Sequence[Outcome]) -> dict[str, NodeFigures]:
+    """Only nodes with an observation appear. A job on several nodes gives its result to each of them."""
+    by_node: dict[str, list[Outcome]] = defaultdict(list)
+    for job in jobs:
+        for node in job.nodes:
+            by_node[node].append(job)
+    return {node: figures for node in sorted(by_node) if (figures := _figures(by_node[node]))}
+
+
+def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
+    counted = [job for job in jobs if job.counts]
+    by_device: dict[int | None, list[Tally]] = defaultdict(list)
+    for job in counted:
+        by_device[job.gpu].append(job.leader.rates)
+    devices = {gpu: rates[0] if len(rates) == 1 else Tally.pooled(rates) for gpu, rates in by_device.items()}
+    pooled = Tally.pooled(devices.values()).summary()
+    if pooled is None:
+        return None
+    total = sum(own.mean for gpu, tally in devices.items() if gpu is not None and (own := tally.summary()))
+    succeeded = sum(job.status not in FAILURES for job in counted) / len(counted)
+    return NodeFigures(pooled.mean, (total or pooled.mean) * succeeded, all(j.status == "ok" for j in jobs), devices)
+
+
+def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures], weight: float) -> BenchmarkResult:
+    counted = [job for job in jobs if job.counts]
+    rates = Tally.pooled(job.leader.rates for job in counted)
+    pooled = rates.summary()
+    usages = [usage for job in counted for part in job.parts for usage in part.usage.values()]
+    energies = [usage.energy_j for usage in usages if usage.energy_j is not None]
+    # A node whose jobs all failed before their first observation is the worst, and must pull the median down.
+    scores = {node: 0.0 for job in counted if job.status in FAILURES for node in job.nodes} if nodes else {}
+    scores |= {node: figures.score for node, figures in nodes.items()}
+    worst = min(sorted(scores), key=scores.__getitem__, default=None)
+    status, message = _status(jobs)
+    return BenchmarkResult(
+        status=status,
+        message=message,
+        weight=weight,
+        n=len(counted),
+        fail=sum(job.status in FAILURES for job in counted),
+        ngpu=max((job.ngpu for job in counted if job.ngpu), default=None),
+        perf=pooled and pooled.mean,
+        unit=next((job.leader.rate.unit for job in counted if job.leader.rate), None),
+        std=_fraction(pooled and pooled.std, pooled),
+        sem=_fraction(pooled and pooled.sem, pooled),
+        observations=rates.count,
+        peak_memory_mib=_peak_memory(counted),
+        energy_j=sum(energies) if energies else None,
+        items_per_j=_items_per_joule(counted),
+        score=statistics.median(scores.values()) if scores else None,
+        worst_node=worst,
+        worst_score=None if worst is None else scores[worst],
+        devices=tuple(
+            DeviceResult(node=node, gpu=gpu, perf=own.mean, std=_fraction(own.std, own), observations=tally.count)
+            for node, figures in nodes.items()
+            for gpu, tally in sorted(figures.devices.items(), key=lambda item: item[0] or 0)
+            if (own := tally.summary())
+        ),
+    )
+
+
+def _status(jobs: Sequence[Outcome]) -> tuple[Status, str | None]:
+    for wanted in (("running",), FAILURES, ("cancelled",), ("ok",), ("skipped",)):
+        for job in jobs:
+            if job.status in wanted:
+                where = f"{job.nodes[0]}{'' if job.gpu is None else f' device {job.gpu}'}: "
+                named = job.status in FAILURES and len(jobs) > 1 and len(job.nodes) == 1
+                return job.status, (where if named else "") + job.message if job.message else None
+    return "pending", None
+
+
+def _fraction(spread: float | None, summary: Summary | None) -> float | None:
+    return spread / summary.mean if spread is not None and summary and summary.mean else None
+
+
+def _peak_memory(jobs: Sequence[Outcome]) -> float | None:
+    by_device: dict[tuple[str, int], list[Tally]] = defaultdict(list)
+    for job in jobs:
+        for part in job.parts:
+            for gpu, usage in part.usage.items():
+                by_device[part.node, gpu].append(usage.memory_mib)
+    return max((s.max for tallies in by_device.values() if (s := Tally.pooled(tallies).summary())), default=None)
+
+
+def _items_per_joule(jobs: Sequence[Outcome]) -> float | None:
+    """Rate over the GPUs' power while it was measured, so that set-up and warm-up do not count."""
+    items_s = watts = 0.0
+    for job in jobs:
+        rate = job.leader.rates.summary()
+        powers = [power.mean for usage in job.leader.usage.values() if (power := usage.power_w.summary())]
+        if rate and powers and job.ngpu:
+            items_s += rate.mean
+            watts += statistics.fmean(powers) * job.ngpu
+    return items_s / watts if watts else None

@@ -1,0 +1,66 @@
+"""Jobs as wholes: a job on several nodes has one outcome and one result."""
+
+import re
+from dataclasses import dataclass
+
+from workbench.analysis.results import FAILURES
+from workbench.protocol.events import JobStatus
+from workbench.state.fold import State
+from workbench.state.jobs import JobState
+
+_ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    job: str
+    status: JobStatus
+    message: str | None
+    nodes: tuple[str, ...]
+    gpu: int | None
+    ngpu: int | None
+    leader: JobState  # the part that measures
+    parts: tuple[JobState, ...]
+
+    @property
+    def counts(self) -> bool:
+        """A skipped or cancelled job is neither a success nor a failure, and its rates enter no figure."""
+        return self.status not in ("skipped", "cancelled")
+
+
+def outcomes(state: State, *, live: bool) -> dict[str, list[Outcome]]:
+    """By benchmark, in a fixed order. Unless the run is `live`, a job that never ended was cut short."""
+    latest: dict[str, tuple[int, str]] = {}
+    for job in state.jobs:
+        # A resumed run repeats a cut-short job under the same name with "#2", and only the last attempt stands.
+        again = _ATTEMPT.fullmatch(job) if "#" in job else None
+        name, attempt = (again[1], int(again[2])) if again else (job, 1)
+        latest[name] = max(latest.get(name, (0, "")), (attempt, job))
+    found: dict[str, list[Outcome]] = {}
+    for name in sorted(latest):
+        job = latest[name][1]
+        if outcome := _outcome(job, state.jobs[job], live=live):
+            found.setdefault(outcome.leader.bench, []).append(outcome)
+    return found
+
+
+def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome | None:
+    parts = tuple(by_node[node] for node in sorted(by_node))
+    described = next((part.described for part in parts if part.described), None)
+    if described is None:
+        return None
+    nodes = described.nodes or (parts[0].node,)
+    ends = sorted((part.end for part in parts if part.end), key=lambda end: end.time)
+    # The first failure is the cause, and the others follow from it.
+    decisive = next((end for end in ends if end.status in FAILURES), None) or next(
+        (end for end in ends if end.status != "ok"), None
+    )
+    status: JobStatus
+    if decisive:
+        status, message = decisive.status, decisive.message
+    elif len(ends) == len(parts):
+        status, message = "ok", None
+    else:
+        status, message = ("running", None) if live else ("cancelled", "The recording ends before this job did.")
+    leader = by_node.get(nodes[0], parts[0])
+    return Outcome(job, status, message, nodes, described.gpu, described.ngpu, leader, parts)

@@ -1,0 +1,120 @@
+"""The report of a state."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from workbench.analysis.benchmarks import NodeFigures, benchmark_result, node_figures
+from workbench.analysis.outcomes import Outcome, outcomes
+from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
+from workbench.analysis.score import fleet_score, node_score, shares, term
+from workbench.protocol.events import Event
+from workbench.state.fold import State
+
+_BOOKKEEPING = {"time", "seq", "simulated", "job", "progress"}
+_LINK_FIELDS = {"node", "status", "message", "boot"}
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts node-2 before node-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", name))], name
+
+
+def build_report(
+    state: State, *, formula: Formula = "plus-one", weights: Mapping[str, float] | None = None, live: bool = False
+) -> Report:
+    """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
+    live = live and state.run_end is None
+    entries = sorted(state.benchmarks.values(), key=lambda entry: entry.position)
+    if weights is None:
+        weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
+    weights = {name: weight for name, weight in weights.items() if weight > 0}
+    jobs = outcomes(state, live=live)
+    names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *sorted(jobs)]))
+    figures = {name: node_figures(jobs.get(name, ())) for name in names}
+
+    known = state.known_nodes()
+    members = state.run.nodes if state.run and state.run.nodes else tuple(known)
+    by_node = {node: {name: figures[name][node] for name in names if node in figures[name]} for node in members}
+    # A viewer may see only some of a run's nodes, and can say nothing of the others.
+    scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
+    benchmarks = _benchmarks(state, jobs, figures, weights, formula, live=live)
+    smoke = bool(state.run and state.run.smoke)
+    changed = any(changes for notes in state.notes.values() for changes in notes.values())
+    measured = [job for name in names for job in jobs.get(name, ())]
+    return Report(
+        source=state.run.source if state.run else "workbench",
+        simulated=state.simulated,
+        comparable=not (smoke or state.simulated or changed),
+        suite=state.run and state.run.suite,
+        status=_status(state, live=live),
+        smoke=smoke,
+        started=state.start if state.events else None,
+        duration_s=round(state.time - state.start, 3) if state.events else 0.0,
+        score=fleet_score(scores, weights, formula) if weights else None,
+        benchmarks=benchmarks,
+        nodes={
+            node: NodeResult(
+                score=scores[node].value if node in scores else None,
+                complete=scores[node].complete if node in scores else None,
+                benchmarks={name: own.score for name, own in by_node.get(node, {}).items()},
+                inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
+            )
+            for node in sorted(known, key=natural)
+        },
+        ticks=tuple(_fields(point) for job in measured for point in job.leader.ticks),
+        collectives=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.collectives),
+        problems=tuple(_problems(state)),
+    )
+
+
+def _status(state: State, *, live: bool) -> RunStatus:
+    if state.run_end:
+        return state.run_end.status
+    if state.run is None:
+        return "watched"
+    return "running" if live else "interrupted"
+
+
+def _benchmarks(
+    state: State,
+    jobs: Mapping[str, list[Outcome]],
+    figures: Mapping[str, dict[str, NodeFigures]],
+    weights: Mapping[str, float],
+    formula: Formula,
+    *,
+    live: bool,
+) -> dict[str, BenchmarkResult]:
+    results = {name: benchmark_result(jobs.get(name, ()), figures[name], weights.get(name, 0.0)) for name in figures}
+    parts = shares(
+        {
+            name: term(formula, perf=result.perf, score=result.score)
+            for name, result in results.items()
+            if result.perf is not None and result.score is not None
+        },
+        weights,
+    )
+    real_size = not (state.simulated or (state.run and state.run.smoke))
+    for name, result in results.items():
+        notes = state.notes.get(name, {})
+        if result.status == "pending" and not live:
+            result = msgspec.structs.replace(result, status="cancelled", message="The run ended before its turn.")
+        results[name] = msgspec.structs.replace(
+            result, share=parts.get(name), notes=tuple(sorted(notes)), comparable=real_size and not any(notes.values())
+        )
+    return results
+
+
+def _fields(event: Event, without: Iterable[str] = ()) -> dict[str, Any]:
+    hidden = _BOOKKEEPING.union(without)
+    return {name: value for name, value in msgspec.structs.asdict(event).items() if name not in hidden}
+
+
+def _problems(state: State) -> Iterable[str]:
+    yield from dict.fromkeys(
+        f"{event.node}: {event.message}" if event.node else event.message for event in state.problems
+    )
+    if unlisted := state.problem_count - len(state.problems):
+        yield f"{unlisted} later problems are not listed: see the recording's alert and gap events."

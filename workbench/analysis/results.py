@@ -1,0 +1,95 @@
+"""The report. Its field names are public: `--json` prints these records as they are."""
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from workbench.protocol.events import JobStatus
+
+Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
+Status: TypeAlias = JobStatus | Literal["pending"]
+RunStatus: TypeAlias = Literal["watched", "running", "finished", "interrupted"]
+FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
+
+
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Score(Result, kw_only=True):
+    """`value` counts a weighted benchmark with no result as 1, as milabench does. `value_of_measured` leaves it out."""
+
+    value: float
+    formula: Formula
+    complete: bool
+    weight_covered: float
+    weight_total: float
+    value_of_measured: float | None
+    missing: tuple[str, ...]
+    formulas: dict[Formula, float]
+    worst_node: str | None
+    worst_value: float | None
+
+
+class DeviceResult(Result, kw_only=True):
+    node: str
+    gpu: int | None
+    perf: float
+    std: float | None
+    observations: int
+
+
+class BenchmarkResult(Result, kw_only=True):
+    """`std`, `sem` and `share` are fractions. `score` is the median over nodes."""
+
+    status: Status
+    weight: float
+    n: int = 0
+    fail: int = 0
+    ngpu: int | None = None
+    perf: float | None = None
+    unit: str | None = None
+    std: float | None = None
+    sem: float | None = None
+    observations: int = 0
+    peak_memory_mib: float | None = None
+    energy_j: float | None = None
+    items_per_j: float | None = None
+    score: float | None = None
+    share: float | None = None
+    worst_node: str | None = None
+    worst_score: float | None = None
+    comparable: bool = True
+    message: str | None = None
+    notes: tuple[str, ...] = ()
+    devices: tuple[DeviceResult, ...] = ()
+
+
+class NodeResult(Result, kw_only=True):
+    score: float | None
+    complete: bool | None
+    benchmarks: dict[str, float | None]
+    inventory: dict[str, Any]
+
+
+class Report(Result, kw_only=True, tag_field="kind", tag="report"):
+    source: str
+    simulated: bool
+    comparable: bool
+    suite: str | None
+    status: RunStatus
+    smoke: bool
+    started: float | None
+    duration_s: float
+    score: Score | None
+    benchmarks: dict[str, BenchmarkResult]
+    nodes: dict[str, NodeResult]
+    ticks: tuple[dict[str, Any], ...]
+    collectives: tuple[dict[str, Any], ...]
+    mimic: tuple[dict[str, Any], ...] = ()
+    findings: tuple[dict[str, Any], ...] = ()
+    problems: tuple[str, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return any(result.status in FAILURES for result in self.benchmarks.values())

@@ -1,0 +1,123 @@
+"""Sweeps reduced to one line each, over the devices, nodes and repeats that ran them."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class TicksPoint:
+    """Medians over the devices."""
+
+    batch: int
+    ticks_per_s: float
+    slowest_ticks_per_s: float
+    bytes_per_s: float | None
+    peak_mb: float | None
+    devices: int
+
+
+@dataclass(frozen=True)
+class TicksSweep:
+    bench: str
+    mode: str
+    points: tuple[TicksPoint, ...]
+
+    @property
+    def best(self) -> TicksPoint:
+        return max(self.points, key=lambda point: point.bytes_per_s or 0)
+
+
+@dataclass(frozen=True)
+class CollectivePoint:
+    """Medians over the groups of nodes, with the worst beside them."""
+
+    bytes: int
+    time_us: float
+    p99_us: float | None
+    algbw_gb_s: float | None
+    busbw_gb_s: float | None
+    worst_busbw_gb_s: float | None
+    wrong: int | None
+
+
+@dataclass(frozen=True)
+class CollectiveSweep:
+    bench: str
+    op: str
+    ranks: int
+    backend: str | None
+    dtype: str | None
+    in_place: bool | None
+    points: tuple[CollectivePoint, ...]
+
+    @property
+    def peak(self) -> CollectivePoint:
+        return max(self.points, key=lambda point: point.busbw_gb_s or 0)
+
+    @property
+    def wrong(self) -> int | None:
+        counts = [point.wrong for point in self.points if point.wrong is not None]
+        return sum(counts) if counts else None
+
+
+def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
+    return tuple(
+        TicksSweep(
+            bench,
+            mode,
+            tuple(
+                TicksPoint(
+                    batch=batch,
+                    ticks_per_s=statistics.median(_values(same, "ticks_per_s")),
+                    slowest_ticks_per_s=min(_values(same, "ticks_per_s")),
+                    bytes_per_s=_median(same, "bytes_per_s"),
+                    peak_mb=_median(same, "cuda_peak_mb") or _median(same, "peak_rss_mb"),
+                    devices=len({(row["node"], row["gpu"]) for row in same}),
+                )
+                for (batch,), same in sorted(_grouped(sweep, "B").items())
+            ),
+        )
+        for (bench, mode), sweep in _grouped(rows, "bench", "mode").items()
+    )
+
+
+def collective_sweeps(rows: Iterable[Row]) -> tuple[CollectiveSweep, ...]:
+    keys = ("bench", "op", "ranks", "backend", "dtype", "in_place")
+    return tuple(
+        CollectiveSweep(
+            **dict(zip(keys, key, strict=True)),
+            points=tuple(
+                CollectivePoint(
+                    bytes=size,
+                    time_us=statistics.median(_values(same, "time_us")),
+                    p99_us=_median(same, "p99_us"),
+                    algbw_gb_s=_median(same, "algbw_gb_s"),
+                    busbw_gb_s=_median(same, "busbw_gb_s"),
+                    worst_busbw_gb_s=min(_values(same, "busbw_gb_s"), default=None),
+                    wrong=int(sum(wrong)) if (wrong := _values(same, "wrong")) else None,
+                )
+                for (size,), same in sorted(_grouped(sweep, "bytes").items())
+            ),
+        )
+        for key, sweep in _grouped(rows, *keys).items()
+    )
+
+
+def _grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[tuple(row[key] for key in keys)].append(row)
+    return groups
+
+
+def _values(rows: Sequence[Row], key: str) -> list[float]:
+    return [row[key] for row in rows if row[key] is not None]
+
+
+def _median(rows: Sequence[Row], key: str) -> float | None:
+    return statistics.median(values) if (values := _values(rows, key)) else None

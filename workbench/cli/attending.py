@@ -1,0 +1,110 @@
+"""Sees a live session through, in the TUI or headless, and ends it with the report."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from workbench.analysis.report import build_report
+from workbench.analysis.results import Report
+from workbench.cli.output import Printer, on_terminal, say, silence_stdout
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Event
+from workbench.recording.recorder import check_destination
+from workbench.session.live import Destination, LiveSession
+
+INTERRUPTED = 130
+
+
+def destination(record: Path | None, no_record: bool, force: bool, *, simulated: bool = False) -> Destination:
+    if record is not None:
+        if no_record:
+            raise InputError("--record and --no-record contradict each other: give one.")
+        check_destination(record, force=force)
+    return Destination(not no_record, record, force, simulated=simulated)
+
+
+def attend(session: LiveSession, *, json: bool, leave_after_run: bool, stay_on_screen: bool = False) -> Report:
+    printer = Printer(json=json)
+    with _signals(session):
+        try:
+            if not json and on_terminal():
+                _on_screen(session, leave_after_run=leave_after_run and not stay_on_screen)
+            else:
+                _headless(session, printer, leave_after_run=leave_after_run)
+        finally:
+            session.close()
+            _say_notices(session)
+        report = build_report(session.timeline.head)
+        try:
+            printer.report(report)
+        except OSError:
+            silence_stdout()
+        for path in session.saved:
+            say(f"Saved {path}")
+    return report
+
+
+def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) -> None:
+    def listen(events: list[Event]) -> None:
+        _say_notices(session)
+        try:
+            printer.events(events)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):
+                say(f"Cannot write to stdout ({error.strerror}), so this ends here.")
+            silence_stdout()
+            session.finish(interrupted=session.running)
+
+    if session.recorder.path:
+        say(f"Recording to {session.recorder.path}")
+    session.run(lambda: leave_after_run and not session.running, listen)
+
+
+def _on_screen(session: LiveSession, *, leave_after_run: bool) -> None:
+    crashes: list[BaseException] = []
+
+    def pump() -> None:
+        try:
+            session.run(lambda: False)
+        except BaseException as error:
+            crashes.append(error)
+            session.detach()
+
+    thread = threading.Thread(target=pump, name="session")
+    thread.start()
+    try:
+        from workbench.tui.app import watch
+
+        watch(session, leave_after_run=leave_after_run)
+    finally:
+        session.finish(interrupted=session.running)
+        thread.join()
+    if crashes:
+        raise crashes[0]
+
+
+def _say_notices(session: LiveSession) -> None:
+    while not session.notices.empty():
+        say(session.notices.get())
+
+
+@contextmanager
+def _signals(session: LiveSession) -> Iterator[None]:
+    """Ctrl+C stops the run, and a second one stops waiting for it. A hang-up leaves remote agents to finish."""
+
+    def interrupt(*_: object) -> None:
+        if session.interrupted:
+            session.detach()
+        session.finish(interrupted=True)
+
+    handlers = {signal.SIGINT: interrupt, signal.SIGTERM: interrupt}
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        handlers[signal.SIGHUP] = lambda *_: session.detach()
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,67 @@
+"""`workbench replay`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from workbench.analysis.report import build_report
+from workbench.cli import options
+from workbench.cli.output import Printer, on_terminal
+from workbench.protocol.errors import InputError
+from workbench.recording.blocks import Block, in_time_order
+from workbench.recording.files import list_recordings, open_recording, recordings_folder
+from workbench.reports import units
+from workbench.session.playback import SPEEDS, parse_offset
+from workbench.state.fold import State
+
+
+def replay(
+    recording: Annotated[Path | None, Argument(metavar="[REC]", help="Without it, you pick one.")] = None,
+    at: Annotated[str, Option(metavar="TIME", help="Start this far in: 90, 12:30 or 1:02:30.")] = "0",
+    speed: Annotated[float | None, Option(metavar="X", help="From 0.25 to 64.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Show a recording in the same screens as a live run."""
+    offset_s = parse_offset(at)
+    if speed is not None and not SPEEDS[0] <= speed <= SPEEDS[-1]:
+        raise InputError(f"A speed of {speed:g} is out of range: give --speed from {SPEEDS[0]:g} to {SPEEDS[-1]:g}.")
+    on_screen = not json and on_terminal()
+    recording = recording or _pick(on_screen=on_screen)
+    if recording is None:
+        return
+    blocks = open_recording(recording)
+    start = min(block.start for block in blocks)
+    if offset_s > (length_s := max(block.end for block in blocks) - start):
+        raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
+    if on_screen:
+        from workbench.tui.app import play
+
+        play(recording, blocks, offset_s=offset_s, speed=speed or 1.0)
+    else:
+        _print(blocks, Printer(json=json), start + offset_s, speed)
+
+
+def _pick(*, on_screen: bool) -> Path | None:
+    if not on_screen:
+        raise InputError("There is no terminal to pick a recording in: name one, as in `workbench replay REC`.")
+    if not (found := list_recordings()):
+        raise InputError(f"There is no recording in {recordings_folder()}: name one, or make one with `workbench run`.")
+    from workbench.tui.recordings import pick_recording
+
+    return pick_recording(found)
+
+
+def _print(blocks: list[Block], printer: Printer, start: float, speed: float | None) -> None:
+    state, begun = State(), time.monotonic()
+    for events in in_time_order(blocks):
+        state.apply(events)
+        shown = [event for event in events if event.time >= start]
+        if speed is None:
+            printer.events(shown)
+            continue
+        for event in shown:
+            time.sleep(max(0.0, begun + (event.time - start) / speed - time.monotonic()))
+            printer.events([event])
+    printer.report(build_report(state))

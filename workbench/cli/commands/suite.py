@@ -1,0 +1,66 @@
+"""`workbench suite`."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+from workbench.cli import options
+from workbench.cli.output import print_json, say
+from workbench.reports.tables import Table
+from workbench.suite.loading import load_suite
+from workbench.suite.model import Entry, Suite
+from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
+
+
+def chosen_suite(name: str, select: list[str] | None, exclude: list[str] | None, overrides: list[str] | None) -> Suite:
+    return load_suite(name, select=",".join(select or ()), exclude=",".join(exclude or ()), overrides=overrides or ())
+
+
+def suite(
+    name: Annotated[str, Argument(metavar="SUITE", help="A YAML file or a bundled name.")] = "quick",
+    select: options.Select = None,
+    exclude: options.Exclude = None,
+    overrides: options.Set = None,
+    json: options.Json = False,
+) -> None:
+    """Show a suite as it resolves, and what would run. Nothing runs."""
+    loaded = chosen_suite(name, select, exclude, overrides)
+    obstacles = {entry.name: found for entry in loaded.entries if entry.selected and (found := _obstacle(entry))}
+    problems = [*loaded.warnings, *(f"{name} {verdict}: {why}" for name, (verdict, why) in obstacles.items())]
+    for problem in problems:
+        say(f"warning: {problem}")
+    if json:
+        benchmarks = {entry.name: entry.config | {"selected": entry.selected} for entry in loaded.entries}
+        print_json([{"kind": "suite", "name": loaded.name, "benchmarks": benchmarks, "problems": problems}])
+        return
+    from workbench.reports.text import console_for, print_table
+
+    chosen = [entry for entry in loaded.entries if entry.selected and entry.name not in obstacles]
+    total = sum(entry.weight for entry in loaded.entries if entry.enabled)
+    title = (
+        f"{loaded.name}: {len(chosen)} of {len(loaded.entries)} benchmarks would run, "
+        f"with weight {sum(entry.weight for entry in chosen):g} of {total:g}"
+    )
+    rows = tuple(
+        (
+            entry.name,
+            obstacles[entry.name][0] if entry.name in obstacles else _verdict(entry),
+            entry.definition or "command",
+            f"{entry.weight:g}",
+        )
+        for entry in loaded.entries
+    )
+    print_table(Table(title, ("benchmark", "", "workload", "weight"), rows, labels=3), console_for(sys.stdout))
+
+
+def _verdict(entry: Entry) -> str:
+    return "✓ runs" if entry.selected else "· not selected" if entry.enabled else "· disabled"
+
+
+def _obstacle(entry: Entry) -> tuple[str, str] | None:
+    try:
+        plan(entry.name, entry.config, on_cpu=False, smoke=False)
+    except Unrunnable as error:
+        return "is skipped" if isinstance(error, UnknownDefinition) else "would fail", str(error)
+    return None

@@ -1,0 +1,56 @@
+"""Options that several commands take."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import BadParameter, Exit, Option
+
+from workbench.protocol import VERSION
+
+
+def _seconds(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value > 0):
+        raise BadParameter("give a number of seconds above 0")
+    return value
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(VERSION)
+        raise Exit
+
+
+Json = Annotated[bool, Option("--json", help="Print JSON Lines. The last line is the result.")]
+Nodes = Annotated[
+    str | None,
+    Option("--nodes", metavar="LIST", help="Agents to use: p3dn-[1-8],login:7601 or @FILE. Default: an embedded one."),
+]
+Key = Annotated[
+    Path | None,
+    Option("--key", metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."),
+]
+Record = Annotated[
+    Path | None,
+    Option("--record", metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."),
+]
+NoRecord = Annotated[bool, Option("--no-record", help="Save no recording.")]
+Force = Annotated[bool, Option("--force", help="Overwrite a file that exists.")]
+Duration = Annotated[
+    float | None, Option("--duration", metavar="SECONDS", callback=_seconds, help="End after this long.")
+]
+CpuSlots = Annotated[
+    int | None,
+    Option("--cpu-slots", metavar="N", min=1, max=256, help="Devices of an embedded agent that finds no GPU (1)."),
+]
+Select = Annotated[
+    list[str] | None, Option("--select", metavar="NAMES", help="Only these benchmarks, groups or tags, with commas.")
+]
+Exclude = Annotated[
+    list[str] | None, Option("--exclude", metavar="NAMES", help="Not these benchmarks, groups or tags.")
+]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change the suite, as in resnet50.argv.--batch-size=8. Repeatable."),
+]
+Version = Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")]

@@ -1,0 +1,90 @@
+"""Connecting to an agent, and finding out why that fails. ZeroMQ itself would only keep trying in silence."""
+
+import socket
+from dataclasses import dataclass
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from workbench.protocol.keys import ClusterKey
+from workbench.protocol.sockets import Address, configure
+
+_TIMEOUT_S = 3.0
+_REJECTED = (
+    zmq.EVENT_DISCONNECTED
+    | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
+    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """`label` is the user's name for the node. Behind a tunnel, `address` is our end of it."""
+
+    label: str
+    address: Address
+    tunnelled: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    """It is `certain` when something answered that is not our agent, and not when there was only silence."""
+
+    message: str
+    certain: bool
+    refused: bool = False  # waiting will not mend it
+
+
+def dial(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> "zmq.Socket[bytes]":
+    dealer = _dealer(context, key, address)
+    dealer.connect(f"tcp://{address}")
+    return dealer
+
+
+def probe(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, endpoint: Endpoint) -> Address | Problem:
+    """Blocks for some seconds at most. Gives a numeric address, since libzmq looks names up in its only I/O thread."""
+    address = endpoint.address
+    try:
+        with socket.create_connection((address.host, address.port), _TIMEOUT_S) as connection:
+            found = Address(connection.getpeername()[0], address.port)
+            greeting = connection.recv(1)
+    except (socket.gaierror, UnicodeError):
+        return Problem(f"the name {address.host} does not resolve; check the node list", certain=False)
+    except (ConnectionRefusedError, ConnectionResetError):
+        greeting = b""
+    except OSError as error:
+        cause = error.strerror or "timed out"
+        return Problem(f"no answer from {address} ({cause}); check the node, its agent and its firewall", certain=False)
+    if not greeting and endpoint.tunnelled:
+        return Problem("its ssh tunnel leads to no agent; check ssh and the node", certain=False)
+    if not greeting:
+        return Problem(f"nothing listens on {address}; start workbench-agent there", certain=True)
+    if greeting != b"\xff":  # ZMTP's first byte
+        return Problem(f"{address} is served by something other than workbench-agent; check the port", certain=True)
+    return _shake_hands(context, key, found) or found
+
+
+def _shake_hands(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> Problem | None:
+    with _dealer(context, key, address) as dealer:
+        with dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _REJECTED) as monitor:
+            dealer.connect(f"tcp://{address}")
+            event = recv_monitor_message(monitor)["event"] if monitor.poll(int(_TIMEOUT_S * 1000)) else None
+            dealer.disable_monitor()
+    if event is None:
+        return Problem(f"{address} did not finish the handshake; check that the agent is not stopped", certain=False)
+    if event & _REJECTED:
+        return Problem(
+            "it refused the key; copy the agent's key file here, or name it with --key", certain=True, refused=True
+        )
+    return None
+
+
+def _dealer(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> "zmq.Socket[bytes]":
+    dealer = context.socket(zmq.DEALER)
+    configure(dealer, address.host)
+    dealer.setsockopt(zmq.CURVE_SERVERKEY, key.agent.public)
+    dealer.setsockopt(zmq.CURVE_PUBLICKEY, key.workbench.public)
+    dealer.setsockopt(zmq.CURVE_SECRETKEY, key.workbench.secret)
+    dealer.setsockopt(zmq.RECONNECT_IVL, -1)  # the link dials again itself, after a probe
+    return dealer

@@ -1,0 +1,51 @@
+"""What a run is to do. It is all in the run's first events, so a recording is enough to resume it."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from workbench.protocol import VERSION
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Alert, Benchmark, JobStatus, Note, Run
+from workbench.suite.model import Suite
+
+DEFAULT_GRACE_S = 600.0
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    run: Run
+    benchmarks: tuple[Benchmark, ...]
+    remarks: tuple[Note | Alert, ...] = ()
+    grace_s: float = DEFAULT_GRACE_S
+    earlier: Mapping[str, Mapping[str, JobStatus]] | None = None  # when resuming: statuses by job, then node
+
+
+def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: float = DEFAULT_GRACE_S) -> RunPlan:
+    if not any(entry.selected for entry in suite.entries):
+        raise InputError(
+            f"Nothing in {suite.name} would run: check --select and --exclude, and note that selecting does not "
+            "enable a disabled benchmark (--set NAME.enabled=true does)."
+        )
+    return RunPlan(
+        Run(run=secrets.token_hex(4), status="running", suite=suite.name, smoke=smoke, repeat=repeat, version=VERSION),
+        tuple(
+            Benchmark(
+                bench=entry.name,
+                position=position,
+                weight=entry.weight,
+                enabled=entry.enabled,
+                selected=entry.selected,
+                definition=entry.definition,
+                config=msgspec.json.encode(entry.config).decode(),
+            )
+            for position, entry in enumerate(suite.entries)
+        ),
+        (
+            *(Note(bench=e.name, message=change, changes_work=True) for e in suite.entries for change in e.changes),
+            *(Alert(message=warning, code="suite") for warning in suite.warnings),
+        ),
+        grace_s,
+    )

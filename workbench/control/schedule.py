@@ -1,0 +1,111 @@
+"""Which jobs a benchmark becomes on a fleet. Pure: it starts nothing."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from workbench.protocol.events import Benchmark, JobStatus, Note, Run
+from workbench.protocol.jobs import Order
+from workbench.suite.planning import Plan, UnknownDefinition, Unrunnable, plan, unmet_requirement
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A node as the schedule sees it. With no GPU, its devices are CPU slots."""
+
+    node: str
+    devices: tuple[int, ...]
+    on_cpu: bool
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One job: an order for each of its nodes, or the reason that there is none."""
+
+    job: str
+    bench: str
+    nodes: tuple[str, ...]
+    orders: tuple[Order, ...] = ()
+    notes: tuple[Note, ...] = ()
+    refusal: tuple[JobStatus, str] | None = None
+
+
+def groups(nodes: Sequence[Seat], size: int) -> list[list[Sequence[Seat]]]:
+    """Rounds of disjoint groups. Nodes that are left over get a further round, with partners from the front."""
+    whole = len(nodes) - len(nodes) % size
+    rounds: list[list[Sequence[Seat]]] = [[nodes[start : start + size] for start in range(0, whole, size)]]
+    if leftover := list(nodes[whole:]):
+        rounds.append([[*leftover, *nodes[: size - len(leftover)]]])
+    return rounds
+
+
+def schedule(run: Run, entry: Benchmark, seats: Sequence[Seat], repeat: int) -> list[list[Assignment]]:
+    """Rounds, one after another. The jobs of a round run at once."""
+    prefix = f"{run.run}/{entry.bench}/R{repeat}"
+
+    def refuse(status: JobStatus, reason: str) -> list[list[Assignment]]:
+        return [[Assignment(f"{prefix}/{s.node}", entry.bench, (s.node,), refusal=(status, reason)) for s in seats]]
+
+    try:
+        gpus = min(len(seat.devices) for seat in seats)
+        if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(seats), gpus=gpus):
+            return refuse("skipped", unmet)
+        size = _plan(entry, run.smoke, all(seat.on_cpu for seat in seats)).machines or len(seats)
+        if size > len(seats):
+            return refuse("skipped", f"It needs {size} nodes and the run has {len(seats)}: add more with --nodes.")
+        return [
+            [job for group in each for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke)]
+            for index, each in enumerate(groups(seats, size))
+        ]
+    except Unrunnable as error:
+        return refuse("skipped" if isinstance(error, UnknownDefinition) else "failed", str(error))
+
+
+@lru_cache(maxsize=8)
+def _plan(entry: Benchmark, smoke: bool, on_cpu: bool) -> Plan:
+    return plan(entry.bench, json.loads(entry.config or "{}"), on_cpu=on_cpu, smoke=smoke)
+
+
+def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> Iterator[Assignment]:
+    on_cpu = any(seat.on_cpu for seat in group)
+    chosen = _plan(entry, smoke, on_cpu)
+    notes = [Note(bench=entry.bench, message=message, changes_work=True) for message in chosen.notes]
+    too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
+    if too_few:
+        on_cpu, chosen = True, _plan(entry, smoke, True)
+        message = f"With only one device, it ran between {chosen.min_ranks} CPU processes."
+        notes.append(Note(bench=entry.bench, message=message))
+    elif on_cpu and not all(seat.on_cpu for seat in group):
+        message = "Some of its nodes have no GPU, so all its ranks ran on CPUs."
+        notes.append(Note(bench=entry.bench, message=message, changes_work=True))
+    devices = [seat.devices if seat.on_cpu == on_cpu else (0,) for seat in group]
+    nodes = tuple(seat.node for seat in group)
+
+    def assign(name: str, shares: Sequence[tuple[int, ...]], processes: Sequence[int], gpu: int | None) -> Assignment:
+        orders = tuple(
+            Order(
+                job=f"{prefix}/{name}",
+                bench=entry.bench,
+                work=chosen.work,
+                nodes=nodes,
+                devices=share,
+                on_cpu=on_cpu,
+                gpu=gpu,
+                ngpu=sum(map(len, shares)),
+                processes=processes[index],
+                first_rank=sum(processes[:index]),
+                world_size=sum(processes),
+                node_rank=index,
+            )
+            for index, share in enumerate(shares)
+        )
+        return Assignment(orders[0].job, entry.bench, nodes, orders, tuple(notes))
+
+    if chosen.method == "per_gpu" and len(group) == 1 and chosen.min_ranks == 1:
+        for device in devices[0]:
+            yield assign(f"D{device}", [(device,)], [1], device)
+    else:
+        processes = [chosen.min_ranks if too_few else len(own) if chosen.per_device else 1 for own in devices]
+        for number in range(chosen.jobs if chosen.method == "njobs" else 1):
+            yield assign(f"J{number}", devices, processes, None)

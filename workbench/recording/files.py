@@ -1,0 +1,99 @@
+"""Finding, naming and opening recordings."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from workbench.protocol.errors import InputError
+from workbench.recording.blocks import Block
+from workbench.recording.journal import journal_path, read_journal, try_lock
+
+
+def recordings_folder() -> Path:
+    here = Path("recordings")
+    return here if here.is_dir() else platformdirs.user_data_path("workbench") / "recordings"
+
+
+def fresh_name(label: str) -> Path:
+    stem = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', label)[:60]}"
+    return unused(recordings_folder() / f"{stem}.parquet")
+
+
+def unused(path: Path) -> Path:
+    """The path, or the first of NAME-2, NAME-3, … that is free."""
+    candidate, number = path, 1
+    while candidate.exists() or journal_path(candidate).exists():
+        number += 1
+        candidate = path.with_stem(f"{path.stem}-{number}")
+    return candidate
+
+
+def list_recordings() -> list[Path]:
+    """Newest first, from both default folders. A journal stands for the recording that it will become."""
+    folders = {recordings_folder(), platformdirs.user_data_path("workbench") / "recordings"}
+    files = [file for folder in folders for pattern in ("*.parquet", "*.journal") for file in folder.glob(pattern)]
+    newest = sorted((file for file in files if file.is_file()), key=lambda file: file.stat().st_mtime, reverse=True)
+    return list(dict.fromkeys(map(recording_path, newest)))
+
+
+def recording_path(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix == ".journal" else path
+
+
+def open_recording(path: Path) -> list[Block]:
+    """The blocks of a recording. A journal left by a crash is finished first, where that is possible."""
+    from workbench.recording.parquet import read_parquet
+
+    path = recording_path(path)
+    try:
+        blocks = (path.name and _open_journal(path)) or None
+        if blocks is None:
+            _check_is_parquet(path)
+            blocks = read_parquet(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}): check the name and its permissions.") from None
+    if not blocks:
+        raise InputError(f"{path} holds no events: record the run again.")
+    return blocks
+
+
+def _open_journal(path: Path) -> list[Block]:
+    """Empty if the Parquet file is the one to read. A journal is newer than any file that has its name."""
+    from workbench.recording.parquet import write_parquet
+
+    journal = journal_path(path)
+    if not journal.is_file():
+        return []
+    file = journal.open("rb")
+    blocks = read_journal(file, journal)
+    if blocks and try_lock(file):
+        with suppress(OSError):  # On a full or read-only disk the journal is read where it is.
+            write_parquet(blocks, path)
+            journal.unlink()
+            blocks = []
+    if not blocks:
+        file.close()
+        if not path.exists():
+            raise InputError(f"{journal} ends before its first event, so there is nothing to recover: delete it.")
+    return blocks
+
+
+def _check_is_parquet(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"There is no recording at {path}: check the name, or run `workbench replay` to pick one.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a file: name a .parquet recording.")
+    size = path.stat().st_size
+    if not size:
+        raise InputError(f"{path} is empty: copy it again from where it was recorded.")
+    with path.open("rb") as file:
+        head = file.read(4)
+        file.seek(max(0, size - 4))
+        tail = file.read(4)
+    if not b"PAR1".startswith(head):
+        raise InputError(f"{path} is not a Parquet file: name a recording that `workbench` wrote.")
+    if tail != b"PAR1" or size < 12:
+        raise InputError(f"{path} is truncated (its footer is missing): copy it again from where it was recorded.")

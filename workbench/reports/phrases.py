@@ -1,0 +1,69 @@
+"""Sentences that the text report and the TUI share."""
+
+from collections import Counter
+
+from workbench.analysis.results import Report, Score, Status
+from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note, Run
+from workbench.reports import units
+
+MARKS: dict[Status, str] = {
+    "pending": "·",
+    "running": "▶",
+    "ok": "✓",
+    "failed": "✗",
+    "oom": "✗",
+    "timeout": "✗",
+    "skipped": "○",
+    "cancelled": "■",
+}
+
+
+def hardware(report: Report) -> str:
+    """Such as "2 nodes, 16 × H100"."""
+    devices: Counter[str] = Counter()
+    for node in report.nodes.values():
+        inventory = node.inventory
+        if inventory.get("gpu_count") and inventory.get("cpu_slots") is None:
+            devices[inventory.get("gpu_model") or "GPU"] += inventory["gpu_count"]
+        elif inventory.get("cpu_count"):
+            devices[f"{inventory.get('cpu_model') or 'CPU'} core"] += inventory["cpu_count"]
+    where = next(iter(report.nodes)) if len(report.nodes) == 1 else units.counted(len(report.nodes), "node")
+    return ", ".join([where, *(f"{count:,} × {model}" for model, count in devices.most_common(3))])
+
+
+def coverage(score: Score) -> str:
+    return f"weight {score.weight_covered:g} of {score.weight_total:g}"
+
+
+def caveats(report: Report) -> list[str]:
+    """What must stand beside the Score."""
+    flags = {
+        "SIMULATED": report.simulated,
+        "INCOMPLETE": report.score is not None and not report.score.complete,
+        "NOT COMPARABLE": not report.comparable,
+    }
+    return [flag for flag, raised in flags.items() if raised]
+
+
+def place(event: Event) -> str:
+    gpu = getattr(event, "gpu", None)
+    return (event.node or "") + ("" if gpu is None else f":{gpu}")
+
+
+def describe(event: Event) -> str:
+    """An event in words, without its time and place. It may have several lines, and is not yet safe to print."""
+    match event:
+        case Run(status="running"):
+            return f"{event.suite} started on {units.counted(len(event.nodes), 'node')}"
+        case Run():
+            return f"{event.suite} {event.status}" + (f": {event.message}" if event.message else "")
+        case Node():
+            return f"node is {event.status}" + (f": {event.message}" if event.message else "")
+        case Job():
+            status = "started" if event.status == "running" else event.status
+            return f"{event.bench} {status}" + (f": {event.message}" if event.message else "")
+        case Note() | Log():
+            return f"{event.bench}: {event.message}"
+        case Alert() | Gap():
+            return event.message
+    return event.kind

@@ -1,0 +1,56 @@
+"""Plain progress lines, for a log file or a pipe."""
+
+from collections.abc import Iterator, Sequence
+
+from workbench.protocol.events import Alert, Collective, Event, Gap, Gpu, Host, Job, Node, Note, Rate, Run, Ticks
+from workbench.protocol.text import plain
+from workbench.reports import phrases, units
+
+_EVERY_S = 5.0
+
+
+class Progress:
+    """Outcomes and warnings as they come, and from each device a reading every few seconds."""
+
+    def __init__(self) -> None:
+        self._start: float | None = None
+        self._shown: dict[str, float] = {}
+        self._running = False
+
+    def lines(self, events: Sequence[Event]) -> Iterator[str]:
+        for event in events:
+            if self._start is None:
+                self._start = event.time
+            if isinstance(event, Run):
+                self._running = event.status == "running"
+            if words := self._words(event):
+                where = " ".join(filter(None, ("SIMULATED" if event.simulated else "", phrases.place(event))))
+                line = f"{units.clock(event.time - self._start):>5}  {where}{'  ' if where else ''}{words}"
+                yield plain(line).replace("\n", "\n         │ ")
+
+    def _words(self, event: Event) -> str | None:
+        match event:
+            case Run() | Node() | Job() | Note() | Alert() | Gap():
+                return phrases.describe(event)
+            case Rate() if self._due(event):
+                done = "" if event.progress is None else f" ({event.progress:.0%})"
+                return f"{event.bench} {units.number(event.rate)} {event.unit}{done}"
+            case Ticks():
+                return f"{event.bench} {event.mode} B={event.B}: {units.number(event.ticks_per_s)} ticks/s"
+            case Collective():
+                return f"{event.bench} {event.op} {units.size(event.bytes)}: {units.microseconds(event.time_us)}"
+            case Host() if not self._running and self._due(event):
+                memory = units.gibibytes(event.mem_used_bytes, event.mem_total_bytes)
+                return f"CPU {units.whole(event.cpu_pct, '%')}, {memory}"
+            case Gpu() if not self._running and self._due(event):
+                memory = units.gibibytes(event.mem_used_bytes, event.mem_total_bytes)
+                readings = (units.whole(event.util_pct, "%"), units.whole(event.power_w, " W"), memory)
+                return f"GPU {event.status}, {', '.join(readings)}, {units.whole(event.temp_c, ' °C')}"
+        return None
+
+    def _due(self, event: Event) -> bool:
+        key = f"{event.kind} {phrases.place(event)}"
+        if event.time - self._shown.get(key, -_EVERY_S) < _EVERY_S:
+            return False
+        self._shown[key] = event.time
+        return True

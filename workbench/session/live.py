@@ -1,0 +1,175 @@
+"""A live session: the fleet's events go to the run, the recording and the state."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from workbench.control.fleet import Fleet
+from workbench.control.runner import Runner
+from workbench.control.runs import RunPlan
+from workbench.protocol.errors import InputError, WorkbenchError
+from workbench.protocol.events import Alert, Event, Run
+from workbench.recording.blocks import Block
+from workbench.recording.files import fresh_name, unused
+from workbench.recording.recorder import Recorder
+from workbench.session.timeline import Timeline
+
+_POLL_S = 0.2
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where to record. With `earlier`, the file is a run to be carried on."""
+
+    record: bool = True
+    path: Path | None = None
+    force: bool = False
+    earlier: Sequence[Block] = ()
+    simulated: bool = False
+
+    def open(self, label: str) -> Recorder:
+        if not self.record:
+            return Recorder(None)
+        path = self.path or fresh_name(f"simulated-{label}" if self.simulated else label)
+        return Recorder(path, force=self.force, earlier=self.earlier)
+
+    def following(self) -> "Destination":
+        return Destination(self.record, self.path and unused(self.path), simulated=self.simulated)
+
+
+class LiveSession:
+    """`step` belongs to one thread. `start`, `stop` and `finish` may be called from any, and from signal handlers."""
+
+    def __init__(self, fleet: Fleet, destination: Destination, plan: RunPlan | None, duration_s: float | None) -> None:
+        self._fleet = fleet
+        self._destination = destination
+        self._requests: queue.SimpleQueue[RunPlan | str] = queue.SimpleQueue()
+        self._closing: list[threading.Thread] = []
+        self._deadline = time.monotonic() + (duration_s or float("inf"))
+        self._ending = False
+        self.runner = plan and Runner(fleet, plan)
+        # A run that is refused leaves no recording, so nothing is opened until the agents have agreed.
+        self._first: list[Event] = []
+        while self.runner and not self.runner.started:
+            self._first += self._poll()
+            if self.runner.done:
+                assert self.runner.error
+                raise self.runner.error
+        self.recorder = destination.open(plan.run.suite if plan else "watch")
+        self.timeline = Timeline(self.recorder.blocks)
+        self.timeline.read_all()
+        self.notices: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the user, from any thread
+        self.saved: list[Path] = []
+        self.error: WorkbenchError | None = None
+        self.interrupted = False
+        self.detached = False
+
+    @property
+    def running(self) -> bool:
+        return self.runner is not None and not self.runner.done
+
+    @property
+    def ended(self) -> bool:
+        return self.detached or (self._ending and not self.running and self._requests.empty())
+
+    def start(self, plan: RunPlan) -> None:
+        self._requests.put(plan)
+
+    def stop(self, reason: str) -> None:
+        self._requests.put(reason)
+
+    def finish(self, *, interrupted: bool = False) -> None:
+        """Stop the run, if there is one, and then end."""
+        self.interrupted = self.interrupted or interrupted
+        self.stop("Stopped by the user." if interrupted else "Its --duration was up.")
+        self._ending = True
+
+    def detach(self) -> None:
+        """End at once, and leave the agents to finish the job in hand."""
+        self.interrupted = self.detached = True
+
+    def step(self) -> list[Event]:
+        """Wait briefly for events, take them in, and return them."""
+        if not self._ending and time.monotonic() > self._deadline:
+            self.finish()
+        while not self._requests.empty():
+            self._obey(self._requests.get())
+        events, self._first = self._first or self._poll(), []
+        if self.runner and self.runner.error and self.runner.error is not self.error:
+            self.error = self.runner.error
+            self.notices.put(str(self.error))
+        taken = self._take(events)
+        about_disk = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
+        if self.recorder.flushed:
+            self.timeline.reached(len(self.recorder.blocks))
+        for event in about_disk:
+            if isinstance(event, Alert):
+                self.notices.put(event.message)
+        return taken + self._take(about_disk)
+
+    def run(self, until: Callable[[], bool], listen: Callable[[list[Event]], None] | None = None) -> None:
+        while True:
+            events = self.step()
+            if listen and events:
+                listen(events)
+            if self.ended or until():
+                return
+
+    def close(self) -> None:
+        self._save(self.recorder)
+        for thread in self._closing:
+            thread.join()
+
+    def _poll(self) -> list[Event]:
+        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02))
+        return events + self.runner.step(events) if self.runner and not self.runner.done else events
+
+    def _obey(self, request: RunPlan | str) -> None:
+        if isinstance(request, str):
+            if self.runner:
+                self.runner.interrupt(request)
+        elif self.running:
+            self.notices.put("A suite is running already: stop it first.")
+        elif not any(link.status == "up" for link in self._fleet.links):
+            self.notices.put("No node is up, so there is nowhere to run it.")
+        else:
+            self.runner = Runner(self._fleet, request)
+
+    def _take(self, events: list[Event]) -> list[Event]:
+        for index, event in enumerate(events):
+            current = self.timeline.head.run
+            if isinstance(event, Run) and event.status == "running" and current and current.run != event.run:
+                return self._take(events[:index]) + self._turn_page(event) + self._take(events[index:])
+        self.recorder.add(events)
+        self.timeline.add(events)
+        return events
+
+    def _turn_page(self, run: Run) -> list[Event]:
+        """Each run has a recording of its own, so that no report mixes two. The new one starts with the inventory."""
+        known = [
+            event
+            for node in self.timeline.head.known_nodes().values()
+            for event in dict.fromkeys((node.inventory, node.link, *(gpu.device for gpu in node.gpus.values())))
+            if event is not None
+        ]
+        self._destination = self._destination.following()
+        try:
+            recorder = self._destination.open(run.suite)
+        except InputError as error:
+            self.notices.put(str(error))
+            recorder = Recorder(None)
+        self._closing.append(threading.Thread(target=self._save, args=(self.recorder,)))
+        self.recorder, self.timeline = recorder, Timeline(recorder.blocks)
+        self._closing[-1].start()
+        return self._take([replace(event, time=run.time) for event in known])
+
+    def _save(self, recorder: Recorder) -> None:
+        if warning := recorder.finish():
+            self.notices.put(warning)
+        elif recorder.path and recorder.blocks:
+            self.saved.append(recorder.path)

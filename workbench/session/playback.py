@@ -1,0 +1,93 @@
+"""The one time cursor behind a live, paused or replayed view."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from workbench.protocol.errors import InputError
+from workbench.session.timeline import Cursor, Timeline
+from workbench.state.fold import State
+
+SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
+# The newest events are still on their way to the journal, so a cursor this close to now simply follows it.
+_CAUGHT_UP_S = 1.0
+
+
+def parse_offset(text: str) -> float:
+    """Seconds from the start, written as 90, 12:30 or 1:02:30."""
+    found = re.fullmatch(r"(?:(?:([0-9]{1,6}):)?([0-9]{1,6}):)?([0-9]{1,9}(?:\.[0-9]*)?)s?", text.strip())
+    if not found:
+        raise InputError(f"{text[:40]!r} is not a time: write seconds (90), minutes (12:30) or hours (1:02:30).")
+    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3])
+
+
+class Playback:
+    def __init__(self, timeline: Timeline, *, live: bool, clock: Callable[[], float] = time.time) -> None:
+        self.timeline = timeline
+        self.live = live
+        self.following = live
+        self.playing = True
+        self.looping = False
+        self.speed = 1.0
+        self._clock = clock
+        self._ticked = clock()
+        self._cursor: Cursor | None = None
+        blocks = timeline.blocks
+        self._span = None if live else (min(block.start for block in blocks), max(block.end for block in blocks))
+        self.time = self.end if live else self.start
+
+    @property
+    def start(self) -> float:
+        return self._span[0] if self._span else min(self.timeline.head.start, self._clock())
+
+    @property
+    def end(self) -> float:
+        return self._span[1] if self._span else max(self.timeline.head.time, self._clock())
+
+    def tick(self) -> None:
+        now = self._clock()
+        elapsed, self._ticked = max(0.0, now - self._ticked), now
+        if self.following:
+            self.time = self.end
+        elif self.playing:
+            if self.time >= self.end and self.looping and not self.live:
+                self.go_to(self.start)
+            else:
+                self.go_to(self.time + elapsed * self.speed)
+                self.playing = self.live or self.looping or self.time < self.end
+
+    def go_to(self, moment: float) -> None:
+        self.time = min(max(moment, self.start), self.end)
+        if self.live and self.playing and self.time > self.end - _CAUGHT_UP_S:
+            self.go_to_end()
+        else:
+            self.following = False
+
+    def go_to_end(self) -> None:
+        self.time = self.end
+        if self.live:
+            self.following, self.playing, self.speed, self._cursor = True, True, 1.0, None
+
+    def toggle(self) -> None:
+        if not self.playing and not self.live and self.time >= self.end:
+            self.time = self.start
+        self.playing, self.following, self._ticked = not self.playing, False, self._clock()
+
+    def step(self, seconds: float) -> None:
+        self.playing = False
+        self.go_to(self.time + seconds)
+
+    def change_speed(self, steps: int) -> None:
+        ahead = [speed for speed in SPEEDS[::steps] if (speed - self.speed) * steps > 0]
+        self.speed = ahead[0] if ahead else self.speed
+
+    @contextmanager
+    def state(self) -> Iterator[State]:
+        """The state at the cursor. Read it inside the block, and keep none of its mutable parts."""
+        if self.following:
+            with self.timeline.lock:
+                yield self.timeline.head
+        else:
+            self._cursor = self._cursor or Cursor(self.timeline)
+            yield self._cursor.seek(self.time)

@@ -1,0 +1,86 @@
+"""What is known of each job, on each of its nodes."""
+
+import msgspec
+
+from workbench.protocol.events import Collective, Gpu, Job, JobEvent, JobStatus, Phase, Rate, Ticks
+from workbench.state.history import RATE_HISTORY
+from workbench.state.tally import Tally
+
+
+class Usage(msgspec.Struct, array_like=True):
+    """What one GPU spent on a job."""
+
+    memory_mib: Tally = msgspec.field(default_factory=Tally)
+    power_w: Tally = msgspec.field(default_factory=Tally)  # from the job's first observation on
+    energy_j: float | None = None
+    last_time: float | None = None
+    last_counter_j: float | None = None
+
+    def add(self, sample: Gpu, *, measuring: bool) -> None:
+        if sample.mem_used_bytes is not None and sample.util_pct != 0:
+            self.memory_mib.add(sample.mem_used_bytes / 2**20)
+        if measuring and sample.power_w is not None:
+            self.power_w.add(sample.power_w)
+        if sample.energy_j is not None and self.last_counter_j is not None and sample.energy_j >= self.last_counter_j:
+            self.energy_j = (self.energy_j or 0) + sample.energy_j - self.last_counter_j
+        elif sample.power_w is not None and self.last_time is not None:
+            self.energy_j = (self.energy_j or 0) + sample.power_w * (sample.time - self.last_time)
+        self.last_time, self.last_counter_j = sample.time, sample.energy_j
+
+
+class JobState(msgspec.Struct, omit_defaults=True):
+    bench: str
+    node: str
+    start: Job | None = None
+    end: Job | None = None
+    phase: str | None = None
+    progress: float = 0.0
+    first_progress: tuple[float, float] | None = None  # time and progress
+    progress_time: float | None = None
+    rates: Tally = msgspec.field(default_factory=Tally)
+    rate: Rate | None = None
+    history: bytearray = msgspec.field(default_factory=bytearray)
+    collectives: list[Collective] = []
+    ticks: list[Ticks] = []
+    usage: dict[int, Usage] = {}
+
+    @property
+    def described(self) -> Job | None:
+        """The latest word on the job. None only if a gap took both its start and its end."""
+        return self.end or self.start
+
+    @property
+    def status(self) -> JobStatus:
+        return self.end.status if self.end else "running"
+
+    def add(self, event: JobEvent) -> None:
+        match event:
+            case Job(status="running"):
+                self.start = event
+            case Job():
+                # The workbench fails the jobs of a node that it has lost. The node's own word, if it comes, is better.
+                if self.end is None or self.end.seq is None:
+                    self.end = event
+            case Phase():
+                self.phase = event.message
+            case Rate():
+                self.rates.add(event.rate)
+                self.rate = event
+                RATE_HISTORY.append(self.history, event.time, (event.rate,))
+                self._advance(event)
+            case Collective():
+                self.collectives.append(event)
+                self._advance(event)
+            case Ticks():
+                self.ticks.append(event)
+                self._advance(event)
+
+    def add_sample(self, sample: Gpu) -> None:
+        if sample.gpu not in self.usage:
+            self.usage[sample.gpu] = Usage()
+        self.usage[sample.gpu].add(sample, measuring=self.rate is not None)
+
+    def _advance(self, event: Rate | Collective | Ticks) -> None:
+        if event.progress is not None:
+            self.progress, self.progress_time = event.progress, event.time
+            self.first_progress = self.first_progress or (event.time, event.progress)

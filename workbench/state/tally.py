@@ -1,0 +1,76 @@
+"""milabench's trimmed statistics, kept in constant space."""
+
+import math
+from collections.abc import Iterable
+
+import msgspec
+
+_TRIM_FROM = 5
+
+
+class Summary(msgspec.Struct, frozen=True):
+    mean: float
+    std: float
+    sem: float
+    max: float
+
+
+class Tally(msgspec.Struct, array_like=True, gc=False):
+    """The lowest and the highest value are held apart, so a wild one costs the others no precision."""
+
+    count: int = 0
+    low: float = 0.0
+    high: float = 0.0
+    inner_count: int = 0
+    inner_mean: float = 0.0
+    inner_squares: float = 0.0
+    inner_max: float = -math.inf
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        if self.count == 1:
+            self.low = self.high = value
+            return
+        if value < self.low:
+            self.low, value = value, self.low
+        elif value > self.high:
+            self.high, value = value, self.high
+        if self.count > 2:
+            self._absorb(1, value, 0.0, value)
+
+    @classmethod
+    def pooled(cls, tallies: Iterable["Tally"]) -> "Tally":
+        """As if every value had been added to one tally: the pool is trimmed once."""
+        pool = cls()
+        parts = list(tallies)
+        for part in parts:
+            for value in part._extremes():
+                pool.add(value)
+        for part in parts:
+            if part.inner_count:
+                pool.count += part.inner_count
+                pool._absorb(part.inner_count, part.inner_mean, part.inner_squares, part.inner_max)
+        return pool
+
+    def summary(self) -> Summary | None:
+        """With five or more values, the single lowest and the single highest are left out."""
+        if not self.count:
+            return None
+        kept = self
+        if self.count < _TRIM_FROM:
+            kept = msgspec.structs.replace(self)
+            for value in self._extremes():
+                kept._absorb(1, value, 0.0, value)
+        std = math.sqrt(kept.inner_squares / kept.inner_count)
+        return Summary(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
+
+    def _extremes(self) -> tuple[float, ...]:
+        return (self.low, self.high)[: self.count]
+
+    def _absorb(self, count: int, mean: float, squares: float, largest: float) -> None:
+        total = self.inner_count + count
+        step = mean - self.inner_mean
+        self.inner_squares += squares + step * step * self.inner_count * count / total
+        self.inner_mean += step * (count / total)
+        self.inner_count = total
+        self.inner_max = max(self.inner_max, largest)
