@@ -41,14 +41,14 @@ def build_report(
     # A viewer may see only some of a run's nodes, and can say nothing of the others.
     scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
     benchmarks = _benchmarks(state, jobs, figures, weights, formula, live=live)
-    smoke = bool(state.run and state.run.smoke)
+    smoke = bool(state.run.smoke if state.run else None)
     changed = any(changes for notes in state.notes.values() for changes in notes.values())
     measured = [job for name in names for job in jobs.get(name, ())]
     return Report(
         source=state.run.source if state.run else "workbench",
         simulated=state.simulated,
         comparable=not (smoke or state.simulated or changed),
-        suite=state.run and state.run.suite,
+        suite=state.run.suite if state.run else None,
         status=_status(state, live=live),
         smoke=smoke,
         started=state.start if state.events else None,
@@ -96,7 +96,7 @@ def _benchmarks(
         },
         weights,
     )
-    real_size = not (state.simulated or (state.run and state.run.smoke))
+    real_size = not (state.simulated or (state.run.smoke if state.run else None))
     for name, result in results.items():
         notes = state.notes.get(name, {})
         if result.status == "pending" and not live:

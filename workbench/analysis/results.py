@@ -16,7 +16,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     pass
 
 
-class Score(Result, kw_only=True):
+class Score(Result, kw_only=True, frozen=True):
     """`value` counts a weighted benchmark with no result as 1, as milabench does. `value_of_measured` leaves it out."""
 
     value: float
@@ -31,7 +31,7 @@ class Score(Result, kw_only=True):
     worst_value: float | None
 
 
-class DeviceResult(Result, kw_only=True):
+class DeviceResult(Result, kw_only=True, frozen=True):
     node: str
     gpu: int | None
     perf: float
@@ -39,7 +39,7 @@ class DeviceResult(Result, kw_only=True):
     observations: int
 
 
-class BenchmarkResult(Result, kw_only=True):
+class BenchmarkResult(Result, kw_only=True, frozen=True):
     """`std`, `sem` and `share` are fractions. `score` is the median over nodes."""
 
     status: Status
@@ -65,14 +65,14 @@ class BenchmarkResult(Result, kw_only=True):
     devices: tuple[DeviceResult, ...] = ()
 
 
-class NodeResult(Result, kw_only=True):
+class NodeResult(Result, kw_only=True, frozen=True):
     score: float | None
     complete: bool | None
     benchmarks: dict[str, float | None]
     inventory: dict[str, Any]
 
 
-class Report(Result, kw_only=True, tag_field="kind", tag="report"):
+class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     source: str
     simulated: bool
     comparable: bool

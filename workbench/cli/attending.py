@@ -75,9 +75,9 @@ def _on_screen(session: LiveSession, *, leave_after_run: bool) -> None:
     thread = threading.Thread(target=pump, name="session")
     thread.start()
     try:
-        from workbench.tui.app import watch
+        from workbench.tui.watching import LiveApp
 
-        watch(session, leave_after_run=leave_after_run)
+        LiveApp(session, leave_after_run=leave_after_run).run()
     finally:
         session.finish(interrupted=session.running)
         thread.join()

@@ -1,5 +1,6 @@
 """Connecting to an agent, and finding out why that fails. ZeroMQ itself would only keep trying in silence."""
 
+import secrets
 import socket
 from dataclasses import dataclass
 
@@ -66,11 +67,13 @@ def probe(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, endpoint: 
 
 
 def _shake_hands(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> Problem | None:
-    with _dealer(context, key, address) as dealer:
-        with dealer.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _REJECTED) as monitor:
-            dealer.connect(f"tcp://{address}")
-            event = recv_monitor_message(monitor)["event"] if monitor.poll(int(_TIMEOUT_S * 1000)) else None
-            dealer.disable_monitor()
+    # pyzmq names a monitor after the socket's descriptor, which another thread may be given before the name is free.
+    name = f"inproc://monitor-{secrets.token_hex(8)}"
+    events = zmq.EVENT_HANDSHAKE_SUCCEEDED | _REJECTED
+    with _dealer(context, key, address) as dealer, dealer.get_monitor_socket(events, name) as monitor:
+        dealer.connect(f"tcp://{address}")
+        event = recv_monitor_message(monitor)["event"] if monitor.poll(int(_TIMEOUT_S * 1000)) else None
+        dealer.disable_monitor()
     if event is None:
         return Problem(f"{address} did not finish the handshake; check that the agent is not stopped", certain=False)
     if event & _REJECTED:

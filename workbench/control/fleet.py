@@ -58,7 +58,7 @@ class Fleet:
         causes = [
             f"{link.name}: {link.problem.message if link.problem else 'no answer in time; check its agent'}"
             for link in self.links
-            if link.welcome is None and (everyone or (link.problem and link.problem.refused))
+            if link.welcome is None and (everyone or (link.problem.refused if link.problem else None))
         ]
         if causes:
             more = f". And {len(causes) - 8} more" if len(causes) > 8 else ""

@@ -146,10 +146,10 @@ class Flight:
                 node=node,
                 bench=assignment.bench,
                 job=assignment.job,
-                gpu=order and order.gpu,
+                gpu=order.gpu if order else None,
                 status=status,
                 message=message,
                 nodes=assignment.nodes,
-                ngpu=order and order.ngpu,
+                ngpu=order.ngpu if order else None,
             )
         )

@@ -13,7 +13,7 @@ from workbench.control.link import Call, Link
 from workbench.control.runs import RunPlan
 from workbench.control.schedule import Assignment, Seat, schedule
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Alert, Device, Event, Job, Note, Rate
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Note, Rate, Run
 from workbench.protocol.messages import Claim, Release
 
 _CLAIM_S = 8.0
@@ -93,7 +93,10 @@ class Runner:
     def _claim(self, link: Link) -> None:
         assert link.welcome
         # Viewers need the weights, not the settings, which may hold an entry's `env`.
-        plan = (self._run, *(replace(entry, config=None) for entry in self._plan.benchmarks))
+        plan: tuple[Run | Benchmark, ...] = (
+            self._run,
+            *(replace(entry, config=None) for entry in self._plan.benchmarks),
+        )
         call = link.call(self._run.run, Claim(plan=plan, grace_s=self._plan.grace_s))
         self._claims[link.name] = link.welcome.boot, call
 

@@ -27,7 +27,7 @@ class Event(msgspec.Struct, tag_field="kind", kw_only=True, frozen=True, gc=Fals
         return str(self.__struct_config__.tag)
 
 
-class Run(Event, tag="run", kw_only=True):
+class Run(Event, tag="run", kw_only=True, frozen=True):
     """A suite starts or ends. A recording holds at most one run."""
 
     run: str
@@ -41,7 +41,7 @@ class Run(Event, tag="run", kw_only=True):
     message: str | None = None
 
 
-class Benchmark(Event, tag="benchmark", kw_only=True):
+class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):
     """One entry of the resolved suite, selected or not. `config` is the whole entry as JSON."""
 
     bench: str
@@ -53,7 +53,7 @@ class Benchmark(Event, tag="benchmark", kw_only=True):
     config: str | None = None
 
 
-class Node(Event, tag="node", kw_only=True):
+class Node(Event, tag="node", kw_only=True, frozen=True):
     """A node's link status. The event that first says `up` for an agent start (`boot`) carries its inventory."""
 
     status: Literal["up", "stale", "down"]
@@ -83,7 +83,7 @@ class Node(Event, tag="node", kw_only=True):
     clock_offset_s: float | None = None
 
 
-class Device(Event, tag="device", kw_only=True):
+class Device(Event, tag="device", kw_only=True, frozen=True):
     """One GPU's identity. It is not `usable` when CUDA_VISIBLE_DEVICES or Slurm keeps benchmarks off it."""
 
     gpu: Int
@@ -100,7 +100,7 @@ class Device(Event, tag="device", kw_only=True):
     usable: bool = True
 
 
-class Host(Event, tag="host", kw_only=True):
+class Host(Event, tag="host", kw_only=True, frozen=True):
     cpu_pct: float | None = None
     core_pct: tuple[float, ...] | None = None  # only where the CPU is the device
     cpu_clock_mhz: Int | None = None
@@ -114,7 +114,7 @@ class Host(Event, tag="host", kw_only=True):
     disk_write_bytes_s: float | None = None
 
 
-class Gpu(Event, tag="gpu", kw_only=True):
+class Gpu(Event, tag="gpu", kw_only=True, frozen=True):
     """One sample of one GPU. The agent sets `bench` and `job` to what it is running there."""
 
     gpu: Int
@@ -151,7 +151,7 @@ class Gpu(Event, tag="gpu", kw_only=True):
     process_mem_bytes: tuple[Int | None, ...] | None = None
 
 
-class JobEvent(Event, kw_only=True):
+class JobEvent(Event, kw_only=True, frozen=True):
     """Something a job said. Workers leave these fields to the agent. `gpu` is None unless the plan is per GPU."""
 
     bench: str = ""
@@ -159,7 +159,7 @@ class JobEvent(Event, kw_only=True):
     gpu: Int | None = None
 
 
-class Job(JobEvent, tag="job", kw_only=True):
+class Job(JobEvent, tag="job", kw_only=True, frozen=True):
     """A job starts or ends on one of its `nodes`. `gpus` are its devices there, and `ngpu` counts them on all."""
 
     status: JobStatus
@@ -170,20 +170,20 @@ class Job(JobEvent, tag="job", kw_only=True):
     config: str | None = None  # the options or the command that really ran, as JSON
 
 
-class Phase(JobEvent, tag="phase", kw_only=True):
+class Phase(JobEvent, tag="phase", kw_only=True, frozen=True):
     """What a job is busy with, in a few words: "building the model", "warming up"."""
 
     message: str
 
 
-class Note(JobEvent, tag="note", kw_only=True):
+class Note(JobEvent, tag="note", kw_only=True, frozen=True):
     """Something a reader of the result must know. One that `changes_work` makes the run not comparable."""
 
     message: str
     changes_work: bool = False
 
 
-class Rate(JobEvent, tag="rate", kw_only=True):
+class Rate(JobEvent, tag="rate", kw_only=True, frozen=True):
     """One observation. `progress` runs from 0 to 1 over the job."""
 
     rate: float
@@ -192,7 +192,7 @@ class Rate(JobEvent, tag="rate", kw_only=True):
     progress: float | None = None
 
 
-class Collective(JobEvent, tag="collective", kw_only=True):
+class Collective(JobEvent, tag="collective", kw_only=True, frozen=True):
     """One operation at one size. `time_us` is the median over iterations of the slowest rank's time."""
 
     op: str
@@ -213,7 +213,7 @@ class Collective(JobEvent, tag="collective", kw_only=True):
     progress: float | None = None
 
 
-class Ticks(JobEvent, tag="ticks", kw_only=True):
+class Ticks(JobEvent, tag="ticks", kw_only=True, frozen=True):
     """One point of the ticks sweep."""
 
     B: Int
@@ -237,14 +237,14 @@ class Ticks(JobEvent, tag="ticks", kw_only=True):
     progress: float | None = None
 
 
-class Log(JobEvent, tag="log", kw_only=True):
+class Log(JobEvent, tag="log", kw_only=True, frozen=True):
     """A line that a job printed."""
 
     message: str
     stream: str | None = None
 
 
-class Alert(Event, tag="alert", kw_only=True):
+class Alert(Event, tag="alert", kw_only=True, frozen=True):
     """Something went wrong, or is worth knowing, outside any job. `code` is for scripts: `xid`, `no_driver`."""
 
     message: str
@@ -254,7 +254,7 @@ class Alert(Event, tag="alert", kw_only=True):
     xid: Int | None = None
 
 
-class Gap(Event, tag="gap", kw_only=True):
+class Gap(Event, tag="gap", kw_only=True, frozen=True):
     """`count` events of a node were lost; None when the number is not known."""
 
     message: str

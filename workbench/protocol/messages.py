@@ -22,26 +22,26 @@ class Tagged(msgspec.Struct, tag=True, frozen=True, kw_only=True):
     pass
 
 
-class Claim(Tagged, kw_only=True):
+class Claim(Tagged, kw_only=True, frozen=True):
     """Own the agent for a run. It passes `plan` on to viewers, and stops the run's jobs after `grace_s` unheard."""
 
     plan: tuple[Run | Benchmark, ...]
     grace_s: float
 
 
-class Release(Tagged, kw_only=True):
+class Release(Tagged, kw_only=True, frozen=True):
     end: Run
 
 
-class Reserve(Tagged):
+class Reserve(Tagged, frozen=True):
     """Ask for a free port for ranks to meet on."""
 
 
-class Start(Tagged, kw_only=True):
+class Start(Tagged, kw_only=True, frozen=True):
     order: Order
 
 
-class Stop(Tagged, kw_only=True):
+class Stop(Tagged, kw_only=True, frozen=True):
     job: str
     status: JobStatus
     message: str | None = None
@@ -50,7 +50,7 @@ class Stop(Tagged, kw_only=True):
 Command: TypeAlias = Claim | Release | Reserve | Start | Stop
 
 
-class Pull(Tagged, kw_only=True):
+class Pull(Tagged, kw_only=True, frozen=True):
     """Ask for the events after number `after`. With no `boot`, or an old one, the answer is a Welcome."""
 
     sent_at: float
@@ -59,7 +59,7 @@ class Pull(Tagged, kw_only=True):
     run: str | None = None
 
 
-class Request(Tagged, kw_only=True):
+class Request(Tagged, kw_only=True, frozen=True):
     """Sent again until it is answered, so every command is safe to repeat."""
 
     id: int
@@ -74,7 +74,7 @@ class Interface(msgspec.Struct, frozen=True, kw_only=True):
     speed_mbit: int | None = None
 
 
-class Answer(Tagged, kw_only=True):
+class Answer(Tagged, kw_only=True, frozen=True):
     """Carries what the workbench needs to measure the offset between the two clocks."""
 
     boot: str
@@ -83,7 +83,7 @@ class Answer(Tagged, kw_only=True):
     agent_time: float
 
 
-class Welcome(Answer, kw_only=True):
+class Welcome(Answer, kw_only=True, frozen=True):
     """A new reader starts after `recent`, or after `since` to see the run in progress from its start."""
 
     name: str
@@ -98,7 +98,7 @@ class Welcome(Answer, kw_only=True):
     since_time: float
 
 
-class Batch(Answer, kw_only=True):
+class Batch(Answer, kw_only=True, frozen=True):
     """What the spool still has of the events numbered `after` + 1 to `upto`, each encoded alone."""
 
     after: int
@@ -108,7 +108,7 @@ class Batch(Answer, kw_only=True):
     running: tuple[str, ...]
 
 
-class Reply(Tagged, kw_only=True):
+class Reply(Tagged, kw_only=True, frozen=True):
     id: int
     refusal: str | None = None
     port: int | None = None

@@ -29,7 +29,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         raise NotImplementedError
 
 
-class TrainingOptions(Options, kw_only=True):
+class TrainingOptions(Options, kw_only=True, frozen=True):
     batch_size: Count = 16
     precision: Precision = "fp32"
     num_workers: Whole = 8
@@ -47,7 +47,7 @@ _SMALLER_MODELS = {
 }
 
 
-class TorchvisionOptions(TrainingOptions, kw_only=True):
+class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
     model: str
     lr: Positive = 0.01
     epochs: Count = 10
@@ -74,7 +74,7 @@ class TorchvisionOptions(TrainingOptions, kw_only=True):
         )
 
 
-class HuggingfaceOptions(TrainingOptions, kw_only=True):
+class HuggingfaceOptions(TrainingOptions, kw_only=True, frozen=True):
     model: Literal["Bert", "T5", "Reformer", "Whisper"]
     sequence_length: Count | None = None  # None is the model's own, here and below
     layers: Count | None = None
@@ -94,7 +94,7 @@ class HuggingfaceOptions(TrainingOptions, kw_only=True):
         )
 
 
-class TicksOptions(Options, kw_only=True):
+class TicksOptions(Options, kw_only=True, frozen=True):
     batch_sizes: Counts = (64, 256, 1024)
     d_model: Count = 32
     ticks: Count = 256
@@ -116,7 +116,7 @@ class TicksOptions(Options, kw_only=True):
         return f"--batch-sizes={smallest // 2}" if smallest > 1 else None
 
 
-class CollectivesOptions(Options, kw_only=True):
+class CollectivesOptions(Options, kw_only=True, frozen=True):
     collective: Literal["all_reduce"] = "all_reduce"
     minbytes: Bytes = 1024
     maxbytes: Bytes = 64 * 2**20

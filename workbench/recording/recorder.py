@@ -24,7 +24,7 @@ class Recorder:
         self._journal = JournalWriter(self._file)
         self._buffer: list[Event] = []
         self._synced = 0.0
-        self._failing = False
+        self.failing = False
         self._dropped = 0
         if earlier:
             self._copy(earlier)
@@ -52,13 +52,13 @@ class Recorder:
         try:
             self._journal.sync()
         except OSError as error:
-            was_failing, self._failing = self._failing, True
+            was_failing, self.failing = self.failing, True
             message = (
                 f"Cannot write the recording ({error.strerror}). The run goes on and what was written stays "
                 "readable; free some space, and the rest is written too."
             )
             return [] if was_failing or not self.path else [Alert(message=message, level="error", code="disk")]
-        self._failing = False
+        self.failing = False
         dropped, self._dropped = self._dropped, 0
         return (
             [Gap(message=f"{dropped} events were not recorded: the disk was full.", count=dropped)] if dropped else []

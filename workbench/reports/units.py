@@ -15,6 +15,12 @@ def number(value: float | None) -> str:
     return f"{value:,.{0 if size >= 1000 or not size else 1 if size >= 100 else 2 if size >= 1 else 3}f}"
 
 
+def short(value: float) -> str:
+    """For an axis: 0.5, 250, 12k."""
+    power = min(4, int(math.log10(abs(value)) // 3)) if abs(value) >= 1 else 0
+    return f"{value / 1000**power:.3g}{('', 'k', 'M', 'G', 'T')[power]}"
+
+
 def whole(value: float | None, unit: str = "") -> str:
     return UNKNOWN if value is None else f"{value:,.0f}{unit}"
 

@@ -52,7 +52,7 @@ class LiveSession:
         self._closing: list[threading.Thread] = []
         self._deadline = time.monotonic() + (duration_s or float("inf"))
         self._ending = False
-        self.runner = plan and Runner(fleet, plan)
+        self.runner = Runner(fleet, plan) if plan else None
         # A run that is refused leaves no recording, so nothing is opened until the agents have agreed.
         self._first: list[Event] = []
         while self.runner and not self.runner.started:

@@ -25,7 +25,7 @@ class Layout:
         if len(history) > self._limit:
             del history[: self._row.size]
 
-    def series(self, history: bytearray) -> dict[str, Series]:
+    def series(self, history: bytes | bytearray) -> dict[str, Series]:
         times, *columns = tuple(zip(*self._row.iter_unpack(history), strict=True)) or [()] * (len(self._names) + 1)
         return {
             name: Series(times, tuple(None if math.isnan(value) else value for value in column))

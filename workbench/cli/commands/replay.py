@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from workbench.analysis.report import build_report
 from workbench.cli import options
@@ -36,11 +36,10 @@ def replay(
     if offset_s > (length_s := max(block.end for block in blocks) - start):
         raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
     if on_screen:
-        from workbench.tui.app import play
+        from workbench.tui.replaying import play
 
-        play(recording, blocks, offset_s=offset_s, speed=speed or 1.0)
-    else:
-        _print(blocks, Printer(json=json), start + offset_s, speed)
+        raise Exit(play(recording, blocks, offset_s=offset_s, speed=speed or 1.0))
+    _print(blocks, Printer(json=json), start + offset_s, speed)
 
 
 def _pick(*, on_screen: bool) -> Path | None:

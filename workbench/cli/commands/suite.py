@@ -13,8 +13,11 @@ from workbench.suite.model import Entry, Suite
 from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
 
 
-def chosen_suite(name: str, select: list[str] | None, exclude: list[str] | None, overrides: list[str] | None) -> Suite:
-    return load_suite(name, select=",".join(select or ()), exclude=",".join(exclude or ()), overrides=overrides or ())
+def chosen_suite(
+    name: str, select: list[str] | None, exclude: list[str] | None, overrides: list[str] | None, *, strict: bool = True
+) -> Suite:
+    only, without = ",".join(select or ()), ",".join(exclude or ())
+    return load_suite(name, select=only, exclude=without, overrides=overrides or (), strict_selection=strict)
 
 
 def suite(
@@ -25,7 +28,7 @@ def suite(
     json: options.Json = False,
 ) -> None:
     """Show a suite as it resolves, and what would run. Nothing runs."""
-    loaded = chosen_suite(name, select, exclude, overrides)
+    loaded = chosen_suite(name, select, exclude, overrides, strict=False)
     obstacles = {entry.name: found for entry in loaded.entries if entry.selected and (found := _obstacle(entry))}
     problems = [*loaded.warnings, *(f"{name} {verdict}: {why}" for name, (verdict, why) in obstacles.items())]
     for problem in problems:

@@ -1,0 +1,106 @@
+"""One reading of every device, for the fleet's heat map."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from workbench.analysis.snapshot import NodeView, Results
+from workbench.protocol.events import Gpu, Host
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A reading stands out if it is worse than the median by `margin`. With no `high`, the scale fits the data."""
+
+    title: str
+    unit: str
+    low_is_worse: bool
+    margin: float
+    of_gpu: Callable[[Gpu], float | None] | None = None  # None for the rate, which jobs report
+    of_host: Callable[[Host], float | None] = lambda _: None
+    low: float = 0.0
+    high: float | None = None
+
+
+def _used_pct(sample: Gpu | Host) -> float | None:
+    used, total = sample.mem_used_bytes, sample.mem_total_bytes
+    return 100 * used / total if used is not None and total else None
+
+
+METRICS = (
+    Metric("Utilization", "%", True, 30, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
+    Metric("Rate against the median", "%", True, 10, low=70, high=105),
+    Metric("Temperature", "°C", False, 15, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
+    Metric("Power", " W", True, 150, lambda gpu: gpu.power_w),
+    Metric("Memory used", "%", False, 30, _used_pct, _used_pct, high=100),
+    Metric("Clock", " MHz", True, 300, lambda gpu: gpu.sm_clock_mhz, lambda host: host.cpu_clock_mhz),
+)
+
+
+class Cell(NamedTuple):
+    gpu: int | None
+    value: float | None
+    share: float  # of the scale
+    odd: bool
+    trouble: str | None
+
+
+class HeatRow(NamedTuple):
+    node: str
+    status: str
+    cells: tuple[Cell, ...]
+
+
+@dataclass(frozen=True)
+class Heat:
+    metric: Metric
+    rows: Sequence[HeatRow]
+    spread: dict[str, float]
+
+
+def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> Heat:
+    readings = [list(_readings(node, results, metric)) for node in nodes]
+    values = [value for node in readings for _, value, _ in node if value is not None]
+    middle = statistics.median(values) if values else 0.0
+    scale = 100 / middle if metric.of_gpu is None and middle else 1.0
+    span = ((metric.high or max(values, default=1) * scale) - metric.low) or 1
+    sign = -1 if metric.low_is_worse else 1
+
+    def cell(gpu: int | None, raw: float | None, trouble: str | None) -> Cell:
+        if raw is None:
+            return Cell(gpu, None, 0.0, False, trouble)
+        share = min(1.0, max(0.0, (raw * scale - metric.low) / span))
+        return Cell(gpu, raw * scale, share, sign * (raw - middle) * scale > metric.margin, trouble)
+
+    def badness(row: HeatRow) -> tuple[bool, float]:
+        known = (sign * each.value for each in row.cells if each.value is not None)
+        return any(each.trouble for each in row.cells), max(known, default=float("-inf"))
+
+    rows = [
+        HeatRow(node.name, node.status, tuple(cell(*reading) for reading in own))
+        for node, own in zip(nodes, readings, strict=True)
+    ]
+    if worst_first:
+        rows.sort(key=badness, reverse=True)
+    spread = {"min": min(values), "median": middle, "max": max(values)} if values else {}
+    return Heat(metric, rows, {word: value * scale for word, value in spread.items()})
+
+
+def _readings(
+    node: NodeView, results: Results, metric: Metric
+) -> Iterator[tuple[int | None, float | None, str | None]]:
+    for gpu in node.gpus or (None,):
+        index, sample = (gpu.index, gpu.sample) if gpu else (None, None)
+        trouble = node.status if node.status != "up" else sample.status if sample and sample.status != "ok" else None
+        value = None
+        if trouble:
+            pass
+        elif metric.of_gpu is None:
+            job = results.occupants.get((node.name, index or 0))
+            value = job.rate if job else None
+        elif sample:
+            value = metric.of_gpu(sample)
+        elif gpu is None and node.host:
+            value = metric.of_host(node.host)
+        yield index, value, trouble

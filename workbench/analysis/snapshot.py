@@ -1,0 +1,138 @@
+"""A frozen picture of the state, which a screen can draw while events keep coming."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, rate_series, spans
+from workbench.analysis.outcomes import outcomes
+from workbench.analysis.report import build_report, natural
+from workbench.analysis.results import Report
+from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
+from workbench.protocol.events import Device, Gpu, Host, Log, Node
+from workbench.state.fold import Notable, State
+from workbench.state.history import GPU_HISTORY, HOST_HISTORY, Series
+from workbench.state.nodes import NodeState
+
+# Up to this many nodes are listed row by row, and all have their history at hand.
+LISTED_NODES = 4
+# On a large fleet, working out results may take this share of the time, and they are redone less often.
+_RESULTS_DUTY = 0.08
+
+
+@dataclass(frozen=True)
+class GpuView:
+    node: str
+    index: int
+    device: Device | None
+    sample: Gpu | None
+    packed: bytes
+
+    @cached_property
+    def history(self) -> dict[str, Series]:
+        return GPU_HISTORY.series(self.packed)
+
+
+@dataclass(frozen=True)
+class NodeView:
+    name: str
+    status: str
+    message: str | None
+    inventory: Node | None
+    host: Host | None
+    gpus: tuple[GpuView, ...]
+    packed: bytes
+
+    @cached_property
+    def history(self) -> dict[str, Series]:
+        return HOST_HISTORY.series(self.packed)
+
+    @property
+    def on_cpu(self) -> bool:
+        return not self.gpus or bool(self.inventory.cpu_slots if self.inventory else None)
+
+
+@dataclass(frozen=True)
+class Results:
+    report: Report
+    activity: Activity | None
+    spans: tuple[Span, ...]
+    occupants: Mapping[tuple[str, int], Occupant]
+    rates: Mapping[str, tuple[Series, ...]]
+    ticks: tuple[TicksSweep, ...]
+    collectives: tuple[CollectiveSweep, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    start: float
+    time: float
+    nodes: tuple[NodeView, ...]
+    results: Results
+    notable: tuple[Notable, ...]
+    logs: tuple[Log, ...]
+
+    def node(self, name: str | None) -> NodeView | None:
+        return next((node for node in self.nodes if node.name == name), self.nodes[0] if self.nodes else None)
+
+
+class Photographer:
+    """Takes snapshots, and keeps from one to the next what has not changed."""
+
+    def __init__(self) -> None:
+        self._results: Results | None = None
+        self._of: tuple[State, int, bool] | None = None
+        self._rest_until = 0.0
+        self._order: dict[str, None] = {}
+
+    def take(self, state: State, *, start: float, now: float, focus: str | None, ongoing: bool) -> Snapshot:
+        """`ongoing` is false at the end of a recording, where an unfinished job will never finish."""
+        known = state.known_nodes()
+        if known.keys() != self._order.keys():
+            self._order = dict.fromkeys(sorted(known, key=natural))
+        detailed = known.keys() if len(known) <= LISTED_NODES else {focus, next(iter(self._order))}
+        return Snapshot(
+            start=start,
+            time=now,
+            nodes=tuple(_node(name, known[name], detailed=name in detailed) for name in self._order),
+            results=self.results(state, ongoing=ongoing),
+            notable=tuple(state.notable),
+            logs=tuple(state.logs),
+        )
+
+    def results(self, state: State, *, ongoing: bool) -> Results:
+        begun = time.monotonic()
+        same_source = self._of is not None and self._of[0] is state and self._of[2] == ongoing
+        if self._results and self._of and same_source and (self._of[1] == state.revision or begun < self._rest_until):
+            return self._results
+        jobs = outcomes(state, live=ongoing and state.run_end is None)
+        report = build_report(state, live=ongoing)
+        self._results = Results(
+            report=report,
+            activity=activity(jobs),
+            spans=spans(jobs),
+            occupants=occupants(jobs),
+            rates={bench: rate_series(each) for bench, each in jobs.items()},
+            ticks=ticks_sweeps(report.ticks),
+            collectives=collective_sweeps(report.collectives),
+        )
+        self._of = state, state.revision, ongoing
+        took = time.monotonic() - begun
+        self._rest_until = begun + took / _RESULTS_DUTY if took > 0.02 else 0.0
+        return self._results
+
+
+def _node(name: str, node: NodeState, *, detailed: bool) -> NodeView:
+    return NodeView(
+        name=name,
+        status=node.link.status if node.link else "up",
+        message=node.link.message if node.link else None,
+        inventory=node.inventory,
+        host=node.host,
+        gpus=tuple(
+            GpuView(name, index, gpu.device, gpu.sample, bytes(gpu.history) if detailed else b"")
+            for index, gpu in sorted(node.gpus.items())
+        ),
+        packed=bytes(node.history) if detailed else b"",
+    )

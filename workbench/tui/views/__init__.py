@@ -1,0 +1,1 @@
+"""The views that the digit keys pick, one a file."""

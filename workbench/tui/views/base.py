@@ -1,0 +1,34 @@
+"""What the app needs of a view."""
+
+from typing import ClassVar
+
+from textual.containers import Vertical
+from textual.widget import Widget
+
+from workbench.tui.frame import Frame
+from workbench.tui.widgets.canvas import Canvas
+
+
+class View(Vertical):
+    TITLE: ClassVar[str]
+    KEYS: ClassVar[dict[str, str]] = {}  # this view's own keys
+
+    _frame: Frame | None = None
+
+    def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        """Show, hide and size the parts for this much room."""
+
+    def show(self, frame: Frame) -> None:
+        self._frame = frame
+        self.lay_out(frame, *self.size)
+        for canvas in self.query(Canvas):
+            if all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget)):
+                canvas.show(frame)
+
+    def take_focus(self) -> None:
+        first = next((each for each in self.query(Canvas) if each.can_focus and each.display), None)
+        self.screen.set_focus(first)
+
+    def on_resize(self) -> None:
+        if self._frame:
+            self.show(self._frame)

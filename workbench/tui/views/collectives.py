@@ -1,0 +1,113 @@
+"""Collectives against message size."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+
+from workbench.analysis.sweeps import CollectivePoint, CollectiveSweep
+from workbench.reports import units
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import words
+from workbench.tui.views.base import View
+from workbench.tui.widgets.chart import Axis, Chart, Line, Plot
+from workbench.tui.widgets.rows import Column, Rows
+
+_SIZES = Axis(units.size, log=True, binary=True)
+
+
+class Sweeps(Rows[CollectiveSweep]):
+    def items(self, frame: Frame) -> Sequence[CollectiveSweep]:
+        self.title("Sweeps")
+        return _sweeps(frame)
+
+    def empty(self, frame: Frame) -> str:
+        return frame.hint("collectives")
+
+    def columns(self, frame: Frame, items: Sequence[CollectiveSweep]) -> Sequence[Column]:
+        return [
+            Column("bench", "benchmark", 12, grow=1, most=24),
+            Column("op", "operation", 14),
+            Column("ranks", "ranks", 5, right=True),
+            Column("backend", "backend", 7, rank=2),
+            Column("dtype", "dtype", 8, rank=3),
+            Column("peak", "peak busbw", 12, right=True),
+            Column("at", "at", 8, right=True, rank=3),
+            Column("wrong", "wrong", 5, right=True, rank=1),
+        ]
+
+    def cells(self, frame: Frame, item: CollectiveSweep, widths: dict[str, int]) -> dict[str, Text | str]:
+        return {
+            "bench": words(item.bench, "bold"),
+            "op": words(item.op),
+            "ranks": f"{item.ranks:,}",
+            "backend": words(item.backend or units.UNKNOWN),
+            "dtype": words(item.dtype or units.UNKNOWN),
+            "peak": Text(f"{units.number(item.peak.busbw_gb_s)} GB/s", frame.palette.accent),
+            "at": units.size(item.peak.bytes),
+            "wrong": Text(units.whole(item.wrong), f"bold {frame.palette.bad}" if item.wrong else ""),
+        }
+
+
+class Sizes(Rows[CollectivePoint]):
+    def items(self, frame: Frame) -> Sequence[CollectivePoint]:
+        sweep = self.screen.query_one(Sweeps).current
+        self.title(f"{sweep.bench} {sweep.op}, median over groups of nodes" if sweep else "")
+        return sweep.points if sweep else ()
+
+    def columns(self, frame: Frame, items: Sequence[CollectivePoint]) -> Sequence[Column]:
+        headings = ("size", "time", "p99", "algbw GB/s", "busbw GB/s", "worst group", "wrong")
+        return [Column(each, each, 11, right=True, rank=max(0, index - 4)) for index, each in enumerate(headings)]
+
+    def cells(self, frame: Frame, item: CollectivePoint, widths: dict[str, int]) -> dict[str, Text | str]:
+        return {
+            "size": units.size(item.bytes),
+            "time": units.microseconds(item.time_us),
+            "p99": units.microseconds(item.p99_us),
+            "algbw GB/s": units.number(item.algbw_gb_s),
+            "busbw GB/s": Text(units.number(item.busbw_gb_s), frame.palette.accent),
+            "worst group": units.number(item.worst_busbw_gb_s),
+            "wrong": units.whole(item.wrong),
+        }
+
+
+class CollectiveSweeps(View):
+    TITLE = "Collectives"
+    KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a sweep", "Tab": "scroll its sizes"}
+
+    def compose(self) -> ComposeResult:
+        yield Sweeps()
+        with Horizontal():
+            yield Chart(partial(self._plot, "Bus bandwidth, GB/s", "busbw_gb_s", Axis()))
+            yield Chart(partial(self._plot, "Time", "time_us", Axis(units.microseconds, log=True)))
+        yield Sizes()
+
+    def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        sweeps = _sweeps(frame)
+        self.query_one(Sweeps).styles.height = min(len(sweeps) + 3, max(5, height // 4)) if sweeps else "1fr"
+        self.query_one(Horizontal).display = bool(sweeps)
+        sizes = self.query_one(Sizes)
+        sizes.display = bool(sweeps) and height >= 30
+        sizes.styles.height = min(max((len(sweep.points) for sweep in sweeps), default=0) + 3, height // 3)
+
+    def _plot(self, title: str, field: str, axis: Axis, frame: Frame) -> Plot:
+        """The chosen sweep, with a few others of the same operation behind it."""
+        chosen, sweeps = self.query_one(Sweeps).current, _sweeps(frame)
+        peers = [sweep for sweep in sweeps if chosen and sweep.op == chosen.op and sweep != chosen][:3]
+        lines = tuple(
+            Line(
+                tuple((point.bytes, value) for point in sweep.points if (value := getattr(point, field)) is not None),
+                sweep.bench,
+                sweeps.index(sweep),
+            )
+            for sweep in (*peers, chosen)
+            if sweep in sweeps and sweep
+        )
+        return Plot(title, lines, _SIZES, axis, dots=True)
+
+
+def _sweeps(frame: Frame) -> list[CollectiveSweep]:
+    return [sweep for sweep in frame.results.collectives if frame.matches(sweep.bench, sweep.op, sweep.dtype)]

@@ -1,0 +1,76 @@
+"""The suite's results and the Score."""
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from workbench.analysis.results import FAILURES
+from workbench.reports import phrases, summary, units
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import words
+from workbench.tui.views import plots
+from workbench.tui.views.base import View
+from workbench.tui.widgets import figures
+from workbench.tui.widgets.benchmarks import Benchmarks
+from workbench.tui.widgets.chart import Chart, Plot
+from workbench.tui.widgets.prose import Prose
+
+
+class SuiteResults(View):
+    TITLE = "Suite"
+    KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a benchmark", "Enter": "go to the time it started"}
+
+    def compose(self) -> ComposeResult:
+        yield Benchmarks()
+        with Horizontal():
+            with Vertical(id="words"):
+                yield Prose(_score, id="score")
+                yield Prose(self._details, id="details")
+            yield Chart(self._rates)
+
+    def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        self.query_one(Benchmarks).styles.height = max(5, min(len(frame.report.benchmarks) + 3, height - 11))
+        self.query_one("#score").styles.height = 9 if height >= 36 else 4
+        self.query_one(Chart).display = width >= 110
+
+    def _rates(self, frame: Frame) -> Plot:
+        row = self.query_one(Benchmarks).current
+        return plots.rates(frame, row[0] if row else None)
+
+    def _details(self, frame: Frame) -> tuple[str, list[Text]]:
+        if (row := self.query_one(Benchmarks).current) is None:
+            return "", []
+        (name, result), palette = row, frame.palette
+        reason, *stderr = (result.message or "").split("\n")
+        lines = [words(reason, palette.status(result.status))] if reason else []
+        lines += [words(f"│ {line}", palette.muted) for line in stderr]
+        if result.perf is not None and result.status not in FAILURES:
+            count = units.counted(result.observations, "observation")
+            lines.append(
+                words(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
+            )
+            if len(result.devices) > 1:
+                ranked = sorted(result.devices, key=lambda device: device.perf)
+                for word, device in (("Slowest", ranked[0]), ("Fastest", ranked[-1])):
+                    where = device.node + ("" if device.gpu is None else f" device {device.gpu}")
+                    lines.append(words(f"{word}: {where}, {units.number(device.perf)}."))
+        lines += [words(note, palette.warn) for note in result.notes if result.status not in FAILURES]
+        if not lines:
+            waiting = result.status in ("pending", "running")
+            lines = [Text("No result yet." if waiting else "It gives a sweep, not a rate: see 4 and 5.", palette.muted)]
+        return name, lines
+
+
+def _score(frame: Frame) -> tuple[str, list[Text]]:
+    report, palette, figure = frame.report, frame.palette, figures.score(frame)
+    if figure.value is None:
+        return figure.title, [Text(figure.detail.capitalize() + ".", palette.muted)]
+    flags = [flag for flag in phrases.caveats(report) if flag != "INCOMPLETE" or report.status != "running"]
+    headline = Text.assemble(
+        (figure.value, f"bold {palette.warn}"), f"  {figure.detail}", *((f"  {flag}", palette.warn) for flag in flags)
+    )
+    running = ["It takes in the rates so far, and leaves out what has not started."]
+    details = running if report.status == "running" else summary.score_details(report)
+    return figure.title, [headline, *(words(line, palette.muted) for line in details)]

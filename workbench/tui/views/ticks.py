@@ -1,0 +1,89 @@
+"""Ticks/s, bytes/s and memory against batch size."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+
+from workbench.analysis.sweeps import TicksPoint, TicksSweep
+from workbench.reports import units
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import words
+from workbench.tui.views.base import View
+from workbench.tui.widgets.chart import Axis, Chart, Line, Plot
+from workbench.tui.widgets.rows import Column, Rows
+
+Row = tuple[TicksSweep, TicksPoint]
+
+
+class Points(Rows[Row]):
+    def items(self, frame: Frame) -> Sequence[Row]:
+        self.title("Sweep, median over devices")
+        return [(sweep, point) for sweep in _sweeps(frame) for point in sweep.points]
+
+    def empty(self, frame: Frame) -> str:
+        return frame.hint("ticks sweep")
+
+    def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
+        return [
+            Column("bench", "benchmark", 9, grow=1, most=20),
+            Column("mode", "mode", 8),
+            Column("batch", "B", 6, right=True),
+            Column("ticks", "ticks/s", 9, right=True),
+            Column("slowest", "slowest", 9, right=True, rank=2),
+            Column("bytes", "bytes/s", 9, right=True),
+            Column("memory", "peak memory", 11, right=True, rank=1),
+            Column("devices", "devices", 7, right=True, rank=3),
+            Column("best", "", 6, rank=1),
+        ]
+
+    def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
+        sweep, point = item
+        return {
+            "bench": words(sweep.bench),
+            "mode": words(sweep.mode, frame.palette.muted),
+            "batch": f"{point.batch:,}",
+            "ticks": Text(units.number(point.ticks_per_s), frame.palette.accent),
+            "slowest": units.number(point.slowest_ticks_per_s),
+            "bytes": units.number(point.bytes_per_s),
+            "memory": units.whole(point.peak_mb, " MiB"),
+            "devices": f"{point.devices:,}",
+            "best": Text("◀ best" if point is sweep.best else "", frame.palette.good),
+        }
+
+
+class TicksSweeps(View):
+    TITLE = "Ticks"
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            yield Chart(partial(_plot, "Ticks/s", "ticks_per_s"))
+            yield Chart(partial(_plot, "Bytes/s", "bytes_per_s"))
+            yield Chart(partial(_plot, "Peak MiB", "peak_mb"), id="memory")
+        yield Points()
+
+    def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        points = sum(len(sweep.points) for sweep in _sweeps(frame))
+        self.query_one(Horizontal).display = bool(points)
+        self.query_one("#memory").display = width >= 110
+        self.query_one(Points).styles.height = min(points + 3, height // 2) if points else "1fr"
+
+
+def _sweeps(frame: Frame) -> list[TicksSweep]:
+    return [sweep for sweep in frame.results.ticks if frame.matches(sweep.bench, sweep.mode)]
+
+
+def _plot(title: str, field: str, frame: Frame) -> Plot:
+    sweeps = _sweeps(frame)
+    several = len({sweep.bench for sweep in sweeps}) > 1
+    lines = tuple(
+        Line(
+            tuple((point.batch, value) for point in sweep.points if (value := getattr(point, field)) is not None),
+            f"{sweep.bench} {sweep.mode}" if several else sweep.mode,
+            index + 1,
+        )
+        for index, sweep in enumerate(sweeps)
+    )
+    return Plot(f"{title} against B", lines, Axis(units.whole, log=True, binary=True), dots=True)

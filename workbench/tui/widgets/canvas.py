@@ -1,0 +1,64 @@
+"""The base of every widget here: lines of text, drawn from a frame and repainted only when they change."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+from textual.strip import Strip
+from textual.widget import Widget
+
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import words
+
+
+class Canvas(Widget):
+    ALLOW_SELECT = False
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._frame: Frame | None = None
+        self._lines: Sequence[Text] = ()
+        self._captions: tuple[str, Text | None] | None = None
+
+    def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
+        raise NotImplementedError
+
+    def show(self, frame: Frame) -> None:
+        self._frame = frame
+        self.redraw()
+
+    def redraw(self) -> None:
+        width, height = self.content_size
+        if self._frame and width and height:
+            lines = self.draw(self._frame, width, height)
+            if lines is not self._lines and list(map(_look, lines)) != list(map(_look, self._lines)):
+                self._lines = lines
+                self.refresh()
+
+    def caption(self, title: str, subtitle: Text | None = None) -> None:
+        if (title, subtitle) != self._captions:
+            self._captions = title, subtitle
+            self.border_title, self.border_subtitle = words(title), subtitle or None
+
+    def centred(self, message: str, frame: Frame) -> list[Text]:
+        width, height = self.content_size
+        lines = words(message, frame.palette.muted).wrap(self.app.console, width, justify="center")
+        return [Text()] * ((height - len(lines)) // 2) + list(lines)
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        width, style = self.content_size.width, self.rich_style
+        if y >= len(self._lines):
+            return Strip.blank(width, style)
+        # Wrapped once more, because Rich leaves out the base style of a text that has no spans.
+        segments = Text.assemble(self._lines[y]).render(self.app.console)
+        return Strip(segments).apply_style(style).adjust_cell_length(width, style)
+
+
+class Panel(Canvas):
+    """A canvas with a border and a title."""
+
+
+def _look(line: Text) -> object:
+    return line.plain, line.style, line.spans

@@ -1,0 +1,155 @@
+"""A row for each GPU, and for each host a row that takes the GPUs' place where there are none."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.protocol.events import Gpu
+from workbench.reports import units
+from workbench.tui.frame import Frame, Place, Visit
+from workbench.tui.glyphs import level, meter, sparkline, words
+from workbench.tui.palette import Palette
+from workbench.tui.widgets.rows import Column, Rows
+
+Row = tuple[NodeView, GpuView | None]
+# A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.
+_SLOWDOWNS = {"hw_slowdown": "slowdown", "sw_thermal": "thermal", "hw_thermal": "thermal", "power_brake": "power brake"}
+
+
+def device_rows(frame: Frame) -> list[Row]:
+    return [
+        (node, gpu)
+        for node in frame.snapshot.nodes
+        for gpu in (*node.gpus, None)
+        if frame.matches(node.name, _model(node, gpu), "host" if gpu is None else f"gpu {gpu.index}")
+    ]
+
+
+def trouble(node: NodeView, sample: Gpu | None, now: float) -> str | None:
+    if node.status != "up":
+        return node.status + (f" {units.clock(now - node.host.time)}" if node.host else "")
+    if sample is None:
+        return None
+    if sample.status != "ok":
+        return sample.status
+    if sample.ecc_uncorrected:
+        return "ECC errors"
+    return next((_SLOWDOWNS[each] for each in sample.throttle_reasons or () if each in _SLOWDOWNS), None)
+
+
+class Devices(Rows[Row]):
+    def items(self, frame: Frame) -> Sequence[Row]:
+        gpus = sum(len(node.gpus) for node in frame.snapshot.nodes)
+        self.title(units.counted(gpus, "GPU") if gpus else "CPU")
+        return device_rows(frame)
+
+    def empty(self, frame: Frame) -> str:
+        return frame.hint("nodes") if frame.filter else "Waiting for the first node to answer."
+
+    def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
+        nodes = frame.snapshot.nodes
+        name_width = min(16, max(cell_len(node.name) for node in nodes))
+        model_width = max(cell_len(_model(node, gpu)) for node, gpu in items if gpu or node.on_cpu)
+        columns = [Column("node", "node", max(4, name_width))] if len(nodes) > 1 else []
+        columns += [
+            Column("gpu", "", 4, right=True),
+            Column("model", "model", min(model_width, 12), grow=1, most=model_width),
+            Column("util", "util", 4, right=True),
+            Column("util history", "", 8, grow=2, most=60),
+            Column("memory", "memory", 13, right=True),
+            Column("memory meter", "", 8, rank=3),
+        ]
+        if any(node.gpus for node in nodes):
+            columns += [
+                Column("power", "power", 6, right=True),
+                Column("power history", "", 8, rank=4, grow=1, most=16),
+                Column("temp", "temp", 5, right=True),
+                Column("temp history", "", 8, rank=4, grow=1, most=16),
+                Column("clock", "clock", 9, right=True, rank=5),
+            ]
+        else:
+            cores = max(len(node.host.core_pct or ()) if node.host else 0 for node in nodes)
+            columns += [
+                Column("cores", "cores", max(5, min(cores, 32)), rank=1),
+                Column("clock", "clock", 9, right=True, rank=4),
+                Column("network", "network", 22, right=True, rank=5),
+            ]
+        return [*columns, Column("doing", "running", 15, rank=2), Column("rate", "rate", 9, right=True, rank=1)]
+
+    def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
+        (node, gpu), palette = item, frame.palette
+        cells = _gpu_cells(gpu, widths, palette) if gpu else _host_cells(node, widths, palette)
+        slots = range(node.inventory.cpu_slots or 0) if node.inventory else ()
+        held = [frame.results.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots)]
+        if jobs := [job for job in held if job]:
+            rates = [job.rate for job in jobs if job.rate is not None]
+            cells["doing"] = words(jobs[0].bench)
+            cells["rate"] = Text(units.number(sum(rates) if rates else None), palette.accent)
+        else:
+            cells["doing"] = Text(
+                "not allocated" if gpu and gpu.device and not gpu.device.usable else "", palette.muted
+            )
+        cells["node"] = words(node.name, palette.muted)
+        cells["model"] = words(_model(node, gpu), "" if gpu or node.on_cpu else palette.muted)
+        if node.status != "up":
+            cells = {key: Text(Text.assemble(cell).plain, palette.muted) for key, cell in cells.items()}
+        if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
+            cells["model"] = Text(f"✗ {wrong}", f"bold {palette.status(node.status if node.status != 'up' else '')}")
+        return cells
+
+    def moved(self, item: Row) -> None:
+        self.post_message(Visit(Place(item[0].name, item[1].index if item[1] else None)))
+
+    def chosen(self, item: Row) -> None:
+        self.post_message(Visit(Place(item[0].name, item[1].index if item[1] else None), enter=True))
+
+
+def _model(node: NodeView, gpu: GpuView | None) -> str:
+    model = gpu.device and gpu.device.model if gpu else node.inventory.cpu_model if node.inventory else None
+    for brand in ("NVIDIA ", "Simulated ", "(R)", "(TM)"):
+        model = model and model.replace(brand, "")
+    return (model or units.UNKNOWN).ljust(12)[:28]
+
+
+def _memory(used: int | None, total: int | None, palette: Palette) -> dict[str, Text | str]:
+    share = used / total if used is not None and total else None
+    return {"memory": units.gibibytes(used, total), "memory meter": meter(share, 8, palette.secondary, palette)}
+
+
+def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[str, Text | str]:
+    sample, history = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.history
+
+    def spark(key: str, field: str, low: float, high: float, colour: str) -> Text:
+        return sparkline(history[field].values, widths.get(key, 0), low, high, palette.tint(colour, 0.8))
+
+    most_w = sample.power_limit_w or max(filter(None, history["power_w"].values), default=1)
+    return {
+        "gpu": Text(str(gpu.index), "bold"),
+        "util": Text(units.whole(sample.util_pct, "%"), "bold"),
+        "util history": spark("util history", "util_pct", 0, 115, palette.primary),
+        **_memory(sample.mem_used_bytes, sample.mem_total_bytes, palette),
+        "power": units.whole(sample.power_w, " W"),
+        "power history": spark("power history", "power_w", 0, most_w * 1.15, palette.warn),
+        "temp": Text(units.whole(sample.temp_c, "°C"), palette.bad if (sample.temp_c or 0) >= 85 else ""),
+        "temp history": spark("temp history", "temp_c", 25, 105, palette.good),
+        "clock": units.whole(sample.sm_clock_mhz, " MHz"),
+    }
+
+
+def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dict[str, Text | str]:
+    label = Text("CPU", "bold" if node.on_cpu else palette.muted)
+    if (host := node.host) is None:
+        return {"gpu": label}
+    colour = palette.tint(palette.primary, 0.8 if node.on_cpu else 0.45)
+    return {
+        "gpu": label,
+        "util": Text(units.whole(host.cpu_pct, "%"), "bold"),
+        "util history": sparkline(node.history["cpu_pct"].values, widths["util history"], 0, 115, colour),
+        **_memory(host.mem_used_bytes, host.mem_total_bytes, palette),
+        "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
+        "temp": units.whole(host.temp_c, "°C"),
+        "clock": units.whole(host.cpu_clock_mhz, " MHz"),
+        "network": f"↓{units.throughput(host.net_rx_bytes_s):>9} ↑{units.throughput(host.net_tx_bytes_s):>9}",
+    }

@@ -1,0 +1,154 @@
+"""A fleet as one widget: a cell for each GPU."""
+
+import math
+from typing import ClassVar
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+
+from workbench.analysis.heat import METRICS, Cell, Heat, HeatRow, heat
+from workbench.protocol.text import one_line
+from workbench.reports import units
+from workbench.tui.frame import Frame, Place, Visit
+from workbench.tui.glyphs import LEVELS, apart, level, words
+from workbench.tui.widgets.canvas import Panel
+
+_CELL_WIDTHS = (5, 4, 2, 1)  # the first two hold a number, the others a bar
+
+
+class HeatMap(Panel, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("m", "metric", "Metric"),
+        Binding("o", "order", "Order"),
+        Binding("up,k", "move(-1, 0)", show=False),
+        Binding("down,j", "move(1, 0)", show=False),
+        Binding("pageup", "move(-32, 0)", show=False),
+        Binding("pagedown", "move(32, 0)", show=False),
+        Binding("left", "move(0, -1)", show=False),
+        Binding("right", "move(0, 1)", show=False),
+        Binding("enter", "enter", show=False),
+    ]
+    _metric = 0
+    _worst_first = False
+    _row = _cell = _first = 0
+    _heat: Heat | None = None
+    _grid = (1, 1, 1, 1)  # rows in a column, width of a column, of a name and of a cell
+
+    def wanted_height(self, frame: Frame, width: int) -> int:
+        """Enough to show every node with numbers in its cells."""
+        nodes = frame.snapshot.nodes
+        block = _name_width([node.name for node in nodes]) + max(len(node.gpus) or 1 for node in nodes) * 4 + 2
+        return math.ceil(len(nodes) / max(1, width // block)) + 4
+
+    def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
+        nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]
+        self._heat = shown = heat(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
+        title = f"{shown.metric.title}, {'worst first' if self._worst_first else 'by name'}"
+        if not shown.rows:
+            self.caption(title)
+            return self.centred(frame.hint("nodes"), frame)
+        rows, tall = shown.rows, max(1, height - 2)
+        name, cells = _name_width([row.node for row in rows]), max(len(row.cells) for row in rows)
+        cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 1)
+        block = name + cells * cell + 2
+        across = max(1, (width + 2) // block)
+        tall = min(tall, math.ceil(len(rows) / across))
+        self._grid = tall, block, name, cell
+        self._row = min(self._row, len(rows) - 1)
+        self._cell = min(self._cell, len(rows[self._row].cells) - 1)
+        column = self._row // tall
+        self._first = min(max(self._first, column - across + 1), column)
+        start = self._first * tall
+        end = min(len(rows), start + across * tall)
+        self.caption(title, Text(f"nodes {start + 1}–{end} of {len(rows)}" if end - start < len(rows) else ""))
+        lines = [Text() for _ in range(max(1, height - 1))]
+        for index in range(start, end):
+            drawn = self._draw_row(frame, rows[index], self._cell if index == self._row else None)
+            drawn.truncate(block, pad=True)
+            lines[index % tall].append_text(drawn)
+        return [*lines, self._footnote(frame, shown, width)]
+
+    def _draw_row(self, frame: Frame, row: HeatRow, cursor: int | None) -> Text:
+        palette, (_, _, name, width) = frame.palette, self._grid
+        style = palette.bad if row.status != "up" else palette.muted if cursor is None else f"bold {palette.text}"
+        line = Text.assemble((set_cell_size(one_line(row.node), name - 1) + " ", style))
+        for index, cell in enumerate(row.cells):
+            text, style = _look(cell, width, frame)
+            line.append(text, f"{style} reverse bold" if index == cursor else style)
+        return line
+
+    def _footnote(self, frame: Frame, shown: Heat, width: int) -> Text:
+        row, palette, unit = shown.rows[self._row], frame.palette, shown.metric.unit
+        cell = row.cells[self._cell]
+        where = f"{row.node} {'CPU' if cell.gpu is None else f'GPU {cell.gpu}'}"
+        reading = cell.trouble or units.whole(cell.value, unit)
+        spread = " · ".join(f"{word} {units.whole(value, unit)}" for word, value in shown.spread.items())
+        scale = Text.assemble(
+            *((bar, _colour(i / 7, frame)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
+        )
+        return apart(words(f"{where}: {reading}", "bold"), scale, width)
+
+    def action_metric(self) -> None:
+        self._metric = (self._metric + 1) % len(METRICS)
+        self.redraw()
+
+    def action_order(self) -> None:
+        self._worst_first, self._row, self._cell = not self._worst_first, 0, 0
+        self.action_move(0, 0)
+
+    def action_move(self, rows: int, cells: int) -> None:
+        if self._heat and self._heat.rows:
+            count, tall = len(self._heat.rows), self._grid[0]
+            self._row, self._cell = max(0, min(count - 1, self._row + rows)), self._cell + cells
+            if self._cell >= len(self._heat.rows[self._row].cells) and cells and self._row + tall < count:
+                self._row, self._cell = self._row + tall, 0
+            elif self._cell < 0:
+                self._row, self._cell = (self._row - tall, 99) if self._row >= tall else (self._row, 0)
+        self.redraw()
+        self._visit(enter=False)
+
+    def action_enter(self) -> None:
+        self._visit(enter=True)
+
+    def _visit(self, *, enter: bool) -> None:
+        if self._heat and self._heat.rows:
+            row = self._heat.rows[self._row]
+            self.post_message(Visit(Place(row.node, row.cells[self._cell].gpu), enter))
+
+    def on_click(self, event: events.Click) -> None:
+        tall, block, name, cell = self._grid
+        if (offset := event.get_content_offset(self)) and offset.y < tall:
+            self._row = (self._first + offset.x // block) * tall + offset.y
+            self._cell = max(0, (offset.x % block - name) // cell)
+            self.redraw()
+            self._visit(enter=event.chain > 1)
+
+    def on_mouse_scroll_down(self) -> None:
+        self.action_move(self._grid[0], 0)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.action_move(-self._grid[0], 0)
+
+
+def _name_width(names: list[str]) -> int:
+    return min(18, max(map(cell_len, names))) + 1
+
+
+def _colour(share: float, frame: Frame) -> str:
+    return frame.palette.tint(frame.palette.primary, 0.3 + 0.7 * round(share * 10) / 10)
+
+
+def _look(cell: Cell, width: int, frame: Frame) -> tuple[str, str]:
+    palette = frame.palette
+    if cell.trouble:
+        return "✗".center(width), f"bold {palette.background} on {palette.bad}"
+    if cell.value is None:
+        return units.UNKNOWN.center(width), palette.muted
+    if width <= 2:
+        return level(cell.share * 0.87) * width, palette.warn if cell.odd else _colour(cell.share, frame)
+    text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"
+    if cell.odd:
+        return f"{text:>{width - 1}}!", f"bold {palette.background} on {palette.warn}"
+    return f"{text:>{width - 1}} ", f"{palette.text} on {palette.tint(palette.primary, 0.06 + 0.42 * cell.share)}"

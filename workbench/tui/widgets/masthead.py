@@ -1,0 +1,65 @@
+"""The top two lines: what this is, whether anything is wrong, and the views."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+from textual import events
+from textual.message import Message
+
+from workbench.analysis.results import FAILURES
+from workbench.reports import phrases, units
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import apart, badge, words
+from workbench.tui.widgets.canvas import Canvas
+
+
+class Masthead(Canvas):
+    @dataclass
+    class Picked(Message):
+        index: int
+
+    def __init__(self, titles: Sequence[str]) -> None:
+        super().__init__()
+        self._labels = [f" {number} {title} " for number, title in enumerate(titles, 1)]
+        self.active = 0
+        self.source = Text()
+
+    def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
+        palette, report = frame.palette, frame.report
+        about = f"{report.suite} · " if report.suite else ""
+        left = Text.assemble(
+            (" workbench  ", f"bold {palette.primary}"),
+            words(about, "bold"),
+            words(phrases.hardware(report), palette.muted),
+        )
+        marks = [badge("SIMULATED", palette.warn, palette)] * report.simulated
+        tabs = Text()
+        for index, label in enumerate(self._labels):
+            chosen = index == self.active
+            tabs.append(label, f"bold underline {palette.text} on {palette.selection}" if chosen else palette.muted)
+        aside = words(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame)
+        aside.truncate(max(12, width - tabs.cell_len - 1), overflow="ellipsis")
+        return [apart(left, Text(" ").join([*marks, self.source, Text()]), width), apart(tabs, aside, width)]
+
+    def on_click(self, event: events.Click) -> None:
+        edge = 0
+        for index, label in enumerate(self._labels):
+            if event.y == 1 and edge <= event.x < edge + len(label):
+                self.post_message(self.Picked(index))
+            edge += len(label)
+
+
+def _health(frame: Frame) -> Text:
+    nodes, palette = frame.snapshot.nodes, frame.palette
+    counts = {
+        "away": sum(node.status != "up" for node in nodes),
+        "out": sum(gpu.sample is not None and gpu.sample.status != "ok" for node in nodes for gpu in node.gpus),
+        "failed": sum(result.status in FAILURES for result in frame.report.benchmarks.values()),
+    }
+    nouns = {"away": "node", "out": "GPU", "failed": "benchmark"}
+    if troubles := [f"{units.counted(count, nouns[what])} {what}" for what, count in counts.items() if count]:
+        return Text(f"✗ {', '.join(troubles)} ", f"bold {palette.bad}")
+    if problems := len(frame.report.problems):
+        return Text(f"! {units.counted(problems, 'warning')} ", palette.warn)
+    return Text("✓ no alerts ", palette.good) if nodes else Text()
