@@ -8,6 +8,9 @@ from workbench.protocol.text import one_line
 from workbench.tui.palette import Palette
 
 LEVELS = "▁▂▃▄▅▆▇█"
+# The braille dots that fill one half of a character from the bottom up.
+_LEFT_DOTS = (0, 0x40, 0x44, 0x46, 0x47)
+_RIGHT_DOTS = (0, 0x80, 0xA0, 0xB0, 0xB8)
 
 
 def words(text: str, style: str = "") -> Text:
@@ -20,10 +23,13 @@ def level(share: float) -> str:
 
 
 def sparkline(values: Sequence[float | None], width: int, low: float, high: float, colour: str) -> Text:
-    """The newest value is on the right, and an unknown one is a space."""
-    shown = values[-width:] if width > 0 else ()
+    """Two values a character. The newest is on the right, and an unknown one leaves a hole."""
     span = (high - low) or 1
-    return Text("".join(" " if v is None else level((v - low) / span) for v in shown).rjust(width), colour)
+    shown = values[-2 * width :] if width > 0 else ()
+    heights = [0] * (2 * width - len(shown))
+    heights += [0 if value is None else min(4, max(1, 1 + round(3 * (value - low) / span))) for value in shown]
+    dots = (_LEFT_DOTS[left] | _RIGHT_DOTS[right] for left, right in zip(heights[::2], heights[1::2], strict=True))
+    return Text("".join(chr(0x2800 + each) if each else " " for each in dots), colour)
 
 
 def meter(share: float | None, width: int, colour: str, palette: Palette) -> Text:

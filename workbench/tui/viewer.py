@@ -50,7 +50,7 @@ class Viewer(Shell[None]):
         Binding("home", "jump(-1e12)", show=False),
         Binding("minus", "speed(-1)", show=False),
         Binding("plus,equals_sign", "speed(1)", show=False),
-        Binding("g", "go_to", "Go to"),
+        Binding("g", "go_to", "Time"),
         Binding("slash", "filter", "Filter"),
         Binding("escape", "leave", show=False),
         Binding("t", "toggle_dark", show=False),

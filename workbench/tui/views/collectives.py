@@ -29,7 +29,7 @@ class Sweeps(Rows[CollectiveSweep]):
 
     def columns(self, frame: Frame, items: Sequence[CollectiveSweep]) -> Sequence[Column]:
         return [
-            Column("bench", "benchmark", 12, grow=1, most=24),
+            Column("bench", "benchmark", 16, grow=1, most=24),
             Column("op", "operation", 14),
             Column("ranks", "ranks", 5, right=True),
             Column("backend", "backend", 7, rank=2),

@@ -6,10 +6,12 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from workbench.analysis.results import FAILURES
+from workbench.analysis.results import FAILURES, BenchmarkResult
+from workbench.protocol.text import one_line
 from workbench.reports import phrases, summary, units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import meter, words
+from workbench.tui.palette import Palette
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets import figures
@@ -31,8 +33,8 @@ class SuiteResults(View):
             yield Chart(self._rates)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        self.query_one(Benchmarks).styles.height = max(5, min(len(frame.report.benchmarks) + 3, height - 11))
-        self.query_one("#score").styles.height = 9 if height >= 36 else 4
+        self.query_one(Benchmarks).styles.height = max(5, min(len(frame.report.benchmarks) + 3, height - 8))
+        self.query_one("#score").styles.height = 9 if height >= 36 and frame.report.status != "running" else 4
         self.query_one(Chart).display = width >= 110
 
     def _rates(self, frame: Frame) -> Plot:
@@ -51,12 +53,10 @@ class SuiteResults(View):
             lines.append(
                 words(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
             )
-            if len(result.devices) > 1:
-                ranked = sorted(result.devices, key=lambda device: device.perf)
-                for word, device in (("Slowest", ranked[0]), ("Fastest", ranked[-1])):
-                    where = device.node + ("" if device.gpu is None else f" device {device.gpu}")
-                    lines.append(words(f"{word}: {where}, {units.number(device.perf)}."))
         lines += [words(note, palette.warn) for note in result.notes if result.status not in FAILURES]
+        if len(result.devices) > 1:
+            width, height = self.query_one("#details").content_size
+            lines += _slowest(result, width, height - len(lines) - len(result.notes), palette)
         if not lines:
             waiting = result.status in ("pending", "running")
             lines = [Text("No result yet." if waiting else "It gives a sweep, not a rate: see 4 and 5.", palette.muted)]
@@ -71,6 +71,24 @@ def _score(frame: Frame) -> tuple[str, list[Text]]:
     headline = Text.assemble(
         (figure.value, f"bold {palette.warn}"), f"  {figure.detail}", *((f"  {flag}", palette.warn) for flag in flags)
     )
-    running = ["It takes in the rates so far, and leaves out what has not started."]
+    running = ["From the rates so far, without what has not started."]
     details = running if report.status == "running" else summary.score_details(report)
     return figure.title, [headline, *(words(line, palette.muted) for line in details)]
+
+
+def _slowest(result: BenchmarkResult, width: int, room: int, palette: Palette) -> list[Text]:
+    """A bar a device, the slowest first."""
+    ranked = sorted(result.devices, key=lambda device: device.perf)
+    labels = [
+        one_line(each.node + ("" if each.gpu is None else f":{each.gpu}"))[-20:] for each in ranked[: max(1, room)]
+    ]
+    widest, fastest = max(map(len, labels)), ranked[-1].perf or 1
+    return [
+        Text.assemble(
+            (f"{label:<{widest}} ", palette.muted),
+            meter(device.perf / fastest, max(0, width - widest - 19), palette.accent, palette),
+            f"{units.number(device.perf):>10}",
+            (f"{device.perf / (result.perf or 1) - 1:>+8.1%}", palette.muted),
+        )
+        for label, device in zip(labels, ranked, strict=False)
+    ]

@@ -22,8 +22,10 @@ class Benchmarks(Rows[Row]):
         rows = [
             (name, result) for name, result in frame.report.benchmarks.items() if frame.matches(name, result.status)
         ]
-        if not self._steered:  # The cursor follows the run until the user takes it.
+        if not self.can_focus:
             self.cursor = next((i for i, (_, result) in enumerate(rows) if result.status == "running"), self.cursor)
+        elif not self._steered:  # The cursor follows the latest rates until the user takes it.
+            self.cursor = max((i for i, (_, result) in enumerate(rows) if result.perf or result.fail), default=0)
         return rows
 
     def empty(self, frame: Frame) -> str:

@@ -87,11 +87,14 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
     plotext.terminal.limit(False, False)
     figure.theme("colorless")
     figure.plot_size(width, height)
+    # plotext paints a white background behind any ink that has none.
+    paper = Color.parse(palette.background).rgb
+    muted = plotext.pixel(Color.parse(palette.muted).rgb, paper)
     figure.axes(False)
-    muted = plotext.pixel(Color.parse(palette.muted).rgb)
-    for index, (name, axis, count) in enumerate((("x", plot.x, width // 11), ("y", plot.y, height // 2))):
+    figure.axes(pixel=plotext.pixel(Color.parse(palette.faint).rgb, paper), axis=[0, 1] if height > 8 else 1, side=0)
+    for index, (name, axis, count) in enumerate((("x", plot.x, width // 12), ("y", plot.y, (height + 1) // 3))):
         low, high, marks = _scale(axis, [point[index] for line in lines for point in line.points], count)
-        labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4} ┤" for mark in marks]
+        labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4}" for mark in marks]
         ruler = figure.ruler(name)
         ruler.lim(low, high)
         ruler.ticks([_position(mark, axis) for mark in marks], labels)
@@ -102,7 +105,7 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
         xs, ys = [_position(x, plot.x) for x, _ in points], [_position(y, plot.y) for _, y in points]
         figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", pixel)).lines())
         if plot.dots:
-            figure.draw(figure.signal(xs, ys, marker=plotext.marker("●", pixel)))
+            figure.draw(figure.signal(xs, ys, marker=plotext.marker("•", pixel)))
     return [Text.from_ansi(row) for row in figure.build().string().split("\n")[:height]]
 
 

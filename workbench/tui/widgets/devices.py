@@ -122,18 +122,18 @@ def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[s
     sample, history = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.history
 
     def spark(key: str, field: str, low: float, high: float, colour: str) -> Text:
-        return sparkline(history[field].values, widths.get(key, 0), low, high, palette.tint(colour, 0.8))
+        return sparkline(history[field].values, widths.get(key, 0), low, high, colour)
 
     most_w = sample.power_limit_w or max(filter(None, history["power_w"].values), default=1)
     return {
         "gpu": Text(str(gpu.index), "bold"),
         "util": Text(units.whole(sample.util_pct, "%"), "bold"),
-        "util history": spark("util history", "util_pct", 0, 115, palette.primary),
+        "util history": spark("util history", "util_pct", 0, 100, palette.primary),
         **_memory(sample.mem_used_bytes, sample.mem_total_bytes, palette),
         "power": units.whole(sample.power_w, " W"),
-        "power history": spark("power history", "power_w", 0, most_w * 1.15, palette.warn),
+        "power history": spark("power history", "power_w", 0, most_w, palette.warn),
         "temp": Text(units.whole(sample.temp_c, "°C"), palette.bad if (sample.temp_c or 0) >= 85 else ""),
-        "temp history": spark("temp history", "temp_c", 25, 105, palette.good),
+        "temp history": spark("temp history", "temp_c", 25, 90, palette.good),
         "clock": units.whole(sample.sm_clock_mhz, " MHz"),
     }
 
@@ -142,11 +142,11 @@ def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dic
     label = Text("CPU", "bold" if node.on_cpu else palette.muted)
     if (host := node.host) is None:
         return {"gpu": label}
-    colour = palette.tint(palette.primary, 0.8 if node.on_cpu else 0.45)
+    colour = palette.primary if node.on_cpu else palette.muted
     return {
         "gpu": label,
         "util": Text(units.whole(host.cpu_pct, "%"), "bold"),
-        "util history": sparkline(node.history["cpu_pct"].values, widths["util history"], 0, 115, colour),
+        "util history": sparkline(node.history["cpu_pct"].values, widths["util history"], 0, 100, colour),
         **_memory(host.mem_used_bytes, host.mem_total_bytes, palette),
         "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
         "temp": units.whole(host.temp_c, "°C"),

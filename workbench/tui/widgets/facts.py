@@ -35,7 +35,8 @@ class Facts(Rows[Fact]):
         status: list[Fact] = [("status", f"✗ {wrong}" if wrong else "ok")]
         if node.status != "up" and node.message:
             status += [("", part) for part in node.message.split("; ")]
-        return [*status, *(_gpu_facts(gpu) if gpu else _host_facts(node))]
+        own = [*_gpu_facts(gpu), ("", " "), ("HOST", node.name)] if gpu else []
+        return [*status, *own, *_host_facts(node)]
 
     def empty(self, frame: Frame) -> str:
         return "Waiting for the first node to answer."
@@ -45,7 +46,7 @@ class Facts(Rows[Fact]):
 
     def cells(self, frame: Frame, item: Fact, widths: dict[str, int]) -> dict[str, Text | str]:
         name, value = item
-        colour = frame.palette.status(value or "") if name == "status" else ""
+        colour = frame.palette.status(value or "") if name == "status" else "bold" if name == "HOST" else ""
         return {"name": Text(name, frame.palette.muted), "value": words(value or units.UNKNOWN, colour)}
 
 
