@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from workbench.protocol.options import Bytes, Counts, Options
+from workbench.protocol.options.base import Bytes, Counts, Options
 from workbench.suite.faults import nearest, shown
 
 # Later milabench suites size these at run time, and by default they come out as their last argument.

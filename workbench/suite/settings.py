@@ -8,7 +8,8 @@ import msgspec
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import Windows
-from workbench.protocol.options import DEFINITIONS, Count, Positive, Whole
+from workbench.protocol.options import DEFINITIONS
+from workbench.protocol.options.base import Count, Positive, Whole
 from workbench.suite.faults import nearest, shown
 from workbench.suite.merging import Marker, Tree, merge, value_at
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from workbench.protocol.options import Precision
+from workbench.protocol.options.base import Precision
 from workbench_agent.workloads.job import Failure, Job, Skip
 
 JOIN_TIMEOUT = timedelta(minutes=2)

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch.utils.data import Dataset
 
-from workbench.protocol.options import HuggingfaceOptions
+from workbench.protocol.options.huggingface import HuggingfaceOptions
 from workbench_agent.workloads.device import Device
 from workbench_agent.workloads.job import Job
 from workbench_agent.workloads.measuring import Step, measure

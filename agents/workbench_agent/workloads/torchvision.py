@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torchvision import models, transforms
 
-from workbench.protocol.options import TorchvisionOptions
+from workbench.protocol.options.torchvision import TorchvisionOptions
 from workbench_agent.workloads.device import Device
 from workbench_agent.workloads.images import CLASSES, NoiseImages
 from workbench_agent.workloads.job import Failure, Job

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from workbench.protocol.options import Precision, TrainingOptions
+from workbench.protocol.options.base import Precision, TrainingOptions
 from workbench_agent.workloads.device import Device
 from workbench_agent.workloads.job import Job
 

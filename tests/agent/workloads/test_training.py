@@ -6,7 +6,8 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from workbench.protocol.events import Note, Phase, Rate
 from workbench.protocol.jobs import Windows
-from workbench.protocol.options import HuggingfaceOptions, TorchvisionOptions
+from workbench.protocol.options.huggingface import HuggingfaceOptions
+from workbench.protocol.options.torchvision import TorchvisionOptions
 from workbench_agent.workloads import huggingface, torchvision
 from workbench_agent.workloads.device import Device
 from workbench_agent.workloads.images import NoiseImages
