@@ -58,6 +58,10 @@ class Heat:
     rows: Sequence[HeatRow]
     spread: dict[str, float]
 
+    def worst_cell(self, row: int) -> int:
+        cells = self.rows[row].cells
+        return max(range(len(cells)), key=lambda index: _badness(cells[index], self.metric))
+
 
 def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> Heat:
     readings = [list(_readings(node, results, metric)) for node in nodes]
@@ -73,18 +77,19 @@ def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_f
         share = min(1.0, max(0.0, (raw * scale - metric.low) / span))
         return Cell(gpu, raw * scale, share, sign * (raw - middle) * scale > metric.margin, trouble)
 
-    def badness(row: HeatRow) -> tuple[bool, float]:
-        known = (sign * each.value for each in row.cells if each.value is not None)
-        return any(each.trouble for each in row.cells), max(known, default=float("-inf"))
-
     rows = [
         HeatRow(node.name, node.status, tuple(cell(*reading) for reading in own))
         for node, own in zip(nodes, readings, strict=True)
     ]
     if worst_first:
-        rows.sort(key=badness, reverse=True)
+        rows.sort(key=lambda row: max(_badness(each, metric) for each in row.cells), reverse=True)
     spread = {"min": min(values), "median": middle, "max": max(values)} if values else {}
     return Heat(metric, rows, {word: value * scale for word, value in spread.items()})
+
+
+def _badness(cell: Cell, metric: Metric) -> tuple[bool, float]:
+    value = float("-inf") if cell.value is None else -cell.value if metric.low_is_worse else cell.value
+    return cell.trouble is not None, value
 
 
 def _readings(

@@ -45,6 +45,10 @@ def caveats(report: Report) -> list[str]:
     return [flag for flag, raised in flags.items() if raised]
 
 
+def about(bench: str, note: str) -> str:
+    return note if bench in note else f"{bench}: {note}"
+
+
 def place(event: Event) -> str:
     gpu = getattr(event, "gpu", None)
     return (event.node or "") + ("" if gpu is None else f":{gpu}")
@@ -62,7 +66,9 @@ def describe(event: Event) -> str:
         case Job():
             status = "started" if event.status == "running" else event.status
             return f"{event.bench} {status}" + (f": {event.message}" if event.message else "")
-        case Note() | Log():
+        case Note():
+            return about(event.bench, event.message)
+        case Log():
             return f"{event.bench}: {event.message}"
         case Alert() | Gap():
             return event.message

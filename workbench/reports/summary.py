@@ -52,7 +52,7 @@ def remarks(report: Report) -> dict[str, list[str]]:
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
         "Skipped": [f"{name}: {r.message}" for name, r in results if r.status == "skipped"],
-        "Notes": [note if name in note else f"{name}: {note}" for name, r in results for note in r.notes],
+        "Notes": [phrases.about(name, note) for name, r in results for note in r.notes],
         "Problems": list(report.problems),
     }
     return {title: lines for title, lines in sections.items() if lines}

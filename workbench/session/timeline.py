@@ -29,12 +29,12 @@ class Checkpoint:
 class Timeline:
     """`head` has every event so far. One thread adds to it, and others hold `lock` while they read it."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[Block], *, spacing: int = 5000) -> None:
         self.blocks = blocks
         self.head = State()
         self.lock = threading.Lock()
         self._checkpoints = [_pack(0, self.head)]
-        self._spacing = 5000
+        self._spacing = spacing  # events between checkpoints
         self._packed_at = 0
 
     def add(self, events: Sequence[Event]) -> None:
@@ -44,12 +44,13 @@ class Timeline:
     def reached(self, blocks: int) -> None:
         """Say that `head` holds exactly the first `blocks` blocks, so that it can serve as a checkpoint."""
         # Packing costs in proportion to the fleet, so a large one must bring more events to be worth it.
-        if self.head.events - self._packed_at < max(self._spacing, 300 * len(self.head.nodes)):
+        spacing = self._spacing * (1 + len(self.head.nodes) // 16)
+        if self.head.events - self._packed_at < spacing:
             return
         self._packed_at = self.head.events
         kept = [*self._checkpoints, _pack(blocks, self.head)]
         if len(kept) > _MAX_CHECKPOINTS or sum(len(each.packed) for each in kept) > _MAX_CHECKPOINT_BYTES:
-            kept, self._spacing = kept[::2], 2 * max(self._spacing, 300 * len(self.head.nodes))
+            kept, self._spacing = kept[::2], 2 * self._spacing
         self._checkpoints = kept
 
     def read_all(self, stop: threading.Event | None = None) -> State:

@@ -12,17 +12,16 @@ from workbench.analysis.sweeps import CollectivePoint, CollectiveSweep
 from workbench.reports import units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
+from workbench.tui.views import plots
 from workbench.tui.views.base import View
-from workbench.tui.widgets.chart import Axis, Chart, Line, Plot
+from workbench.tui.widgets.chart import Axis, Chart, Plot
 from workbench.tui.widgets.rows import Column, Rows
-
-_SIZES = Axis(units.size, log=True, binary=True)
 
 
 class Sweeps(Rows[CollectiveSweep]):
     def items(self, frame: Frame) -> Sequence[CollectiveSweep]:
         self.title("Sweeps")
-        return _sweeps(frame)
+        return plots.collective_sweeps(frame)
 
     def empty(self, frame: Frame) -> str:
         return frame.hint("collectives")
@@ -86,7 +85,7 @@ class CollectiveSweeps(View):
         yield Sizes()
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        sweeps = _sweeps(frame)
+        sweeps = plots.collective_sweeps(frame)
         self.query_one(Sweeps).styles.height = min(len(sweeps) + 3, max(5, height // 4)) if sweeps else "1fr"
         self.query_one(Horizontal).display = bool(sweeps)
         sizes = self.query_one(Sizes)
@@ -94,20 +93,4 @@ class CollectiveSweeps(View):
         sizes.styles.height = min(max((len(sweep.points) for sweep in sweeps), default=0) + 3, height // 3)
 
     def _plot(self, title: str, field: str, axis: Axis, frame: Frame) -> Plot:
-        """The chosen sweep, with a few others of the same operation behind it."""
-        chosen, sweeps = self.query_one(Sweeps).current, _sweeps(frame)
-        peers = [sweep for sweep in sweeps if chosen and sweep.op == chosen.op and sweep != chosen][:3]
-        lines = tuple(
-            Line(
-                tuple((point.bytes, value) for point in sweep.points if (value := getattr(point, field)) is not None),
-                sweep.bench,
-                sweeps.index(sweep),
-            )
-            for sweep in (*peers, chosen)
-            if sweep in sweeps and sweep
-        )
-        return Plot(title, lines, _SIZES, axis, dots=True)
-
-
-def _sweeps(frame: Frame) -> list[CollectiveSweep]:
-    return [sweep for sweep in frame.results.collectives if frame.matches(sweep.bench, sweep.op, sweep.dtype)]
+        return plots.collectives(title, field, axis, self.query_one(Sweeps).current, frame)

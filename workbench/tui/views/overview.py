@@ -1,11 +1,13 @@
 """What is running, the headline figures and every device."""
 
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 
 from workbench.analysis.snapshot import LISTED_NODES
+from workbench.reports import units
 from workbench.tui.frame import Frame
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
@@ -40,6 +42,9 @@ class Overview(View):
         with Horizontal(id="charts"):
             yield Chart(_utilization)
             yield Chart(_latest_rates)
+        with Horizontal(id="sweeps"):
+            yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))
+            yield Chart(_allreduce)
         with Horizontal(id="lists"):
             for summary in (Benchmarks(), Journal()):
                 summary.can_focus = False
@@ -59,7 +64,9 @@ class Overview(View):
         spare = height - top - wanted
         charts, lists = self.query_one("#charts"), self.query_one("#lists")
         charts.display, lists.display = spare >= _CHART_ROWS, spare >= _CHART_ROWS + _LIST_ROWS + 4
-        lists.styles.height = max(_LIST_ROWS, min(spare * 2 // 5, max(len(frame.report.benchmarks) + 3, 12)))
+        lists.styles.height = max(_LIST_ROWS, min(spare * 2 // 5, len(frame.report.benchmarks) + 4))
+        swept = frame.results.ticks or frame.results.collectives
+        self.query_one("#sweeps").display = bool(swept) and spare >= 2 * _CHART_ROWS + _LIST_ROWS + 10
         (heat_map if many else devices).styles.height = wanted if charts.display else "1fr"
 
 
@@ -78,3 +85,10 @@ def _utilization(frame: Frame) -> Plot:
 def _latest_rates(frame: Frame) -> Plot:
     with_rates = [span.bench for span in frame.results.spans if frame.results.rates.get(span.bench)]
     return plots.rates(frame, with_rates[-1] if with_rates else None)
+
+
+def _allreduce(frame: Frame) -> Plot:
+    latest = next((sweep for sweep in reversed(frame.results.collectives) if sweep.op == "all_reduce"), None)
+    return plots.collectives(
+        "Allreduce time against size", "time_us", Axis(units.microseconds, log=True), latest, frame
+    )

@@ -11,8 +11,9 @@ from workbench.analysis.sweeps import TicksPoint, TicksSweep
 from workbench.reports import units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
+from workbench.tui.views import plots
 from workbench.tui.views.base import View
-from workbench.tui.widgets.chart import Axis, Chart, Line, Plot
+from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.rows import Column, Rows
 
 Row = tuple[TicksSweep, TicksPoint]
@@ -21,7 +22,7 @@ Row = tuple[TicksSweep, TicksPoint]
 class Points(Rows[Row]):
     def items(self, frame: Frame) -> Sequence[Row]:
         self.title("Sweep, median over devices")
-        return [(sweep, point) for sweep in _sweeps(frame) for point in sweep.points]
+        return [(sweep, point) for sweep in plots.ticks_sweeps(frame) for point in sweep.points]
 
     def empty(self, frame: Frame) -> str:
         return frame.hint("ticks sweep")
@@ -59,31 +60,13 @@ class TicksSweeps(View):
 
     def compose(self) -> ComposeResult:
         with Horizontal():
-            yield Chart(partial(_plot, "Ticks/s", "ticks_per_s"))
-            yield Chart(partial(_plot, "Bytes/s", "bytes_per_s"))
-            yield Chart(partial(_plot, "Peak MiB", "peak_mb"), id="memory")
+            yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))
+            yield Chart(partial(plots.ticks, "Bytes/s", "bytes_per_s"))
+            yield Chart(partial(plots.ticks, "Peak MiB", "peak_mb"), id="memory")
         yield Points()
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        points = sum(len(sweep.points) for sweep in _sweeps(frame))
+        points = sum(len(sweep.points) for sweep in plots.ticks_sweeps(frame))
         self.query_one(Horizontal).display = bool(points)
         self.query_one("#memory").display = width >= 110
         self.query_one(Points).styles.height = min(points + 3, height // 2) if points else "1fr"
-
-
-def _sweeps(frame: Frame) -> list[TicksSweep]:
-    return [sweep for sweep in frame.results.ticks if frame.matches(sweep.bench, sweep.mode)]
-
-
-def _plot(title: str, field: str, frame: Frame) -> Plot:
-    sweeps = _sweeps(frame)
-    several = len({sweep.bench for sweep in sweeps}) > 1
-    lines = tuple(
-        Line(
-            tuple((point.batch, value) for point in sweep.points if (value := getattr(point, field)) is not None),
-            f"{sweep.bench} {sweep.mode}" if several else sweep.mode,
-            index + 1,
-        )
-        for index, sweep in enumerate(sweeps)
-    )
-    return Plot(f"{title} against B", lines, Axis(units.whole, log=True, binary=True), dots=True)

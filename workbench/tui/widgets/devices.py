@@ -57,7 +57,7 @@ class Devices(Rows[Row]):
             Column("gpu", "", 4, right=True),
             Column("model", "model", min(model_width, 12), grow=1, most=model_width),
             Column("util", "util", 4, right=True),
-            Column("util history", "", 8, grow=2, most=60),
+            Column("util history", "", 8, grow=2, most=40),
             Column("memory", "memory", 13, right=True),
             Column("memory meter", "", 8, rank=3),
         ]
@@ -74,7 +74,7 @@ class Devices(Rows[Row]):
             columns += [
                 Column("cores", "cores", max(5, min(cores, 32)), rank=1),
                 Column("clock", "clock", 9, right=True, rank=4),
-                Column("network", "network", 22, right=True, rank=5),
+                Column("network", "network", 23, right=True, rank=5),
             ]
         return [*columns, Column("doing", "running", 15, rank=2), Column("rate", "rate", 9, right=True, rank=1)]
 
@@ -151,5 +151,5 @@ def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dic
         "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
         "temp": units.whole(host.temp_c, "°C"),
         "clock": units.whole(host.cpu_clock_mhz, " MHz"),
-        "network": f"↓{units.throughput(host.net_rx_bytes_s):>9} ↑{units.throughput(host.net_tx_bytes_s):>9}",
+        "network": f"{units.throughput(host.net_rx_bytes_s)} ↓ {units.throughput(host.net_tx_bytes_s):>9} ↑",
     }

@@ -95,7 +95,9 @@ class HeatMap(Panel, can_focus=True):
         self.redraw()
 
     def action_order(self) -> None:
-        self._worst_first, self._row, self._cell = not self._worst_first, 0, 0
+        self._worst_first, self._row = not self._worst_first, 0
+        self.redraw()
+        self._cell = self._heat.worst_cell(0) if self._heat and self._heat.rows and self._worst_first else 0
         self.action_move(0, 0)
 
     def action_move(self, rows: int, cells: int) -> None:

@@ -39,8 +39,8 @@ def _running(frame: Frame, activity: Activity, width: int) -> list[Text]:
         )
     reading.truncate(width * 2 // 3, overflow="ellipsis")
     timing = f"{units.clock(now - activity.started)} in"
-    if activity.ends is not None:
-        timing = f"{units.clock(max(0, activity.ends - now) + 0.5)} left"
+    if activity.ends is not None and activity.ends > now - 1:
+        timing = f"{units.clock(activity.ends - now + 1)} left"
     tail = Text.assemble((f" {activity.progress:4.0%}", "bold"), (f"{timing:>12}", palette.muted))
     return [
         apart(words(activity.bench, "bold"), reading, width),

@@ -1,0 +1,34 @@
+"""The screens over made-up or recorded events, without a terminal."""
+
+import asyncio
+
+from workbench.recording.blocks import Block
+from workbench.session.playback import Playback
+from workbench.session.timeline import Timeline
+from workbench.tui.replaying import ReplayApp
+
+
+def blocks_of(events):
+    return [Block(min(event.time for event in events), max(event.time for event in events), lambda: list(events))]
+
+
+def screens(blocks, *steps, size=(80, 24)):
+    """Paused at the end, press each step's keys, and give the screen after each."""
+    timeline = Timeline(blocks)
+    timeline.read_all()
+    playback = Playback(timeline, live=False)
+    playback.playing = False
+    playback.go_to_end()
+
+    async def drive():
+        app, seen = ReplayApp(playback, "x.parquet"), []
+        async with app.run_test(size=size) as pilot:
+            for keys in steps:
+                await pilot.press(*keys.split())
+                await pilot.pause()
+                app.paint()
+                await pilot.pause()
+                seen.append("\n".join(strip.text for strip in app.screen._compositor.render_strips()))
+        return seen
+
+    return asyncio.run(drive())
