@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Bench  # noqa: E402
+from tests.namespaces import Lab  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -20,4 +21,12 @@ def cache_home(tmp_path_factory):
 def bench(tmp_path, cache_home):
     made = Bench(tmp_path, cache_home)
     yield made
+    made.close()
+
+
+@pytest.fixture
+def lab(bench):
+    made = Lab(bench)
+    yield made
+    bench.close()
     made.close()

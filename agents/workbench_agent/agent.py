@@ -10,7 +10,17 @@ import zmq
 
 from workbench.protocol import messages
 from workbench.protocol.events import Alert, Event
-from workbench.protocol.messages import HOLD_S, BadMessage, Batch, FromAgent, OtherVersion, Pull, Reply, Welcome
+from workbench.protocol.messages import (
+    HOLD_S,
+    BadMessage,
+    Batch,
+    FromAgent,
+    OtherVersion,
+    Pull,
+    Reply,
+    Response,
+    Welcome,
+)
 from workbench_agent import network
 from workbench_agent.commands import Commands
 from workbench_agent.machine import Machine
@@ -83,8 +93,11 @@ class Agent:
     def _handle(self, peer: bytes, message: messages.ToAgent) -> None:
         self.heard = time.monotonic()
         if not isinstance(message, Pull):
-            restarted = Reply(id=message.id, refusal="it was restarted")
-            self._send(peer, self.commands.carry_out(message) if message.boot == self._boot else restarted)
+            replies = tuple(
+                self.commands.carry_out(*each) if message.boot == self._boot else Reply(refusal="it was restarted")
+                for each in message.commands
+            )
+            self._send(peer, Response(id=message.id, replies=replies))
         elif message.boot == self._boot:
             self.commands.hear(message.run)
             self._waiting[peer] = _Waiting(message, self.heard)
@@ -102,6 +115,7 @@ class Agent:
             agent_time=node_time(),
             name=self.name,
             simulated=self.machine.simulated,
+            refusal=self.commands.refusal,
             node=node,
             details=details,
             interfaces=network.interfaces(),

@@ -5,13 +5,14 @@ import time
 from collections import deque
 
 from workbench.protocol.events import Alert, Emit
-from workbench.protocol.messages import Claim, Release, Reply, Request, Reserve, Start, Stop
+from workbench.protocol.messages import Claim, Command, Dismiss, Release, Reply, Reserve, Start, Stop
 from workbench_agent.machine import Machine
 from workbench_agent.network import reserve_port
 from workbench_agent.spool import Mark, Spool, node_time
 
 # An owner that has been silent this long, with nothing running, no longer keeps another run out.
 _ABANDONED_S = 15.0
+_HELD_PORTS = 16
 
 
 class Commands:
@@ -26,6 +27,7 @@ class Commands:
         self._ports: deque[socket.socket] = deque()
         self.owner: str | None = None
         self.claimed: Mark | None = None
+        self.dismissed = False
 
     def hear(self, run: str | None) -> None:
         if run is not None and run == self.owner:
@@ -37,19 +39,30 @@ class Commands:
             self._emit([Alert(message=message, code="abandoned")])
             self._release(message)
 
-    def carry_out(self, request: Request) -> Reply:
-        self.hear(request.run)
-        command = request.command
+    @property
+    def refusal(self) -> str | None:
+        """Why a new run cannot have this agent now."""
+        if self._watch_only:
+            return "it was started with --watch-only; restart it without that flag to run benchmarks"
+        if self._machine.running() or (self.owner and time.monotonic() - self._heard < _ABANDONED_S):
+            return "it is busy with another run; wait for that to end, or watch it with `workbench --nodes`"
+        return None
+
+    def carry_out(self, run: str, command: Command) -> Reply:
+        self.hear(run)
         if isinstance(command, Claim):
-            return Reply(id=request.id, refusal=self._claim(request.run, command))
-        if request.run != self.owner:
-            return Reply(id=request.id, refusal="this run no longer owns it")
+            return Reply(refusal=self._claim(run, command))
+        if isinstance(command, Dismiss):
+            self.dismissed = self.owner is None
+            return Reply()
+        if run != self.owner:
+            return Reply(refusal="this run no longer owns it")
         match command:
             case Reserve():
                 self._ports.append(reserve_port())
-                if len(self._ports) > 8:
+                if len(self._ports) > _HELD_PORTS:
                     self._ports.popleft().close()
-                return Reply(id=request.id, port=self._ports[-1].getsockname()[1])
+                return Reply(port=self._ports[-1].getsockname()[1])
             case Start(order=order) if order.job not in self._started:
                 self._started.add(order.job)
                 self._machine.start(order)
@@ -58,14 +71,12 @@ class Commands:
             case Release():
                 self._emit([command.end])
                 self._release("The run ended.")
-        return Reply(id=request.id)
+        return Reply()
 
     def _claim(self, run: str, claim: Claim) -> str | None:
-        if self._watch_only:
-            return "it was started with --watch-only; restart it without that flag to run benchmarks"
         if run != self.owner:
-            if self._machine.running() or (self.owner and time.monotonic() - self._heard < _ABANDONED_S):
-                return "it is busy with another run; wait for that to end, or watch it with `workbench --nodes`"
+            if refusal := self.refusal:
+                return refusal
             self.owner = run
             self.claimed = Mark(self._spool.last, node_time())
             self._started.clear()

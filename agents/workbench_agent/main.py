@@ -1,7 +1,6 @@
 """The `workbench-agent` command. It uses argparse, which keeps an idle agent small."""
 
 import argparse
-import json
 import os
 import re
 import signal
@@ -21,7 +20,8 @@ from workbench.protocol.sockets import Address
 from workbench.protocol.text import one_line
 from workbench_agent.local import LocalMachine
 from workbench_agent.machine import Machine
-from workbench_agent.server import Server
+from workbench_agent.managed import Managed
+from workbench_agent.server import PortTaken, Server
 
 _MAX_SIMULATED = (4096, 16)
 _SIMULATED_SPOOL_MB = 256  # shared by the fleet
@@ -44,7 +44,6 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--spool-mb", metavar="MB", type=float, default=64, help="events kept for a broken link (default: 64)")
     add("--simulate", metavar="NODESxGPUS", help="serve a simulated fleet, on consecutive ports")
     add("--version", action="version", version=VERSION)
-    # How the workbench starts an agent: the key comes on stdin, the addresses go to stdout, and it ends with stdin.
     add("--managed", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
     if not 0.05 <= args.interval <= 3600:
@@ -60,7 +59,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 
 def _machines(args: argparse.Namespace) -> dict[str, Machine]:
     if args.simulate is None:
-        name = one_line(args.node or socket.gethostname().partition(".")[0])
+        name = one_line(args.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0])
         return {name: LocalMachine(interval_s=args.interval, cpu_slots=args.cpu_slots)}
     found = re.fullmatch(r"([0-9]{1,6})[xX×]([0-9]{1,6})", args.simulate)
     if not found or not all(0 < int(n) <= most for n, most in zip(found.groups(), _MAX_SIMULATED, strict=True)):
@@ -74,34 +73,16 @@ def _machines(args: argparse.Namespace) -> dict[str, Machine]:
     return {f"{one_line(args.node or 'sim')}-{number}": m for number, m in enumerate(fleet.machines, 1)}
 
 
-def _key(args: argparse.Namespace) -> ClusterKey:
-    if args.managed:
-        return ClusterKey.parse(sys.stdin.readline(), "The key on stdin")
-    path = key_path(args.key)
+def _key(given: Path | None) -> ClusterKey:
+    path = key_path(given)
     if create_key(path):
         _say(f"Created the cluster key {path}. Copy it to the same place on every node and where you run workbench.")
     return read_key(path)
 
 
-def _serve(args: argparse.Namespace) -> None:
-    listen = Address.parse(re.sub(r"^\*?:", "0.0.0.0:", args.listen))
-    machines = _machines(args)
-    if listen.port + len(machines) > 65536:
-        raise InputError(f"{len(machines)} ports from {listen.port} pass 65535: give --listen a lower port.")
-    server = Server(_key(args), len(machines))
-    stopping = threading.Event()
-
-    def stop(*_: object) -> None:
-        stopping.set()
-        server.wake()
-
-    def stop_with_stdin() -> None:
-        while os.read(0, 4096):
-            pass
-        stop()
-
+def _bind(server: Server, machines: dict[str, Machine], listen: Address, args: argparse.Namespace) -> list[Address]:
     spool_mb = args.spool_mb if args.simulate is None else min(args.spool_mb, _SIMULATED_SPOOL_MB / len(machines))
-    addresses = [
+    return [
         server.add(
             name,
             machine,
@@ -111,18 +92,42 @@ def _serve(args: argparse.Namespace) -> None:
         )
         for index, (name, machine) in enumerate(machines.items())
     ]
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup means it
-            signal.signal(number, stop)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    listen = Address.parse(re.sub(r"^\*?:", "0.0.0.0:", args.listen))
+    managed = Managed() if args.managed else None
+    machines = _machines(args)
+    if listen.port + len(machines) > 65536:
+        raise InputError(f"{len(machines)} ports from {listen.port} pass 65535: give --listen a lower port.")
+    server = Server(managed.key if managed else _key(args.key), len(machines))
+    try:
+        addresses = _bind(server, machines, listen, args)
+    except PortTaken:
+        if not managed:
+            raise
+        # It may be held by the agent of an earlier launch. The workbench finds out when it connects.
+        managed.announce(next(iter(machines)), [listen.port])
+        return
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        stopping.set()
+        server.wake()
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup means it
+        signal.signal(signal.SIGHUP, (lambda *_: None) if managed and managed.lingers else stop)
     try:
         for agent in server.agents:
             agent.machine.open(agent.emit)
-        if args.managed:
-            threading.Thread(target=stop_with_stdin, daemon=True).start()
-            print(json.dumps({"ports": [address.port for address in addresses]}), flush=True)
+        if managed:
+            managed.follow_stdin(server.wake)
+            managed.announce(server.agents[0].name, [address.port for address in addresses])
         else:
             _announce(server, addresses)
-        server.serve(until=stopping.is_set)
+        server.serve(until=lambda: stopping.is_set() or (managed is not None and managed.over(server.agents[0])))
     finally:
         server.close()
 

@@ -22,6 +22,10 @@ _MANY_AGENTS = 16
 _ROUND_S = 0.05
 
 
+class PortTaken(InputError):
+    pass
+
+
 class Server:
     def __init__(self, key: ClusterKey, nodes: int) -> None:
         self._key = key
@@ -45,7 +49,7 @@ class Server:
             router.bind(f"tcp://{Address(host, address.port)}")
         except (OSError, UnicodeError, zmq.ZMQError) as error:
             if getattr(error, "errno", None) == errno.EADDRINUSE:
-                raise InputError(
+                raise PortTaken(
                     f"Port {address.port} on {address.host} is already in use: "
                     "stop what holds it, or pick another with --listen HOST:PORT."
                 ) from None

@@ -1,7 +1,7 @@
 """One reading of every device, for the fleet's heat map."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,7 +64,9 @@ class Heat:
 
 
 def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> Heat:
-    readings = [list(_readings(node, results, metric)) for node in nodes]
+    latest = results.report.benchmarks.get(results.latest_rated or "")
+    rates = {(each.node, each.gpu): each.perf for each in latest.devices} if latest and not metric.of_gpu else {}
+    readings = [list(_readings(node, rates, metric)) for node in nodes]
     values = [value for node in readings for _, value, _ in node if value is not None]
     middle = statistics.median(values) if values else 0.0
     scale = 100 / middle if metric.of_gpu is None and middle else 1.0
@@ -93,7 +95,7 @@ def _badness(cell: Cell, metric: Metric) -> tuple[bool, float]:
 
 
 def _readings(
-    node: NodeView, results: Results, metric: Metric
+    node: NodeView, rates: Mapping[tuple[str, int | None], float], metric: Metric
 ) -> Iterator[tuple[int | None, float | None, str | None]]:
     for gpu in node.gpus or (None,):
         index, sample = (gpu.index, gpu.sample) if gpu else (None, None)
@@ -102,8 +104,7 @@ def _readings(
         if trouble:
             pass
         elif metric.of_gpu is None:
-            job = results.occupants.get((node.name, index or 0))
-            value = job.rate if job else None
+            value = rates.get((node.name, index or 0), rates.get((node.name, None)))
         elif sample:
             value = metric.of_gpu(sample)
         elif gpu is None and node.host:

@@ -66,6 +66,7 @@ def build_report(
         },
         ticks=tuple(_fields(point) for job in measured for point in job.leader.ticks),
         collectives=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.collectives),
+        mimic=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.mimic),
         problems=tuple(_problems(state)),
     )
 

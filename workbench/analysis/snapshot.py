@@ -63,6 +63,11 @@ class Results:
     ticks: tuple[TicksSweep, ...]
     collectives: tuple[CollectiveSweep, ...]
 
+    @property
+    def latest_rated(self) -> str | None:
+        """The last benchmark that has given rates."""
+        return next((span.bench for span in reversed(self.spans) if self.rates.get(span.bench)), None)
+
 
 @dataclass(frozen=True)
 class Snapshot:

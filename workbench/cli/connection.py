@@ -1,46 +1,99 @@
 """From the options that name nodes to a connected fleet."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from workbench.cli.output import say
 from workbench.control.dialing import Endpoint
-from workbench.control.embedded import embedded_agent
 from workbench.control.fleet import Fleet
 from workbench.control.hostlist import parse_nodes
+from workbench.control.launch.embedded import Embedded
+from workbench.control.launch.slurm import Slurm
+from workbench.control.launch.ssh import Ssh
+from workbench.control.launch.starter import Launch, Recipe
+from workbench.control.runs import DEFAULT_GRACE_S
 from workbench.control.stream import Position
 from workbench.protocol.errors import InputError
-from workbench.protocol.keys import ClusterKey, key_path, read_key
-from workbench.protocol.messages import DEFAULT_PORT
+from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
 
 
 @dataclass(frozen=True)
 class Target:
     nodes: str | None = None
     key: Path | None = None
-    agent_arguments: tuple[str, ...] = ()  # for an agent that we start ourselves
+    launch: Literal["ssh", "slurm"] | None = None
+    agent_command: str | None = None
+    ssh: str | None = None
+    tunnel: bool = False
+    cpu_slots: int | None = None
+    grace_s: float = DEFAULT_GRACE_S
+    extra_arguments: tuple[str, ...] = ()  # for an agent that we start
 
+    def __post_init__(self) -> None:
+        if self.launch == "ssh" and self.nodes is None:
+            raise InputError("--launch ssh needs nodes to start agents on: add --nodes.")
+        if (self.ssh or self.tunnel) and self.launch != "ssh":
+            raise InputError("--ssh and --tunnel have no effect here: add --launch ssh.")
+        if self.agent_command and not self.launch:
+            raise InputError("--agent-command has no effect here: add --launch ssh or --launch slurm.")
+        if self.cpu_slots and self.nodes is not None and not self.launch:
+            raise InputError("--cpu-slots is for agents that we start: with --nodes, give it to workbench-agent.")
 
-def cpu_slot_arguments(cpu_slots: int | None) -> tuple[str, ...]:
-    return () if cpu_slots is None else ("--cpu-slots", str(cpu_slots))
+    @property
+    def embedded(self) -> bool:
+        return self.nodes is None and self.launch is None
 
 
 @contextmanager
 def connected(
     target: Target, *, backlog: bool = False, positions: Mapping[str, Position] | None = None
 ) -> Iterator[Fleet]:
+    fleet = None
     with ExitStack() as stack:
-        if target.nodes is None:
-            # Nobody else needs to reach an embedded agent, so its key need not outlive it.
-            key = read_key(target.key) if target.key else ClusterKey.generate()
-            endpoints = stack.enter_context(embedded_agent(key, target.agent_arguments))
+
+        def own(launch: Launch) -> None:
+            stack.callback(lambda: launch.close(stop=not (fleet and fleet.left_running)))
+
+        addresses = None if target.nodes is None else parse_nodes(target.nodes)
+        key = _key(target)
+        arguments = (*(("--cpu-slots", str(target.cpu_slots)) if target.cpu_slots else ()), *target.extra_arguments)
+        recipe = Recipe(key, arguments, target.agent_command, linger_s=0 if target.embedded else target.grace_s)
+        if target.launch == "slurm":
+            own(slurm := Slurm())
+            slurm.start(recipe, addresses)
+            endpoints = slurm.endpoints
+        elif addresses is None:
+            own(embedded := Embedded())
+            embedded.start(recipe)
+            endpoints = embedded.endpoints
+        elif target.launch == "ssh":
+            own(ssh := Ssh(_words(target.ssh or "ssh"), always_tunnel=target.tunnel))
+            ssh.start(recipe, addresses)
+            endpoints = ssh.endpoints
         else:
-            if target.agent_arguments:
-                raise InputError("--cpu-slots is for an embedded agent: with --nodes, give it to workbench-agent.")
-            addresses = parse_nodes(target.nodes)
-            key = read_key(key_path(target.key))
-            endpoints = [Endpoint(each.host if each.port == DEFAULT_PORT else str(each), each) for each in addresses]
+            endpoints = [Endpoint(address.label, address) for address in addresses]
         fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions)))
         fleet.connect()
         yield fleet
+        if target.launch and not fleet.left_running:
+            fleet.dismiss()
+
+
+def _key(target: Target) -> ClusterKey:
+    if target.embedded and target.key is None:
+        return ClusterKey.generate()  # Nobody else needs to reach this agent, so its key need not outlive it.
+    path = key_path(target.key)
+    if (target.launch or target.embedded) and create_key(path):
+        say(f"Created the cluster key {path}")
+    return read_key(path)
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command) or ["ssh"]
+    except ValueError as error:
+        raise InputError(f"--ssh cannot be split into words ({error}): write it as for a shell.") from None

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import BadParameter, Exit, Option
 
@@ -30,6 +30,19 @@ Key = Annotated[
     Path | None,
     Option("--key", metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."),
 ]
+Launch = Annotated[
+    Literal["ssh", "slurm"] | None, Option("--launch", help="Start the agents, and stop them at the end.")
+]
+AgentCommand = Annotated[
+    str | None,
+    Option("--agent-command", metavar="COMMAND", help="What --launch runs in place of workbench-agent."),
+]
+Ssh = Annotated[str | None, Option("--ssh", metavar="COMMAND", help="In place of ssh, as in 'ssh -F my.conf'.")]
+Tunnel = Annotated[bool, Option("--tunnel", help="Reach agents only through ssh, and open no port on the nodes.")]
+Grace = Annotated[
+    float,
+    Option("--grace", metavar="SECONDS", callback=_seconds, help="How long agents go on when they lose the workbench."),
+]
 Record = Annotated[
     Path | None,
     Option("--record", metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."),
@@ -41,7 +54,7 @@ Duration = Annotated[
 ]
 CpuSlots = Annotated[
     int | None,
-    Option("--cpu-slots", metavar="N", min=1, max=256, help="Devices of an embedded agent that finds no GPU (1)."),
+    Option("--cpu-slots", metavar="N", min=1, max=256, help="Devices of an agent that we start, if it has no GPU."),
 ]
 Select = Annotated[
     list[str] | None, Option("--select", metavar="NAMES", help="Only these benchmarks, groups or tags, with commas.")

@@ -26,6 +26,8 @@ class Endpoint:
     label: str
     address: Address
     tunnelled: bool = False
+    embedded: bool = False
+    failure: str | None = None  # why we could not launch its agent
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from workbench.control.stream import Position
 from workbench.protocol.errors import LinkError
 from workbench.protocol.events import Benchmark, Event, JobEvent, Run
 from workbench.protocol.keys import ClusterKey
-from workbench.protocol.sockets import open_context
+from workbench.protocol.messages import Dismiss
+from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
 
-_PROBERS = 64
 _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
 _MANY_NODES = 16
@@ -32,10 +32,11 @@ class Fleet:
     ) -> None:
         """With `backlog`, a run in progress is read from its start. `positions` are where an earlier reader stopped."""
         context = open_context(len(endpoints))
-        self._prober = ThreadPoolExecutor(_PROBERS, thread_name_prefix="probe")
+        self._prober = ThreadPoolExecutor(PROBES_AT_ONCE, thread_name_prefix="probe")
         self._board = Switchboard(context, key, self._prober, backlog, dict(positions or {}))
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
+        self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
         self.links = [Link(endpoint, self._board) for endpoint in endpoints]
 
     def own(self, run: str | None) -> None:
@@ -56,7 +57,7 @@ class Fleet:
     def require(self, *, everyone: bool) -> None:
         """Raise if a node refused us or, with `everyone`, if one did not answer."""
         causes = [
-            f"{link.name}: {link.problem.message if link.problem else 'no answer in time; check its agent'}"
+            f"{link.name}: {link.why_not_up}"
             for link in self.links
             if link.welcome is None and (everyone or (link.problem.refused if link.problem else None))
         ]
@@ -69,21 +70,28 @@ class Fleet:
         events, self._board.events = self._board.events, []
         return [passed for event in events if (passed := self._pass(event))]
 
+    def dismiss(self) -> None:
+        """Tell launched agents to end. Their ssh connection may be long gone, so this goes over the link."""
+        calls = [link.call("", Dismiss()) for link in self.links if link.status == "up"]
+        deadline = time.monotonic() + _CONNECT_S / 2
+        while time.monotonic() < deadline and any(call.reply is None for call in calls):
+            self.poll(0.05)
+
     def close(self) -> None:
         self._prober.shutdown(cancel_futures=True)
         self._board.context.destroy()
 
     def _turn(self, timeout_s: float) -> None:
-        board = self._board
+        board, now = self._board, time.monotonic()
+        for link in self.links:
+            link.send_calls(now)
         if len(self.links) > _MANY_NODES or not board.sockets:
             time.sleep(min(timeout_s, _ROUND_S))
             timeout_s = 0
-        # Taken before reading: a node is not stale because we were too busy to listen.
-        now = time.monotonic()
         for socket, _ in board.poller.poll(round(timeout_s * 1000)):
             board.sockets[socket].receive()
         for link in self.links:
-            link.tick(now)
+            link.tick(now)  # The time from before reading: a node is not stale because we were too busy to listen.
 
     def _pass(self, event: Event) -> Event | None:
         """Every agent of a run repeats its plan for viewers, and once is enough."""

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from workbench.control.link import Call, Link
+from workbench.control.calls import Call
+from workbench.control.link import Link
 from workbench.control.meeting import Peer, meeting_address
 from workbench.control.schedule import Assignment
 from workbench.protocol.events import Event, Job, JobStatus, Rate
@@ -85,7 +86,9 @@ class Flight:
             self._meet(self._reserve.reply.port, self._reserve.reply.refusal)
         for node in sorted(self._open):
             if node in self._open and (cause := self._trouble(node, now, lost)):
-                message = f"{self._ranks(node)}{cause}."
+                message = (
+                    f"{self._ranks(node)}: {cause}." if len(self._assignment.nodes) > 1 else f"On {node}, {cause}."
+                )
                 # In case it comes back with the job still going.
                 self._links[node].call(self._run, Stop(job=self._assignment.job, status="failed", message=message))
                 self._conclude(node, "failed", message)
@@ -95,19 +98,19 @@ class Flight:
         link, start = self._links[node], self._starts.get(node)
         if start and start.reply and node not in self._confirmed:
             if start.reply.refusal:
-                return f"{node} refused the job: {start.reply.refusal}"
+                return f"the agent refused the job: {start.reply.refusal}"
             self._confirmed[node] = link.batches
         if lost(link):
-            return f"{node} was lost: {link.problem.message if link.problem else 'it stopped answering'}"
+            return f"the node was lost: {link.why_not_up}"
         if link.status != "up":
             waited_for = start is not None or node == self._assignment.nodes[0]
             late = len(self._assignment.nodes) > 1 and node not in self._confirmed and now > self._begun + _START_S
-            return f"{node} never arrived: it stopped answering" if waited_for and late else None
+            return "the node stopped answering, and never arrived" if waited_for and late else None
         heard_since = node in self._confirmed and link.batches > self._confirmed[node] + 1
         if heard_since and link.running is not None and self._assignment.job not in link.running:
-            return f"{node} no longer has the job: its agent was restarted, or the outcome was lost in a gap"
+            return "the agent no longer has the job: it was restarted, or the outcome was lost in a gap"
         if now > self._deadline and link.running is not None:
-            return f"{node} did not report the job's end in time"
+            return "the agent did not report the job's end in time"
         return None
 
     def _meet(self, port: int | None, refusal: str | None) -> None:
@@ -126,11 +129,9 @@ class Flight:
             self._starts[node] = self._links[node].call(self._run, Start(order=replace(order, rendezvous=rendezvous)))
 
     def _ranks(self, node: str) -> str:
-        if len(self._assignment.nodes) == 1:
-            return ""
         order = self._assignment.orders[self._assignment.nodes.index(node)]
         last = order.first_rank + order.processes - 1
-        return f"Rank {last} on " if order.processes == 1 else f"Ranks {order.first_rank} to {last} on "
+        return f"Rank {last} on {node}" if order.processes == 1 else f"Ranks {order.first_rank} to {last} on {node}"
 
     def _conclude_all(self, status: JobStatus, message: str) -> None:
         for node in sorted(self._open):

@@ -1,7 +1,6 @@
 """The workbench's end of the link to one agent: keeps it up, and says when it is not."""
 
 import time
-from collections import deque
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,13 +9,14 @@ from typing import Literal
 import msgspec
 import zmq
 
+from workbench.control.calls import Call, Calls
 from workbench.control.clock import Stamps
 from workbench.control.dialing import Endpoint, Problem, dial, probe
 from workbench.control.stream import Position, Stream
 from workbench.protocol import messages
 from workbench.protocol.events import Alert, Event, Node
 from workbench.protocol.keys import ClusterKey
-from workbench.protocol.messages import BadMessage, Batch, Command, OtherVersion, Pull, Reply, Request, Welcome
+from workbench.protocol.messages import BadMessage, Batch, Command, OtherVersion, Pull, Response, Welcome
 from workbench.protocol.sockets import Address
 from workbench.protocol.text import one_line
 
@@ -24,13 +24,6 @@ STALE_S = 2.5
 _RETRY_S = 1.0
 _LONGEST_PATIENCE_S = 20.0
 _MESSAGES_PER_TURN = 16
-
-
-@dataclass
-class Call:
-    run: str
-    command: Command
-    reply: Reply | None = None
 
 
 @dataclass
@@ -66,28 +59,31 @@ class Link:
         self._probe: Future[Address | Problem] | None = None
         self._probe_at = 0.0
         self._patience_s = STALE_S
-        self._calls: deque[Call] = deque()
-        self._call_id = 0
-        self._called_at = 0.0
+        self._calls = Calls(STALE_S)
         self._bad_messages = 0
 
     @property
     def name(self) -> str:
         return self._stream.node if self._stream else self.endpoint.label
 
+    @property
+    def why_not_up(self) -> str:
+        return self.problem.message if self.problem else "it does not answer; check the node and its agent"
+
     def call(self, run: str, command: Command) -> Call:
-        """Commands are carried out one at a time, in order."""
-        call = Call(run, command)
-        self._calls.append(call)
-        if len(self._calls) == 1:
-            self._send_call()
-        return call
+        """It leaves with the next poll, together with the others given by then."""
+        return self._calls.add(run, command)
+
+    def send_calls(self, now: float) -> None:
+        if self.status == "up" and self.welcome and (request := self._calls.due(self.welcome.boot, now)):
+            try:
+                self._send(request)
+            except BadMessage as error:
+                self._calls.refuse_all(str(error))
 
     def tick(self, now: float) -> None:
         if self.status == "up":
             if now - self.heard < STALE_S:
-                if self._calls and now - self._called_at > STALE_S:
-                    self._send_call()
                 return
             self._become("stale", f"no word for {STALE_S:g} s")
         if self._probe is None and now >= self._probe_at:
@@ -117,9 +113,8 @@ class Link:
                     self._say(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
 
     def _handle(self, message: messages.FromAgent) -> None:
-        if isinstance(message, Reply):
-            if self._calls and message.id == self._call_id:
-                self._answer_call(message)
+        if isinstance(message, Response):
+            self._calls.answer(message)
         elif isinstance(message, Welcome):
             self._greet(message)
         else:
@@ -149,9 +144,7 @@ class Link:
             if self.status == "connecting":
                 self.status = "up"
             self._stamps.next(inventory[0].time)
-            while self._calls:
-                self._calls.popleft().reply = Reply(id=self._call_id, refusal="it was restarted")
-                self._call_id += 1
+            self._calls.refuse_all("it was restarted")
         self._hear()
 
     def _read(self, batch: Batch) -> None:
@@ -187,6 +180,8 @@ class Link:
             self._socket = None
 
     def _fail(self, problem: Problem) -> None:
+        if self.endpoint.failure and self.welcome is None and not problem.refused:
+            problem = Problem(self.endpoint.failure, certain=True)
         self.problem, self._probe_at = problem, time.monotonic() + _RETRY_S
         if problem.certain or self.status == "connecting":
             self._hang_up()
@@ -203,20 +198,6 @@ class Link:
     def _pull(self) -> None:
         boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
         self._send(Pull(sent_at=time.time(), boot=boot, after=after, run=self._board.run))
-
-    def _answer_call(self, reply: Reply) -> None:
-        self._calls.popleft().reply = reply
-        self._call_id += 1
-        if self._calls:
-            self._send_call()
-
-    def _send_call(self) -> None:
-        call, self._called_at = self._calls[0], time.monotonic()
-        boot = self.welcome.boot if self.welcome else ""
-        try:
-            self._send(Request(id=self._call_id, boot=boot, run=call.run, command=call.command))
-        except BadMessage as error:
-            self._answer_call(Reply(id=self._call_id, refusal=str(error)))
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from workbench.control.attempts import Attempts
+from workbench.control.calls import Call
 from workbench.control.clock import Stamps
 from workbench.control.fleet import Fleet
 from workbench.control.flight import Flight
-from workbench.control.link import Call, Link
+from workbench.control.link import Link
 from workbench.control.runs import RunPlan
 from workbench.control.schedule import Assignment, Seat, schedule
 from workbench.protocol.errors import LinkError
@@ -30,7 +31,7 @@ class Runner:
         self._plan = plan
         ready = {link.name: link for link in fleet.links if link.welcome}
         self._links = {name: ready[name] for name in plan.run.nodes or ready}
-        self._run = replace(plan.run, nodes=tuple(self._links))
+        self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
         self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
         self._stamps = Stamps()
         self._said: list[Event] = []
@@ -73,6 +74,11 @@ class Runner:
             self.started = True
             for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
                 self._say(event)
+            for link in self._fleet.links:
+                if link.welcome is None:
+                    self._say(
+                        Alert(node=link.name, message=f"Left out of the run: {link.why_not_up}.", code="left_out")
+                    )
             if self._plan.earlier is not None:
                 yield from self._collect()
             for assignments in filter(None, map(self._attempts.remaining, self._rounds())):
@@ -135,6 +141,7 @@ class Runner:
     def _lose_fleet(self) -> None:
         self.error = LinkError("No node answers any more: mend that, then go on with `workbench run --resume`.")
         self._say(Alert(message=str(self.error), level="error", code="unreachable"))
+        self._fleet.left_running = True
         self._interrupted, self._give_up_at = "No node answered any more.", self._now
 
     def _fly(self, assignments: Sequence[Assignment]) -> Iterator[bool]:

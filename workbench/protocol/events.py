@@ -39,6 +39,7 @@ class Run(Event, tag="run", kw_only=True, frozen=True):
     repeat: Int = 1
     version: str | None = None
     message: str | None = None
+    embedded: bool | None = None  # its agent was the workbench's own child
 
 
 class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):
@@ -181,6 +182,7 @@ class Note(JobEvent, tag="note", kw_only=True, frozen=True):
 
     message: str
     changes_work: bool = False
+    code: str | None = None  # for scripts and findings: `sweep_out_of_memory`
 
 
 class Rate(JobEvent, tag="rate", kw_only=True, frozen=True):
@@ -208,8 +210,44 @@ class Collective(JobEvent, tag="collective", kw_only=True, frozen=True):
     dtype: str | None = None
     in_place: bool | None = None
     backend: str | None = None
+    transport: str | None = None  # what NCCL's log calls its network: IB, Socket, Libfabric
+    link_gbit: float | None = None  # the link limit, if there was one
+    nodes: tuple[str, ...] = ()
+    progress: float | None = None
+
+
+class Mimic(JobEvent, tag="mimic", kw_only=True, frozen=True):
+    """One setup of the mimic experiment. Its times run from the start of the backward pass."""
+
+    model: str
+    mimic_us: float
+    dataset: str | None = None
+    node_count: Int | None = None
+    ranks: Int | None = None
+    link_gbit: float | None = None  # the limit, or else the link's own speed where that is known
+    link_limited: bool | None = None
+    framework: str | None = None
+    model_bytes: Int | None = None
+    reduced_bytes: float | None = None
+    missed_fraction: float | None = None
+    scaled_mimic_us: float | None = None
+    framework_us: float | None = None
+    overhead: float | None = None
+    batch_size: Int | None = None
+    backward_us: float | None = None  # on one device, with no communication
+    single_step_us: float | None = None  # a whole step there
+    step_us: float | None = None  # a whole step of the framework
+    scaling_factor: float | None = None  # single_step_us / step_us
+    iters: Int | None = None
+    backend: str | None = None
     transport: str | None = None
     nodes: tuple[str, ...] = ()
+    # One mimicked step on rank 0: when each gradient was ready, and when each allreduce ran.
+    gradient_ready_us: tuple[float, ...] | None = None
+    gradient_bytes: tuple[Int, ...] | None = None
+    allreduce_start_us: tuple[float, ...] | None = None
+    allreduce_end_us: tuple[float, ...] | None = None
+    allreduce_bytes: tuple[Int, ...] | None = None
     progress: float | None = None
 
 
@@ -233,6 +271,7 @@ class Ticks(JobEvent, tag="ticks", kw_only=True, frozen=True):
     bytes_per_cpu_s: float | None = None
     peak_rss_mb: float | None = None
     cuda_peak_mb: float | None = None
+    compile_s: float | None = None
     loss: float | None = None
     progress: float | None = None
 
@@ -261,8 +300,9 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
     count: Int | None = None
 
 
+Measurement: TypeAlias = Rate | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
-    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Rate | Collective | Ticks | Log | Alert | Gap
+    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Measurement | Log | Alert | Gap
 )
 KINDS: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind in get_args(AnyEvent)}
 

@@ -7,6 +7,8 @@ import msgspec
 # A worker finds its `Order` as JSON in the first variable, and writes events as JSON Lines to the second's descriptor.
 ORDER_VARIABLE = "WORKBENCH_ORDER"
 EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
+# Every rank writes this line there just before it waits for the others, so that a missing one can be named.
+ARRIVED = b"arrived"
 
 # A worker that ends with one of these codes has put the reason, with the remedy, on the last line of its stderr.
 EXIT_OUT_OF_MEMORY = 71
@@ -41,6 +43,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     windows: Windows = Windows()
     max_duration_s: float = 600.0
     smoke: bool = False
+    link_limit_bit_s: int | None = None  # the agent shapes the link before the workers start
 
 
 class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):

@@ -47,7 +47,11 @@ class Stop(Tagged, kw_only=True, frozen=True):
     message: str | None = None
 
 
-Command: TypeAlias = Claim | Release | Reserve | Start | Stop
+class Dismiss(Tagged, frozen=True):
+    """End an agent that a workbench launched, unless a run owns it."""
+
+
+Command: TypeAlias = Claim | Release | Reserve | Start | Stop | Dismiss
 
 
 class Pull(Tagged, kw_only=True, frozen=True):
@@ -64,8 +68,7 @@ class Request(Tagged, kw_only=True, frozen=True):
 
     id: int
     boot: str
-    run: str
-    command: Command
+    commands: tuple[tuple[str, Command], ...]  # each with the run that gives it
 
 
 class Interface(msgspec.Struct, frozen=True, kw_only=True):
@@ -88,6 +91,7 @@ class Welcome(Answer, kw_only=True, frozen=True):
 
     name: str
     simulated: bool
+    refusal: str | None  # why it would not take a run now
     node: Node
     details: tuple[Device | Alert, ...]
     interfaces: tuple[Interface, ...]
@@ -108,14 +112,18 @@ class Batch(Answer, kw_only=True, frozen=True):
     running: tuple[str, ...]
 
 
-class Reply(Tagged, kw_only=True, frozen=True):
-    id: int
+class Reply(msgspec.Struct, kw_only=True, frozen=True):
     refusal: str | None = None
     port: int | None = None
 
 
+class Response(Tagged, kw_only=True, frozen=True):
+    id: int
+    replies: tuple[Reply, ...]
+
+
 ToAgent: TypeAlias = Pull | Request
-FromAgent: TypeAlias = Welcome | Batch | Reply
+FromAgent: TypeAlias = Welcome | Batch | Response
 
 _to_agent: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)
 _from_agent: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent)

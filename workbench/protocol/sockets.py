@@ -10,8 +10,10 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.messages import DEFAULT_PORT, MAX_MESSAGE_BYTES
 
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F.]*:[0-9a-fA-F:.]*)\]|(?P<host>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
-_FILES_PER_NODE = 3
-_SPARE_FILES = 600
+_FILES_PER_NODE = 3  # a socket, its connection, and one to spare while it is replaced
+_FILES_PER_PROBE = 5
+_SPARE_FILES = 100
+PROBES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,18 @@ class Address:
             raise InputError(f"{text[:80]!r} is not an address: write HOST or HOST:PORT, with a port up to 65535.")
         return cls(found["v6"] or found["host"], int(found["port"] or DEFAULT_PORT))
 
+    @property
+    def label(self) -> str:
+        """As short as it can be written."""
+        return str(self).removesuffix(f":{DEFAULT_PORT}")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def open_context(nodes: int) -> "zmq.Context[zmq.Socket[bytes]]":
-    """A context with room for this many nodes, raising the process's file limit if it must."""
-    needed = nodes * _FILES_PER_NODE + _SPARE_FILES
+def make_room(nodes: int, *, extra_files: int = 0) -> int:
+    """Raise the process's limit on open files for this many nodes, and return what they need."""
+    needed = nodes * (_FILES_PER_NODE + extra_files) + min(nodes, PROBES_AT_ONCE) * _FILES_PER_PROBE + _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < needed:
         if hard != resource.RLIM_INFINITY and hard < needed:
@@ -40,6 +47,11 @@ def open_context(nodes: int) -> "zmq.Context[zmq.Socket[bytes]]":
                 f"{nodes} nodes need {needed} open files and the hard limit is {hard}: raise it (ulimit -Hn)."
             )
         resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    return needed
+
+
+def open_context(nodes: int) -> "zmq.Context[zmq.Socket[bytes]]":
+    needed = make_room(nodes)
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
     context.set(zmq.MAX_SOCKETS, needed)
     context.setsockopt(zmq.LINGER, 0)

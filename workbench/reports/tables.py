@@ -112,7 +112,7 @@ def _ticks(report: Report) -> Table:
 def _collectives(report: Report) -> Table:
     return Table(
         "Collectives",
-        ("benchmark", "op", "backend", "ranks", "least time", "peak busbw", "at", "worst group", "wrong"),
+        ("benchmark", "op", "backend", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
         tuple(
             (
                 sweep.bench,

@@ -2,10 +2,9 @@
 
 from typing import TextIO
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table as RichTable
 from rich.text import Text
 
 from workbench.analysis.results import Report
@@ -40,13 +39,13 @@ def print_report(report: Report, file: TextIO) -> None:
 
 
 def print_table(table: Table, console: Console) -> None:
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), header_style="dim")
-    for index, heading in enumerate(table.headings):
-        drawn.add_column(heading, justify="left" if index < table.labels else "right", no_wrap=True)
-    for row in table.rows:
-        drawn.add_row(*(Text(one_line(cell), _MARK_STYLES.get(cell[:1], "")) for cell in row))
+    """Laid out here, because Rich's own tables cut digits off the numbers when a terminal is narrow."""
+    rows = [[one_line(cell) for cell in row] for row in (table.headings, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    gap = Text("  " if sum(widths) + 2 * len(widths) <= console.width else " ")
     console.print(Text(f"\n{one_line(table.title)}", "bold"))
-    # A narrow terminal wraps the lines. Rich would cut digits off the numbers instead.
-    wide = console.options.update(width=_UNLIMITED)
-    for line in console.render_lines(drawn, wide, pad=False):
-        console.print(Text.assemble("  ", *((part.text, part.style or "") for part in line)), soft_wrap=True)
+    for number, row in enumerate(rows):
+        cells = [Text(cell, _MARK_STYLES.get(cell[:1], "") if number else "dim") for cell in row]
+        for index, cell in enumerate(cells):
+            cell.align("left" if index < table.labels else "right", widths[index])
+        console.print(gap + gap.join(cells), soft_wrap=True)

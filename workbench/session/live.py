@@ -92,6 +92,7 @@ class LiveSession:
     def detach(self) -> None:
         """End at once, and leave the agents to finish the job in hand."""
         self.interrupted = self.detached = True
+        self._fleet.left_running = self.running
 
     def step(self) -> list[Event]:
         """Wait briefly for events, take them in, and return them."""

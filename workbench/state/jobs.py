@@ -2,7 +2,7 @@
 
 import msgspec
 
-from workbench.protocol.events import Collective, Gpu, Job, JobEvent, JobStatus, Phase, Rate, Ticks
+from workbench.protocol.events import Collective, Gpu, Job, JobEvent, JobStatus, Measurement, Mimic, Phase, Rate, Ticks
 from workbench.state.history import RATE_HISTORY
 from workbench.state.tally import Tally
 
@@ -41,6 +41,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     rate: Rate | None = None
     history: bytearray = msgspec.field(default_factory=bytearray)
     collectives: list[Collective] = []
+    mimic: list[Mimic] = []
     ticks: list[Ticks] = []
     usage: dict[int, Usage] = {}
 
@@ -71,6 +72,9 @@ class JobState(msgspec.Struct, omit_defaults=True):
             case Collective():
                 self.collectives.append(event)
                 self._advance(event)
+            case Mimic():
+                self.mimic.append(event)
+                self._advance(event)
             case Ticks():
                 self.ticks.append(event)
                 self._advance(event)
@@ -80,7 +84,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
             self.usage[sample.gpu] = Usage()
         self.usage[sample.gpu].add(sample, measuring=self.rate is not None)
 
-    def _advance(self, event: Rate | Collective | Ticks) -> None:
+    def _advance(self, event: Measurement) -> None:
         if event.progress is not None:
             self.progress, self.progress_time = event.progress, event.time
             self.first_progress = self.first_progress or (event.time, event.progress)

@@ -63,6 +63,7 @@ class Viewer(Shell[None]):
         self._photographer, self._surveyor = Photographer(), Photographer()
         self._views = [view() for view in VIEWS]
         self._masthead, self._scrubber = Masthead([view.TITLE for view in VIEWS]), Scrubber()
+        self._footer = Footer(show_command_palette=False)
         self._place = Place()
         self._filter = ""
         self._drawn: object = None
@@ -85,7 +86,7 @@ class Viewer(Shell[None]):
             view.display = index == 0
             yield view
         yield self._scrubber
-        yield Footer(show_command_palette=False, compact=False)
+        yield self._footer
 
     def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, lambda _: self.paint())
@@ -97,6 +98,9 @@ class Viewer(Shell[None]):
         if isinstance(event, events.Key | events.MouseUp) and self.is_running:
             self._drawn = None
             self.call_after_refresh(self._tick)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._footer.compact = event.size.width < 100
 
     def _tick(self) -> None:
         self.advance()

@@ -9,19 +9,21 @@ from contextlib import ExitStack
 
 import msgspec
 
-from workbench.protocol.events import Collective, Emit, Job, JobEvent, JobStatus, Note, Phase, Rate, Ticks
-from workbench.protocol.jobs import Order, Rendezvous
+from workbench.protocol.events import Emit, Job, JobEvent, JobStatus, Measurement, Note, Phase, Rate
+from workbench.protocol.jobs import ARRIVED, Order, Rendezvous
 from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
 from workbench_agent.jobs.worker import Worker
 from workbench_agent.network import reserve_port
 
-_WorkerEvent = Phase | Note | Rate | Collective | Ticks
+_WorkerEvent = Phase | Note | Measurement
 _decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)
 # Every node of a job must learn why it is ending before its ranks see their peers vanish.
 _LINGER_S = 2.0
 _DRAIN_READS = 64
+# Shorter than the two minutes after which the waiting ranks give up, and could not say for whom.
+_ARRIVAL_S = 100.0
 
 
 class Supervisor:
@@ -69,7 +71,8 @@ class Supervisor:
 
     def _watch(self, workers: list[Worker], selector: selectors.BaseSelector) -> None:
         limit_s = self.order.work.max_duration_s
-        deadline = time.monotonic() + limit_s
+        arrival_s = min(_ARRIVAL_S, 0.8 * limit_s)
+        begun = time.monotonic()
         for worker in workers:
             for name, stream in worker.streams.items():
                 selector.register(stream, selectors.EVENT_READ, (worker, name, Lines()))
@@ -84,7 +87,10 @@ class Supervisor:
                 self._say(worker.logbook.count_dropped())
                 if code := worker.poll():
                     self.stop(*worker.failure(code))
-            if alive and time.monotonic() > deadline:
+            if time.monotonic() > begun + arrival_s and (late := next((w for w in alive if w.awaited), None)):
+                reason = f"{late.name} never arrived: it had not joined the other ranks after {arrival_s:g} s."
+                self.stop("failed", "\n".join([reason, *late.logbook.stderr_tail]))
+            if alive and time.monotonic() > begun + limit_s:
                 reason = f"It ran past its max_duration of {limit_s:g} s: raise that with --set if it is only slow."
                 self.stop("timeout", "\n".join([reason, *alive[0].logbook.stderr_tail]))
             if time.monotonic() >= self._kill_at:
@@ -110,6 +116,9 @@ class Supervisor:
 
     def _take(self, worker: Worker, stream: str, line: bytes) -> bool:
         """Act on a line if it is a measurement or an event. Only rank 0 speaks for the job."""
+        if stream == "events" and line == ARRIVED:
+            worker.awaited = False
+            return True
         try:
             event = _decoder.decode(line) if stream == "events" else parse_rate(line)
             if isinstance(event, Rate):
@@ -121,7 +130,7 @@ class Supervisor:
                 self.stop("failed", str(error))
             return False
         if event is not None and worker.rank == 0 and self._outcome is None:
-            self._measurements += isinstance(event, Rate | Collective | Ticks)
+            self._measurements += isinstance(event, Measurement)
             if isinstance(event, Rate):
                 self._observe(event)
             else:

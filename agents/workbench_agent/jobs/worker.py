@@ -31,6 +31,7 @@ class Worker:
         self._order = order
         self.rank = order.first_rank + local_rank
         self.logbook = Logbook(f"[rank {self.rank}] " if order.world_size > 1 else "")
+        self.awaited = order.world_size > 1 and not order.work.command
         environment = placement.environment(order, local_rank, meeting)
         cores = ",".join(map(str, placement.cores(order, local_rank)))
         command = order.work.command or (*_PYTHON, "workbench_agent.workloads")

@@ -23,7 +23,7 @@ def demo(
     """Run a suite on a SIMULATED GPU fleet, to see the views. Nothing is measured."""
     plan = plan_run(load_suite(str(bundled_suites()["demo"])))
     where = destination(record, no_record, force, simulated=True)
-    with connected(Target(agent_arguments=(f"--simulate={size}",))) as fleet:
+    with connected(Target(extra_arguments=(f"--simulate={size}",))) as fleet:
         fleet.require(everyone=True)
         session = LiveSession(fleet, where, plan, duration)
         attend(session, json=json, leave_after_run=True, stay_on_screen=True)

@@ -4,7 +4,7 @@ from typer import Context, Exit
 
 from workbench.cli import options
 from workbench.cli.attending import INTERRUPTED, attend, destination
-from workbench.cli.connection import Target, connected, cpu_slot_arguments
+from workbench.cli.connection import Target, connected
 from workbench.protocol.errors import InputError
 from workbench.session.live import LiveSession
 
@@ -13,6 +13,10 @@ def watch(
     context: Context,
     nodes: options.Nodes = None,
     key: options.Key = None,
+    launch: options.Launch = None,
+    agent_command: options.AgentCommand = None,
+    ssh: options.Ssh = None,
+    tunnel: options.Tunnel = False,
     cpu_slots: options.CpuSlots = None,
     record: options.Record = None,
     no_record: options.NoRecord = False,
@@ -30,7 +34,7 @@ def watch(
             raise InputError(f"Options go after the command: workbench {context.invoked_subcommand} --OPTION.")
         return
     where = destination(record, no_record, force)
-    with connected(Target(nodes, key, cpu_slot_arguments(cpu_slots)), backlog=True) as fleet:
+    with connected(Target(nodes, key, launch, agent_command, ssh, tunnel, cpu_slots), backlog=True) as fleet:
         fleet.require(everyone=False)
         session = LiveSession(fleet, where, None, duration)
         attend(session, json=json, leave_after_run=False)

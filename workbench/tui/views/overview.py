@@ -51,12 +51,16 @@ class Overview(View):
                 yield summary
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        wide = width >= 130
-        headline = self.query_one("#headline")
-        headline.set_class(wide, "wide")
-        headline.styles.height = top = 8 if not wide else 6 if height >= 28 else 4
-        devices, heat_map = self.query_one(Devices), self.query_one(HeatMap)
         many = len(frame.snapshot.nodes) > LISTED_NODES
+        # On a small screen a large fleet needs the room of the two lesser figures.
+        crowded = len(frame.snapshot.nodes) > 32 and width < 130 and height < 30
+        wide = width >= 130 or crowded
+        headline = self.query_one("#headline")
+        headline.set_class(wide, "wide").set_class(crowded, "crowded")
+        headline.styles.height = top = 8 if not wide else 6 if height >= 28 else 4
+        for tile in self.query(figures.FigureTile)[1:]:
+            tile.display = not crowded
+        devices, heat_map = self.query_one(Devices), self.query_one(HeatMap)
         if heat_map.display != many:
             devices.display, heat_map.display = not many, many
             self.call_after_refresh(self.take_focus)
@@ -66,7 +70,7 @@ class Overview(View):
         charts.display, lists.display = spare >= _CHART_ROWS, spare >= _CHART_ROWS + _LIST_ROWS + 4
         lists.styles.height = max(_LIST_ROWS, min(spare * 2 // 5, len(frame.report.benchmarks) + 4))
         swept = frame.results.ticks or frame.results.collectives
-        self.query_one("#sweeps").display = bool(swept) and spare >= 2 * _CHART_ROWS + _LIST_ROWS + 10
+        self.query_one("#sweeps").display = bool(swept) and spare >= 2 * _CHART_ROWS + _LIST_ROWS + 6
         (heat_map if many else devices).styles.height = wanted if charts.display else "1fr"
 
 
@@ -83,8 +87,7 @@ def _utilization(frame: Frame) -> Plot:
 
 
 def _latest_rates(frame: Frame) -> Plot:
-    with_rates = [span.bench for span in frame.results.spans if frame.results.rates.get(span.bench)]
-    return plots.rates(frame, with_rates[-1] if with_rates else None)
+    return plots.rates(frame, frame.results.latest_rated)
 
 
 def _allreduce(frame: Frame) -> Plot:

@@ -1,6 +1,8 @@
 """A fleet as one widget: a cell for each GPU."""
 
 import math
+import re
+from itertools import takewhile
 from typing import ClassVar
 
 from rich.cells import cell_len, set_cell_size
@@ -31,6 +33,7 @@ class HeatMap(Panel, can_focus=True):
         Binding("enter", "enter", show=False),
     ]
     _metric = 0
+    _prefix = ""
     _worst_first = False
     _row = _cell = _first = 0
     _heat: Heat | None = None
@@ -49,9 +52,13 @@ class HeatMap(Panel, can_focus=True):
         if not shown.rows:
             self.caption(title)
             return self.centred(frame.hint("nodes"), frame)
-        rows, tall = shown.rows, max(1, height - 2)
+        rows, tall = shown.rows, max(1, height - 1)
         name, cells = _name_width([row.node for row in rows]), max(len(row.cells) for row in rows)
-        cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 1)
+        cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 0)
+        # Where even single characters do not fit, the start that all names share is said once.
+        self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.node for row in rows]))
+        name, cell = _name_width([row.node.removeprefix(self._prefix) for row in rows]), cell or 1
+        title += f", {self._prefix}…" if self._prefix else ""
         block = name + cells * cell + 2
         across = max(1, (width + 2) // block)
         tall = min(tall, math.ceil(len(rows) / across))
@@ -73,7 +80,7 @@ class HeatMap(Panel, can_focus=True):
     def _draw_row(self, frame: Frame, row: HeatRow, cursor: int | None) -> Text:
         palette, (_, _, name, width) = frame.palette, self._grid
         style = palette.bad if row.status != "up" else palette.muted if cursor is None else f"bold {palette.text}"
-        line = Text.assemble((set_cell_size(one_line(row.node), name - 1) + " ", style))
+        line = Text.assemble((set_cell_size(one_line(row.node.removeprefix(self._prefix)), name - 1) + " ", style))
         for index, cell in enumerate(row.cells):
             text, style = _look(cell, width, frame)
             line.append(text, f"{style} reverse bold" if index == cursor else style)
@@ -138,6 +145,11 @@ def _name_width(names: list[str]) -> int:
     return min(18, max(map(cell_len, names))) + 1
 
 
+def _shared_start(names: list[str]) -> str:
+    pairs = zip(min(names), max(names), strict=False)
+    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))[: min(map(len, names)) - 1]
+
+
 def _colour(share: float, frame: Frame) -> str:
     return frame.palette.tint(frame.palette.primary, 0.3 + 0.7 * round(share * 10) / 10)
 
@@ -147,7 +159,7 @@ def _look(cell: Cell, width: int, frame: Frame) -> tuple[str, str]:
     if cell.trouble:
         return "✗".center(width), f"bold {palette.background} on {palette.bad}"
     if cell.value is None:
-        return units.UNKNOWN.center(width), palette.muted
+        return (units.UNKNOWN if width > 2 else "·").center(width), palette.muted
     if width <= 2:
         return level(cell.share * 0.87) * width, palette.warn if cell.odd else _colour(cell.share, frame)
     text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"

@@ -1,0 +1,1 @@
+"""Starting agents: as a child of ours, over ssh or through Slurm."""

@@ -1,0 +1,16 @@
+"""What a workbench and an agent that it starts say to each other on stdin and stdout, a line of JSON each."""
+
+import msgspec
+
+STOP_LINE = b"stop\n"
+
+
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    key: str
+    linger_s: float = 0.0  # how long the agent outlives a silent workbench once stdin has closed
+    env: dict[str, str] = {}
+
+
+class Ready(msgspec.Struct, frozen=True, kw_only=True, tag="workbench-agent"):
+    node: str
+    ports: tuple[int, ...]
