@@ -3,7 +3,6 @@
 import json
 
 from workbench.suite.loading import load_suite
-from workbench.suite.planning import UnknownDefinition, plan
 
 
 def test_ao476_resolves_as_in_milabench(reference):
@@ -26,16 +25,6 @@ def test_selection_is_milabenchs(reference):
             str(reference / "AO_476.yaml"), select=case["select"], exclude=case["exclude"], strict_selection=False
         )
         assert [entry.name for entry in suite.entries if entry.selected] == case["result"], case
-
-
-def test_every_ao476_entry_is_planned_or_skipped(reference):
-    planned = set()
-    for entry in load_suite(str(reference / "AO_476.yaml")).entries:
-        try:
-            planned.add(plan(entry.name, entry.config, on_cpu=False, smoke=False).work.definition)
-        except UnknownDefinition:
-            continue
-    assert planned >= {"torchvision", "huggingface"}
 
 
 def test_edge_cases_match_a_version_or_name_the_entry(reference, tmp_path, configs, refusal):

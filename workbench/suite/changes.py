@@ -5,9 +5,9 @@ from typing import Any
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.options import DEFINITIONS, Options
-from workbench.suite.argv import render_argv
 from workbench.suite.faults import nearest, shown
 from workbench.suite.flags import read_options
+from workbench.suite.keys import LAUNCH_KEYS, option_keys, option_words
 from workbench.suite.merging import KeyPath, Tree, leaves
 from workbench.suite.planning import Unrunnable, plan
 from workbench.suite.settings import KNOWN_KEYS, is_foreign, with_cpu_overlay
@@ -16,6 +16,7 @@ from workbench.suite.settings import KNOWN_KEYS, is_foreign, with_cpu_overlay
 _NEUTRAL = (
     *(("max_duration",), ("voir", "options", "stop"), ("voir", "options", "gpu_poll"), ("enabled",), ("tags",)),
     *(("group",), ("install_group",), ("capabilities",), ("requires_capabilities",), ("argv_rendered",)),
+    *((key,) for key in LAUNCH_KEYS),
 )
 _DEFAULTS: dict[KeyPath, Any] = {
     ("weight",): 0,
@@ -30,10 +31,11 @@ def describe_changes(name: str, before: Tree, after: Tree) -> tuple[str, ...]:
     old, new = {**_DEFAULTS, **dict(leaves(before))}, {**_DEFAULTS, **dict(leaves(after))}
     options, _ = _options(after, on_cpu=False)
     same_options = options is not None and options == _options(before, on_cpu=False)[0]
+    unchanged = ("argv", *option_keys(after)) if same_options else ()
     return tuple(
         f"--set changed {name}.{'.'.join(path)} from {_text(old.get(path))} to {_text(new.get(path))}."
         for path in {**old, **new}
-        if not is_neutral(path) and not (same_options and path[0] == "argv") and not _same(old.get(path), new.get(path))
+        if not is_neutral(path) and path[0] not in unchanged and not _same(old.get(path), new.get(path))
     )
 
 
@@ -48,7 +50,7 @@ def refuse_new_faults(name: str, before: Tree, after: Tree, overridden: Iterable
         if (definition := after["definition"]) != before.get("definition"):
             raise InputError(f"there is no {shown(definition)} workload; {nearest(str(definition), DEFINITIONS)}")
         return
-    known = {*KNOWN_KEYS, *before}
+    known = {*KNOWN_KEYS, *option_keys(after), *before}
     for key in sorted({path[0] for path in overridden} - known):
         flags = [f"argv.{flag}" for flag in after["argv"]] if isinstance(after.get("argv"), dict) else []
         raise InputError(f"--set gives it the key {shown(key)}, which nothing reads; {nearest(key, [*known, *flags])}")
@@ -74,7 +76,7 @@ def _options(config: Tree, *, on_cpu: bool) -> tuple[Options | None, list[str]]:
         return None, []
     definition = DEFINITIONS[config["definition"]]
     try:
-        words = render_argv((with_cpu_overlay(config) if on_cpu else config).get("argv"))
+        words = option_words(with_cpu_overlay(config) if on_cpu else config)
     except InputError as error:
         return None, [str(error)]
     return read_options(definition.options, words, definition.cpu_defaults if on_cpu else {})

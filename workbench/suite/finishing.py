@@ -8,9 +8,10 @@ from pathlib import Path, PureWindowsPath
 from workbench.protocol.errors import InputError
 from workbench.protocol.options import DEFINITIONS
 from workbench.suite.argv import render_argv
-from workbench.suite.faults import inside, shown
+from workbench.suite.faults import inside, nearest, shown
 from workbench.suite.inheritance import tags_of
 from workbench.suite.interpolation import interpolate
+from workbench.suite.keys import option_keys
 from workbench.suite.merging import Tree
 from workbench.suite.reading import COMMAND_FOLDER
 from workbench.suite.requirements import requirements
@@ -64,6 +65,12 @@ def doubts(name: str, config: Tree) -> Iterator[str]:
     if is_foreign(config) and isinstance(definition := config["definition"], str):
         for close_name in difflib.get_close_matches(definition[:50].lower(), DEFINITIONS, n=1, cutoff=0.85):
             yield f"{name} is skipped, as there is no {shown(definition)} workload; it may be meant as {close_name}."
+    if keys := option_keys(config):
+        # Any key may be meant as an option here, so even one that is like no other is reported.
+        known = (*KNOWN_KEYS, *keys)
+        for key in [key for key in config if key not in (*known, "argv_rendered")]:
+            yield f"{name} has the key {shown(key)}, which its workload does not read; {nearest(key, known)}."
+        return
     absent = [key for key in KNOWN_KEYS if key not in config or key == "enabled"]
     for key in [] if is_foreign(config) else config:
         if key not in KNOWN_KEYS and (close := difflib.get_close_matches(key[:50].lower(), absent, n=1, cutoff=0.8)):

@@ -1,16 +1,17 @@
 """The words of a command line become a workload's typed options."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from workbench.protocol.options.base import Bytes, Counts, Options
+from workbench.protocol.options.base import Bytes, Counts, Options, Words
 from workbench.suite.faults import nearest, shown
 
 # Later milabench suites size these at run time, and by default they come out as their last argument.
 _AUTOMATIC = re.compile(r"auto(?:_batch)?\((?:.*,)?([^,]*)\)")
+_FLAG = re.compile(r"--|-[A-Za-z]")  # -1 is a value
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([KMG]?)(?:i?B)?", re.IGNORECASE)
 
 
@@ -22,12 +23,17 @@ def read_options(
     values = dict(defaults)
     given: set[str] = set()
     problems: list[str] = []
-    for flag, text in _pairs(words):
-        name = flag.removeprefix("--").replace("-", "_")
-        if not flag.startswith("--") or name not in fields:
-            problems.append(f"{shown(flag)} is not an option of this workload; {nearest(flag, map(flag_of, fields))}")
+    for flag, texts in _groups(words):
+        name = kind.aliases.get(flag) or (flag[2:].replace("-", "_") if flag.startswith("--") else "")
+        if name not in fields:
+            known = [*map(flag_of, fields), *kind.aliases]
+            problems.append(f"{shown(flag)} is not an option of this workload; {nearest(flag, known)}")
             continue
         given.add(name)
+        if len(texts) > 1 and fields[name].type != Words:
+            problems.append(f"{flag} takes one value, and {shown(texts[1])} follows it; remove that, or give its flag")
+            continue
+        text = ",".join(texts) if texts else None
         try:
             values[name] = _convert(text, fields[name].type)
         except msgspec.ValidationError:
@@ -50,18 +56,16 @@ def flag_of(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    index = 0
-    while index < len(words):
-        flag, equals, attached = words[index].partition("=")
-        index += 1
-        if equals:
-            yield flag, attached
-        elif index < len(words) and not words[index].startswith("--"):
-            yield flag, words[index]
-            index += 1
+def _groups(words: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Each flag, with the values that follow it."""
+    groups: list[tuple[str, list[str]]] = []
+    for word in words:
+        if groups and not _FLAG.match(word):
+            groups[-1][1].append(word)
         else:
-            yield flag, None
+            flag, equals, attached = word.partition("=")
+            groups.append((flag, [attached] if equals else []))
+    return groups
 
 
 def _convert(text: str | None, kind: Any) -> object:
@@ -70,7 +74,7 @@ def _convert(text: str | None, kind: Any) -> object:
     automatic = _AUTOMATIC.fullmatch(text)
     text = automatic[1].strip() if automatic else text
     value: object = text
-    if kind == Counts:
+    if kind in (Counts, Words):
         value = [part.strip() for part in text.split(",")]
     elif kind == Bytes and (size := _SIZE.fullmatch(text)):
         value = round(float(size[1]) * 1024 ** ["", "K", "M", "G"].index(size[2].upper()))

@@ -8,9 +8,9 @@ import msgspec
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import Windows, Work
 from workbench.protocol.options import DEFINITIONS, Definition, Options
-from workbench.suite.argv import render_argv
 from workbench.suite.faults import shown
 from workbench.suite.flags import flag_of, read_options
+from workbench.suite.keys import option_words
 from workbench.suite.merging import leaves, value_at
 from workbench.suite.requirements import unmet_requirement
 from workbench.suite.settings import Settings, is_foreign, read_settings, with_cpu_overlay
@@ -59,7 +59,7 @@ def _require_workload(config: Mapping[str, Any]) -> None:
 def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Plan:
     config = with_cpu_overlay(normal) if on_cpu else normal
     settings = read_settings(config)
-    words = render_argv(config.get("argv"))
+    words = option_words(config)
     differences = _overlay_differences(normal) if on_cpu else []
     work = Work(
         env=settings.env,
@@ -77,8 +77,13 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         if options is None:
             raise InputError(problems[0])
         differences += _default_differences(definition, words, options)
-        fields = msgspec.json.decode(msgspec.json.encode(options.shrunk() if smoke else options))
-        work = msgspec.structs.replace(work, definition=config["definition"], options=fields)
+        options = options.shrunk() if smoke else options
+        work = msgspec.structs.replace(
+            work,
+            definition=config["definition"],
+            options=msgspec.json.decode(msgspec.json.encode(options)),
+            windows=options.windows(work.windows),
+        )
     method = _method(settings, per_device, min_ranks)
     return Plan(
         work=work,

@@ -5,11 +5,21 @@ import importlib
 import os
 import sys
 import traceback
+from dataclasses import replace
 
 import msgspec
 
-from workbench.protocol.jobs import EVENTS_FD_VARIABLE, EXIT_FAILED, EXIT_OUT_OF_MEMORY, ORDER_VARIABLE, Order
+from workbench.protocol.jobs import (
+    EVENTS_FD_VARIABLE,
+    EXIT_FAILED,
+    EXIT_OUT_OF_MEMORY,
+    EXIT_SKIPPED,
+    ORDER_VARIABLE,
+    Order,
+)
 from workbench.protocol.options import DEFINITIONS, Options
+from workbench_agent.workloads.budget import Budget
+from workbench_agent.workloads.headroom import Headroom
 from workbench_agent.workloads.job import Failure, Job, Skip
 from workbench_agent.workloads.memory import is_out_of_memory
 
@@ -34,12 +44,17 @@ def _outcome() -> tuple[int, str | None]:
     except Failure as failure:
         return failure.exit_code, str(failure)
     try:
+        if job.order.on_cpu:
+            job = _within_memory(job, options)
         module = str(job.order.work.definition).replace("-", "_")
         importlib.import_module(f"{__package__}.{module}").run(job, options)
     except Failure as failure:
         # One raised in a loader's process arrives at the end of that process's traceback.
         return failure.exit_code, str(failure).rpartition(f"{Failure.__module__}.Failure: ")[2].strip()
     except ImportError as error:
+        extra = DEFINITIONS[str(job.order.work.definition)].extra
+        if extra and isinstance(error, ModuleNotFoundError):
+            return EXIT_SKIPPED, f"This node lacks {error.name}; in gpu-workbench's folder, pip install '.[{extra}]'"
         return EXIT_FAILED, f"A library cannot be loaded on this node ({_first_line(error)}); reinstall gpu-workbench."
     except Exception as error:
         traceback.print_exc()
@@ -69,6 +84,16 @@ def _options(job: Job) -> Options:
     except msgspec.ValidationError as error:
         raise Failure(f"This node cannot use the options of {job.order.bench} ({error}); {remedy}.") from None
     return options.shrunk() if work.smoke else options
+
+
+def _within_memory(job: Job, options: Options) -> Job:
+    headroom = Headroom()
+    lighter = options.lighter()
+    remedy = "try --smoke" + (f", or {job.override(lighter)}" if lighter else "")
+    headroom.guard(
+        f"Out of memory: it was stopped as the host's ran out; {'free some.' if job.order.work.smoke else remedy}"
+    )
+    return replace(job, budget=Budget.take(headroom, job.order.processes))
 
 
 def _explain(error: Exception, job: Job, options: Options) -> tuple[int, str]:

@@ -2,7 +2,8 @@
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from datetime import timedelta
 
 import torch
@@ -27,6 +28,42 @@ class Device:
     def synchronize(self) -> None:
         if self.is_cuda:
             torch.cuda.synchronize(self.torch)
+
+    @property
+    def visible(self) -> list[torch.device]:
+        """For one process that drives all of a job's devices. Each CPU slot stands for one."""
+        count = len(self._job.order.devices)
+        return [torch.device("cuda", index) if self.is_cuda else self.torch for index in range(count)]
+
+    def synchronize_visible(self) -> None:
+        if self.is_cuda:
+            for each in self.visible:
+                torch.cuda.synchronize(each)
+
+    def tune_convolutions(self) -> None:
+        """cuDNN then tries its algorithms on each new shape, and keeps the fastest."""
+        torch.backends.cudnn.benchmark = True
+
+    def profiler(self, *, enabled: bool) -> AbstractContextManager[object]:
+        use_device = "cuda" if self.is_cuda else None
+        return torch.autograd.profiler.profile(enabled, use_device=use_device, record_shapes=True)
+
+    def replicate(self, model: torch.nn.Module) -> torch.nn.Module:
+        if self._job.order.world_size == 1:
+            return model
+        return torch.nn.parallel.DistributedDataParallel(model, device_ids=[self.torch] if self.is_cuda else None)
+
+    def shard(self, model: torch.nn.Module, blocks: Iterable[torch.nn.Module], half: torch.dtype | None) -> None:
+        """As ZeRO stage 2: gradients and optimizer state are sharded, and weights are gathered once a step."""
+        # Importing these takes a second, which other workloads need not pay.
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+        mesh = init_device_mesh(self.torch.type, (self._job.order.world_size,))
+        for module in (*blocks, model):
+            fully_shard(module, mesh=mesh, reshard_after_forward=False, mp_policy=MixedPrecisionPolicy(half))
+        # The allocator would keep the whole fp32 model's blocks, and they would show as memory in use.
+        self.reset_peak_memory()
 
     def use_precision(self, precision: Precision) -> torch.dtype | None:
         """Sets the TF32 switches, and returns the type to autocast to."""
@@ -55,6 +92,7 @@ class Device:
         return torch.cuda.max_memory_allocated(self.torch) / 2**20 if self.is_cuda else None
 
     def join_ranks(self) -> None:
+        self._job.arrive()
         try:
             # With a device, NCCL connects now, rather than inside the first operation.
             dist.init_process_group(self.backend, timeout=JOIN_TIMEOUT, device_id=self.torch if self.is_cuda else None)

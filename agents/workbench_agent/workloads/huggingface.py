@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
-from torch.utils.data import Dataset
 
 from workbench.protocol.options.huggingface import HuggingfaceOptions
 from workbench_agent.workloads.device import Device
+from workbench_agent.workloads.footprint import META, require_room
 from workbench_agent.workloads.job import Job
 from workbench_agent.workloads.measuring import Step, measure
-from workbench_agent.workloads.training import MixedPrecision, loader
+from workbench_agent.workloads.training import MixedPrecision, repeated
 
 Sample = dict[str, torch.Tensor]
 
@@ -24,12 +24,13 @@ class Task(NamedTuple):
 def run(job: Job, options: HuggingfaceOptions) -> None:
     device = Device(job)
     precision = MixedPrecision(device, options.precision)
+    _require_room(job, options)
     torch.manual_seed(options.seed)
     job.phase(f"building {options.model}")
     task = TASKS[options.model](options.sequence_length, options.layers)
     model = task.model.to(device.torch).train()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
-    batches = loader(_Repeated([task.sample() for _ in range(options.batch_size)]), options, shuffle=False)
+    batches = repeated([task.sample() for _ in range(options.batch_size)], options.num_workers)
 
     def steps() -> Iterator[Step]:
         # The original never clears the gradients, so each backward pass also pays for adding to them.
@@ -43,15 +44,16 @@ def run(job: Job, options: HuggingfaceOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-class _Repeated(Dataset[Sample]):
-    def __init__(self, samples: list[Sample]) -> None:
-        self._samples = samples
+def _require_room(job: Job, options: HuggingfaceOptions) -> None:
+    blank: Sample = {}
 
-    def __len__(self) -> int:
-        return len(self._samples) * 2**30
+    def build() -> torch.nn.Module:
+        task = TASKS[options.model](options.sequence_length, options.layers)
+        for name, one in task.sample().items():
+            blank[name] = torch.empty(options.batch_size, *one.shape, dtype=one.dtype, device=META)
+        return task.model
 
-    def __getitem__(self, index: int) -> Sample:
-        return self._samples[index % len(self._samples)]
+    require_room(job, options, build, lambda model: model(**blank).loss, copies=4)
 
 
 def _language_task(model: Any, length: int) -> Task:
@@ -78,6 +80,7 @@ def _reformer(length: int | None, layers: int | None) -> Task:
         attn_layers=[("local", "lsh")[layer % 2] for layer in range(layers or 6)],
         axial_pos_shape=[64, length // 64],
         max_position_embeddings=length,
+        pad_token_id=None,  # or transformers waits for the device on every step, to look for padding
     )
     return _language_task(transformers.ReformerForMaskedLM(config), length)
 

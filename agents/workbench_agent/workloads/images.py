@@ -12,6 +12,7 @@ import platformdirs
 import torch
 from PIL import Image
 from torch.utils.data import Dataset
+from torchvision.transforms.functional import to_tensor
 
 from workbench_agent.workloads.job import Failure, Job
 
@@ -20,10 +21,10 @@ SIDE = 384
 
 
 class NoiseImages(Dataset[tuple[torch.Tensor, int]]):
-    def __init__(self, job: Job, count: int, transform: Callable[[Image.Image], torch.Tensor]) -> None:
+    def __init__(self, job: Job, count: int, transform: Callable[[Image.Image], torch.Tensor] = to_tensor) -> None:
         self._folder = platformdirs.user_cache_path("workbench") / f"noise-{SIDE}"
         self._labels = random.Random(0).choices(range(CLASSES), k=count)
-        self._transform = transform
+        self.transform = transform  # timm's loader puts its own here
         try:
             self._generate(job)
         except OSError as error:
@@ -41,7 +42,7 @@ class NoiseImages(Dataset[tuple[torch.Tensor, int]]):
                 pixels = image.convert("RGB")
         except OSError:
             raise Failure(f"The cached image {self._path(index)} is damaged; delete it and run again.") from None
-        return self._transform(pixels), self._labels[index]
+        return self.transform(pixels), self._labels[index]
 
     def _generate(self, job: Job) -> None:
         missing = [index for index in range(len(self)) if not self._exists(index)]

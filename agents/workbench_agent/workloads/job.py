@@ -6,7 +6,8 @@ from typing import BinaryIO
 import msgspec
 
 from workbench.protocol.events import JobEvent, Note, Phase
-from workbench.protocol.jobs import EXIT_FAILED, EXIT_SKIPPED, Order
+from workbench.protocol.jobs import ARRIVED, EXIT_FAILED, EXIT_OUT_OF_MEMORY, EXIT_SKIPPED, Order
+from workbench_agent.workloads.budget import Budget
 
 
 class Failure(Exception):
@@ -19,17 +20,27 @@ class Skip(Failure):
     exit_code = EXIT_SKIPPED
 
 
+class OutOfMemory(Failure):
+    exit_code = EXIT_OUT_OF_MEMORY
+
+
 @dataclass(frozen=True)
 class Job:
     order: Order
     rank: int
     local_rank: int
     events: BinaryIO
+    budget: Budget | None = None  # a GPU needs none, since it refuses what it cannot hold
 
     def emit(self, event: JobEvent) -> None:
         if self.rank == 0:
             self.events.write(msgspec.json.encode(event) + b"\n")
             self.events.flush()
+
+    def arrive(self) -> None:
+        """Every rank says this before it waits for the others."""
+        self.events.write(ARRIVED + b"\n")
+        self.events.flush()
 
     def phase(self, message: str) -> None:
         self.emit(Phase(message=message))

@@ -8,6 +8,7 @@ from torchvision import models, transforms
 
 from workbench.protocol.options.torchvision import TorchvisionOptions
 from workbench_agent.workloads.device import Device
+from workbench_agent.workloads.footprint import META, require_room
 from workbench_agent.workloads.images import CLASSES, NoiseImages
 from workbench_agent.workloads.job import Failure, Job
 from workbench_agent.workloads.measuring import Step, measure
@@ -19,6 +20,8 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 def run(job: Job, options: TorchvisionOptions) -> None:
     device = Device(job)
     precision = MixedPrecision(device, options.precision)
+    blank = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
+    require_room(job, options, lambda: build_model(options), lambda model: model(blank.clone()).sum(), copies=2)
     torch.manual_seed(options.seed)
     job.phase(f"building {options.model}")
     model = build_model(options).to(device.torch).train()
@@ -65,7 +68,7 @@ def _from_disk(job: Job, options: TorchvisionOptions) -> Iterable[Batch]:
             transforms.Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225]),
         ]
     )
-    epoch = loader(NoiseImages(job, options.images, transform), options, shuffle=True)
+    epoch = loader(NoiseImages(job, options.images, transform), options.batch_size, options.num_workers, shuffle=True)
     return (batch for _ in range(options.epochs) for batch in epoch)
 
 

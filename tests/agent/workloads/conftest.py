@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from workbench.protocol.events import AnyEvent
-from workbench.protocol.jobs import EVENTS_FD_VARIABLE, ORDER_VARIABLE, Order, Work
+from workbench.protocol.jobs import ARRIVED, EVENTS_FD_VARIABLE, ORDER_VARIABLE, Order, Work
 from workbench_agent.workloads.job import Job
 
 
@@ -26,7 +26,7 @@ def order_for(work, **fields):
 
 
 def read_events(path):
-    return [msgspec.json.decode(line, type=AnyEvent) for line in path.read_bytes().splitlines()]
+    return [msgspec.json.decode(line, type=AnyEvent) for line in path.read_bytes().splitlines() if line != ARRIVED]
 
 
 @pytest.fixture

@@ -4,51 +4,59 @@ import pytest
 
 from workbench.protocol.events import Note, Rate
 from workbench.protocol.jobs import Windows
+from workbench_agent.workloads import measuring
 from workbench_agent.workloads.job import Failure
-from workbench_agent.workloads.measuring import Step, measure, observe
+from workbench_agent.workloads.measuring import Mark, Meter, Step, measure
 
 
-def observed(durations, windows, sync_s=0.0):
+@pytest.fixture
+def observed(inline, monkeypatch):
     """The rates of steps of 10 items that take these times, and how often the device was synchronised."""
-    now, syncs = 0.0, 0
 
-    def steps():
-        nonlocal now
-        for duration in durations:
-            now += duration
-            yield Step(10, 1.0)
+    def observed(durations, windows, sync_s=0.0, loading_s=0.0):
+        now, syncs = 0.0, 0
 
-    def synchronize():
-        nonlocal now, syncs
-        now += sync_s
-        syncs += 1
+        def steps():
+            nonlocal now
+            for duration in durations:
+                if loading_s:
+                    now += loading_s
+                    yield Mark.START
+                now += duration
+                yield Step(10, 1.0)
 
-    def clock():
-        return now
+        def synchronize():
+            nonlocal now, syncs
+            now += sync_s
+            syncs += 1
 
-    rates = []
-    for rate in observe(steps(), windows, synchronize, clock):
-        rates.append(rate.rate)
-        now += 1 / 1024  # reporting takes time too, which is nobody's step
-    return rates, syncs
+        monkeypatch.setattr(measuring, "Meter", lambda *arguments: Meter(*arguments, clock=lambda: now))
+        outcome = inline(lambda job: measure(job, steps(), synchronize), windows=windows)
+        return [rate.rate for rate in outcome.of(Rate)], syncs
+
+    return observed
 
 
-def test_warm_up_is_dropped_and_the_device_is_synchronised_once_a_window():
+def test_warm_up_is_dropped_and_the_device_is_synchronised_once_a_window(observed):
     assert observed([30, 0.5] + [0.5, 0.25, 0.25] + [0.25] * 6, Windows(skip=2)) == ([40], 3)
 
 
-def test_a_rate_is_items_over_step_time_plus_the_synchronisation():
+def test_a_rate_is_items_over_step_time_plus_the_synchronisation(observed):
     rates, _ = observed([0.25] * 5, Windows(skip=0), sync_s=0.25)
     assert rates == [40 / 1.25]
 
 
-def test_empty_windows_count_as_warm_up_and_slow_steps_give_one_observation_each():
+def test_empty_windows_count_as_warm_up_and_slow_steps_give_one_observation_each(observed):
     # The steps finish in windows 0, 2, 6, 8 and 13, and the last one is still open.
     assert observed([9, 2, 4, 2, 5], Windows(skip=5))[0] == [2.5, 5]
 
 
-def test_a_bare_interval_counts_steps():
+def test_a_bare_interval_counts_steps(observed):
     assert observed([9, 9, 1, 3, 2, 3, 1], Windows(interval_steps=2, skip=1)) == ([5, 4], 3)
+
+
+def test_loading_before_a_mark_fills_the_windows_but_is_not_timed(observed):
+    assert observed([0.25] * 4, Windows(skip=0), loading_s=6) == ([40, 40, 40], 3)
 
 
 def test_the_job_ends_at_observation_stop_plus_one(inline):
@@ -58,9 +66,9 @@ def test_the_job_ends_at_observation_stop_plus_one(inline):
     assert len(list(steps)) == 93
 
 
-def test_a_nan_loss_fails_even_in_warm_up():
+def test_a_nan_loss_fails_even_in_warm_up(inline):
     with pytest.raises(Failure, match="NaN at step 2"):
-        list(observe([Step(1, 1.0), Step(1, math.nan)], Windows(), lambda: None))
+        inline(lambda job: measure(job, [Step(1, 1.0), Step(1, math.nan)], lambda: None))
 
 
 def test_data_that_runs_out_is_reported(inline):

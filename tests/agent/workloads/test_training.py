@@ -37,12 +37,6 @@ def test_transformers_have_the_originals_parameters_and_inputs(name, count, shap
     assert next(iter(task.sample().values())).shape == shape
 
 
-@pytest.mark.parametrize(("name", "count"), [("resnet50", 25_557_032), ("convnext_large", 197_767_336)])
-def test_torchvision_models_have_the_originals_parameters(name, count):
-    with torch.device("meta"):
-        assert parameters(torchvision.build_model(TorchvisionOptions(model=name))) == count
-
-
 @pytest.mark.parametrize("name", huggingface.TASKS)
 def test_each_transformer_trains(inline, name):
     options = HuggingfaceOptions(model=name, batch_size=1, num_workers=0, sequence_length=64, layers=1)

@@ -46,3 +46,11 @@ def test_an_order_from_another_version_says_so(workers):
     assert (unknown.code, newer.code) == (EXIT_SKIPPED, EXIT_FAILED)
     assert "same version" in unknown.reason
     assert "novelty" in newer.reason
+
+
+def test_without_its_extra_a_workload_is_skipped_with_the_remedy(workers, tmp_path):
+    (tmp_path / "stable_baselines3.py").write_text("raise ModuleNotFoundError(name='stable_baselines3')")
+    work = Work(definition="stable_baselines3", options={"algo": "ppo", "env": "HalfCheetahBulletEnv-v0"})
+    (outcome,) = workers(work, launcher=("env", f"PYTHONPATH={tmp_path}"))
+    assert outcome.code == EXIT_SKIPPED
+    assert outcome.reason.endswith("pip install '.[rl]'")

@@ -1,0 +1,40 @@
+"""Training on two real ranks over Gloo."""
+
+import sys
+
+import pytest
+
+from workbench.protocol.events import Rate
+from workbench.protocol.jobs import Windows, Work
+
+# Makes every step last a second on rank 0's clock, so that a rate is the items of one step.
+STEADY = """
+import runpy, sys
+from workbench_agent.workloads import measuring
+class Steady(measuring.Meter):
+    def __init__(self, windows, synchronize):
+        self.now = 0
+        super().__init__(windows, synchronize, lambda: self.now)
+    def finish(self, step):
+        self.now += 1
+        return super().finish(step)
+measuring.Meter = Steady
+runpy.run_module(sys.argv[-1], run_name="__main__")
+"""
+OPT = {"model_name": "facebook/opt-6.7b", "per_gpu_batch_size": 2, "gradient_accumulation_steps": 2}
+
+
+@pytest.mark.parametrize(
+    ("definition", "options", "items"),
+    [
+        ("timm", {"model": "test_resnet", "workers": 0, "epochs": 10**6}, 2 * 2),
+        ("accelerate_opt", OPT | {"use_deepspeed": True}, 2 * 2 * 2),
+    ],
+    ids=["ddp", "fsdp"],
+)
+def test_ranks_stop_together_by_rank_0s_clock_and_the_rate_is_the_whole_jobs(workers, definition, options, items):
+    work = Work(definition=definition, options=options, windows=Windows(skip=1, stop=1), smoke=True)
+    first, second = workers(work, ranks=2, launcher=(sys.executable, "-c", STEADY))
+    assert (first.code, second.code) == (0, 0), (first.reason, second.reason)
+    assert [rate.rate for rate in first.of(Rate)] == [items] * 2
+    assert second.events == []
