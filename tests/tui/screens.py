@@ -2,14 +2,9 @@
 
 import asyncio
 
-from workbench.recording.blocks import Block
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
 from workbench.tui.replaying import ReplayApp
-
-
-def blocks_of(events):
-    return [Block(min(event.time for event in events), max(event.time for event in events), lambda: list(events))]
 
 
 def screens(blocks, *steps, size=(80, 24)):

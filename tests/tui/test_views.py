@@ -4,8 +4,9 @@ import pytest
 
 from tests.harness import ROOT
 from tests.stories import START, job, opening, sources
-from tests.tui.screens import blocks_of, screens
+from tests.tui.screens import screens
 from workbench.protocol.events import Alert, Device, Gpu, Host, Log, Node
+from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording
 
 VIEWS = "123456"

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
+
 from workbench.analysis.outcomes import Outcome
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
-from workbench.state.tally import Summary, Tally
+from workbench.state.tally import Spread, Tally
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,9 @@ def node_figures(jobs: Sequence[Outcome]) -> dict[str, NodeFigures]:
 
 
 def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
+    if table := jobs[0].leader.summary:
+        known = table.perf is not None and table.score is not None
+        return NodeFigures(table.perf or 0, table.score or 0, not table.fail, {}) if known else None
     counted = [job for job in jobs if job.counts]
     by_device: dict[int | None, list[Tally]] = defaultdict(list)
     for job in counted:
@@ -54,7 +59,7 @@ def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures], wei
     scores |= {node: figures.score for node, figures in nodes.items()}
     worst = min(sorted(scores), key=scores.__getitem__, default=None)
     status, message = _status(jobs)
-    return BenchmarkResult(
+    result = BenchmarkResult(
         status=status,
         message=message,
         weight=weight,
@@ -79,6 +84,10 @@ def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures], wei
             if (own := tally.summary())
         ),
     )
+    if jobs and (table := jobs[0].leader.summary):
+        stated = {name: getattr(table, name) for name in ("n", "fail", "perf", "std", "sem", "peak_memory_mib")}
+        return msgspec.structs.replace(result, unit="items/s", **stated)
+    return result
 
 
 def _status(jobs: Sequence[Outcome]) -> tuple[Status, str | None]:
@@ -91,7 +100,7 @@ def _status(jobs: Sequence[Outcome]) -> tuple[Status, str | None]:
     return "pending", None
 
 
-def _fraction(spread: float | None, summary: Summary | None) -> float | None:
+def _fraction(spread: float | None, summary: Spread | None) -> float | None:
     return spread / summary.mean if spread is not None and summary and summary.mean else None
 
 

@@ -10,7 +10,7 @@ from workbench.analysis.benchmarks import NodeFigures, benchmark_result, node_fi
 from workbench.analysis.outcomes import Outcome, outcomes
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
 from workbench.analysis.score import fleet_score, node_score, shares, term
-from workbench.protocol.events import Event
+from workbench.protocol.events import Alert, Event
 from workbench.state.fold import State
 
 _BOOKKEEPING = {"time", "seq", "simulated", "job", "progress"}
@@ -28,6 +28,7 @@ def build_report(
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
     entries = sorted(state.benchmarks.values(), key=lambda entry: entry.position)
+    reweighed = weights is not None
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
     weights = {name: weight for name, weight in weights.items() if weight > 0}
@@ -51,7 +52,7 @@ def build_report(
         suite=state.run.suite if state.run else None,
         status=_status(state, live=live),
         smoke=smoke,
-        started=state.start if state.events else None,
+        started=state.start if state.events and state.start > 0 else None,
         duration_s=round(state.time - state.start, 3) if state.events else 0.0,
         score=fleet_score(scores, weights, formula) if weights else None,
         benchmarks=benchmarks,
@@ -67,7 +68,8 @@ def build_report(
         ticks=tuple(_fields(point) for job in measured for point in job.leader.ticks),
         collectives=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.collectives),
         mimic=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.mimic),
-        problems=tuple(_problems(state)),
+        problems=tuple(_problems(state, reweighed=reweighed)),
+        notes=tuple(state.remarks),
     )
 
 
@@ -113,9 +115,11 @@ def _fields(event: Event, without: Iterable[str] = ()) -> dict[str, Any]:
     return {name: value for name, value in msgspec.structs.asdict(event).items() if name not in hidden}
 
 
-def _problems(state: State) -> Iterable[str]:
+def _problems(state: State, *, reweighed: bool) -> Iterable[str]:
     yield from dict.fromkeys(
-        f"{event.node}: {event.message}" if event.node else event.message for event in state.problems
+        f"{event.node}: {event.message}" if event.node else event.message
+        for event in state.problems
+        if not (reweighed and isinstance(event, Alert) and event.code == "unweighed")
     )
     if unlisted := state.problem_count - len(state.problems):
         yield f"{unlisted} later problems are not listed: see the recording's alert and gap events."

@@ -89,6 +89,7 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     mimic: tuple[dict[str, Any], ...] = ()
     findings: tuple[dict[str, Any], ...] = ()
     problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:

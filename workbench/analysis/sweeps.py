@@ -49,7 +49,7 @@ class CollectivePoint:
 class CollectiveSweep:
     bench: str
     op: str
-    ranks: int
+    ranks: int | None
     backend: str | None
     dtype: str | None
     in_place: bool | None

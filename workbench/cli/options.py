@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from typer import BadParameter, Exit, Option
 
+from workbench.analysis.results import Formula
 from workbench.protocol import VERSION
 
 
@@ -67,3 +68,5 @@ Set = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change the suite, as in resnet50.argv.--batch-size=8. Repeatable."),
 ]
 Version = Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")]
+Weights = Annotated[str | None, Option("--suite", metavar="SUITE", help="Score with this suite's weights.")]
+ScoreFormula = Annotated[Formula, Option("--formula", help="Which of milabench's formulas gives the Score.")]

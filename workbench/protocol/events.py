@@ -198,9 +198,9 @@ class Collective(JobEvent, tag="collective", kw_only=True, frozen=True):
     """One operation at one size. `time_us` is the median over iterations of the slowest rank's time."""
 
     op: str
-    ranks: Int
     bytes: Int
     time_us: float
+    ranks: Int | None = None
     p99_us: float | None = None
     rank_time_us: tuple[float, ...] | None = None
     algbw_gb_s: float | None = None
@@ -276,6 +276,18 @@ class Ticks(JobEvent, tag="ticks", kw_only=True, frozen=True):
     progress: float | None = None
 
 
+class Summary(JobEvent, tag="summary", kw_only=True, frozen=True):
+    """A benchmark's figures from a published table, which has no observations. `std` and `sem` are fractions."""
+
+    n: Int
+    fail: Int
+    perf: float | None = None
+    score: float | None = None
+    std: float | None = None
+    sem: float | None = None
+    peak_memory_mib: float | None = None
+
+
 class Log(JobEvent, tag="log", kw_only=True, frozen=True):
     """A line that a job printed."""
 
@@ -302,7 +314,7 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
 
 Measurement: TypeAlias = Rate | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
-    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Measurement | Log | Alert | Gap
+    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Measurement | Summary | Log | Alert | Gap
 )
 KINDS: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind in get_args(AnyEvent)}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 from workbench.protocol.events import Event
@@ -17,6 +18,12 @@ class Block:
     start: float
     end: float
     load: Callable[[], list[Event]]
+
+
+def blocks_of(events: Sequence[Event], size: int = 4096) -> list[Block]:
+    """Events that are already in memory."""
+    pieces = (events[start : start + size] for start in range(0, len(events), size))
+    return [Block(min(map(by_time, piece)), max(map(by_time, piece)), partial(list, piece)) for piece in pieces]
 
 
 def in_time_order(blocks: Sequence[Block]) -> Iterator[list[Event]]:

@@ -11,7 +11,14 @@ _NAMED = 6
 def heading(report: Report) -> str:
     when = datetime.fromtimestamp(report.started, UTC).strftime("%Y-%m-%d %H:%M UTC") if report.started else None
     what = f"{report.suite} on {phrases.hardware(report)}" if report.suite else f"Watched {phrases.hardware(report)}"
-    parts = (what, when, units.clock(report.duration_s), "INTERRUPTED" if report.status == "interrupted" else None)
+    if report.source != "workbench":
+        what += f", imported from {report.source}"
+    parts = (
+        what,
+        when,
+        units.clock(report.duration_s) if report.started else None,
+        "INTERRUPTED" if report.status == "interrupted" else None,
+    )
     return " · ".join(filter(None, parts))
 
 
@@ -52,7 +59,7 @@ def remarks(report: Report) -> dict[str, list[str]]:
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
         "Skipped": [f"{name}: {r.message}" for name, r in results if r.status == "skipped"],
-        "Notes": [phrases.about(name, note) for name, r in results for note in r.notes],
+        "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),
     }
     return {title: lines for title, lines in sections.items() if lines}

@@ -118,7 +118,7 @@ def _collectives(report: Report) -> Table:
                 sweep.bench,
                 sweep.op,
                 sweep.backend or units.UNKNOWN,
-                str(sweep.ranks),
+                units.whole(sweep.ranks),
                 units.microseconds(min(point.time_us for point in sweep.points)),
                 f"{units.number(peak.busbw_gb_s)} GB/s",
                 units.size(peak.bytes),

@@ -45,6 +45,7 @@ class State(msgspec.Struct):
     jobs: dict[str, dict[str, JobState]] = {}  # by job, then node
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
     problems: list[Alert | Gap] = []  # the earliest
+    remarks: list[str] = []  # on how it was imported
     problem_count: int = 0
     notable: list[Notable] = []  # the latest, as are the logs
     logs: list[Log] = []
@@ -98,6 +99,8 @@ class State(msgspec.Struct):
                 self.run, self.run_end = self.run or event, None
             case Run():
                 self.run_end = event
+            case Alert(level="info", code="import"):
+                self.remarks.append(event.message)
             case Gap() | Alert(level="warning" | "error"):
                 self.problem_count += 1
                 insort(self.problems, event, key=chronological)

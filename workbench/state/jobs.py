@@ -2,7 +2,19 @@
 
 import msgspec
 
-from workbench.protocol.events import Collective, Gpu, Job, JobEvent, JobStatus, Measurement, Mimic, Phase, Rate, Ticks
+from workbench.protocol.events import (
+    Collective,
+    Gpu,
+    Job,
+    JobEvent,
+    JobStatus,
+    Measurement,
+    Mimic,
+    Phase,
+    Rate,
+    Summary,
+    Ticks,
+)
 from workbench.state.history import RATE_HISTORY
 from workbench.state.tally import Tally
 
@@ -43,6 +55,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     collectives: list[Collective] = []
     mimic: list[Mimic] = []
     ticks: list[Ticks] = []
+    summary: Summary | None = None
     usage: dict[int, Usage] = {}
 
     @property
@@ -62,6 +75,8 @@ class JobState(msgspec.Struct, omit_defaults=True):
                 # The workbench fails the jobs of a node that it has lost. The node's own word, if it comes, is better.
                 if self.end is None or self.end.seq is None:
                     self.end = event
+            case Summary():
+                self.summary = event
             case Phase():
                 self.phase = event.message
             case Rate():

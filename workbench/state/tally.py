@@ -8,7 +8,7 @@ import msgspec
 _TRIM_FROM = 5
 
 
-class Summary(msgspec.Struct, frozen=True):
+class Spread(msgspec.Struct, frozen=True):
     mean: float
     std: float
     sem: float
@@ -52,7 +52,7 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
                 pool._absorb(part.inner_count, part.inner_mean, part.inner_squares, part.inner_max)
         return pool
 
-    def summary(self) -> Summary | None:
+    def summary(self) -> Spread | None:
         """With five or more values, the single lowest and the single highest are left out."""
         if not self.count:
             return None
@@ -62,7 +62,7 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
             for value in self._extremes():
                 kept._absorb(1, value, 0.0, value)
         std = math.sqrt(kept.inner_squares / kept.inner_count)
-        return Summary(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
+        return Spread(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
 
     def _extremes(self) -> tuple[float, ...]:
         return (self.low, self.high)[: self.count]

@@ -42,7 +42,7 @@ class Sweeps(Rows[CollectiveSweep]):
         return {
             "bench": words(item.bench, "bold"),
             "op": words(item.op),
-            "ranks": f"{item.ranks:,}",
+            "ranks": units.whole(item.ranks),
             "backend": words(item.backend or units.UNKNOWN),
             "dtype": words(item.dtype or units.UNKNOWN),
             "peak": Text(f"{units.number(item.peak.busbw_gb_s)} GB/s", frame.palette.accent),

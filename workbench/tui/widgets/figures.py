@@ -51,7 +51,7 @@ def allreduce(frame: Frame) -> Figure:
     point = sweeps[-1].points[-1]
     value, unit = units.microseconds(point.time_us).split()
     detail = f"{units.size(point.bytes)} · {units.number(point.busbw_gb_s)} GB/s"
-    return Figure(f"Allreduce, {sweeps[-1].ranks} ranks", value, detail, unit)
+    return Figure(f"Allreduce, {units.whole(sweeps[-1].ranks)} ranks", value, detail, unit)
 
 
 class FigureTile(Panel):

@@ -1,0 +1,67 @@
+"""`workbench import`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from msgspec.structs import replace
+from typer import Argument, Option
+
+from workbench.analysis.report import build_report
+from workbench.cli import options
+from workbench.cli.output import Printer, say
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Alert, Benchmark, Event
+from workbench.recording.blocks import blocks_of
+from workbench.recording.files import fresh_name
+from workbench.recording.recorder import check_destination
+from workbench.state.fold import State
+from workbench.suite.loading import load_suite
+from workbench.suite.model import Suite
+
+
+def import_(
+    path: Annotated[Path, Argument(metavar="PATH", help="A file, or a milabench run folder or zip.")],
+    output: Annotated[Path | None, Option("-o", "--output", metavar="REC", help="The recording to write.")] = None,
+    suite: options.Weights = None,
+    formula: options.ScoreFormula = "plus-one",
+    force: options.Force = False,
+    json: options.Json = False,
+) -> None:
+    """Make a recording of milabench, nccl-tests, mimic or ticks results. The format is told from the content."""
+    from workbench.recording.importers import import_events
+    from workbench.recording.journal import journal_path
+    from workbench.recording.parquet import write_parquet
+
+    output = output or fresh_name(path.stem)
+    check_destination(output, force=force)
+    if output.exists() and path.exists() and output.samefile(path):
+        raise InputError(f"{output} is the file to import: write the recording to another name.")
+    events = import_events(path)
+    if suite is not None:
+        events = list(_reweighed(events, load_suite(suite)))
+    try:
+        write_parquet(blocks_of(events), output)
+        journal_path(output).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {output} ({error.strerror or error}): choose another place.") from None
+    state = State()
+    state.apply(events)
+    Printer(json=json).report(build_report(state, formula=formula))
+    say(f"Saved {output}")
+
+
+def _reweighed(events: Sequence[Event], suite: Suite) -> Iterator[Event]:
+    """Only the suite's enabled entries count, whether the run has them or not."""
+    weights = {entry.name: entry.weight for entry in suite.entries if entry.enabled}
+    present = {event.bench for event in events if isinstance(event, Benchmark)}
+    for position, (name, weight) in enumerate(weights.items(), len(present)):
+        if name not in present:
+            yield Benchmark(
+                time=events[0].time, bench=name, position=position, weight=weight, enabled=True, selected=False
+            )
+    for event in events:
+        if isinstance(event, Benchmark):
+            yield replace(event, weight=weights.get(event.bench, 0.0), enabled=True)
+        elif not (isinstance(event, Alert) and event.code == "unweighed"):
+            yield event
