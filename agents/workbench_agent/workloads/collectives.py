@@ -1,103 +1,134 @@
-"""An allreduce over message sizes, with nccl-tests' definitions of bandwidth."""
+"""Collective operations over message sizes and types, with nccl-tests' definitions of bandwidth."""
 
+import itertools
 import math
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import msgspec
 import torch
 import torch.distributed as dist
+from msgspec.structs import replace
 
-from workbench.protocol.events import Collective
+from workbench.protocol.events import Collective, Note
 from workbench.protocol.options import CollectivesOptions
 from workbench_agent.workloads.device import Device
-from workbench_agent.workloads.job import Failure, Job
+from workbench_agent.workloads.fabric import Fabric, gather, joined
+from workbench_agent.workloads.job import Failure, Job, Skip
+from workbench_agent.workloads.operations import OPERATIONS
 
-_ELEMENT_BYTES = 4
-# A prime, so that a block delivered to the wrong offset shows. Sums stay exact in float32 up to 5,000 ranks.
-_PERIOD = 251
-_CHUNK_ELEMENTS = _PERIOD * 4096
+# Given another type, Gloo may abort the process, so it cannot be asked by trying.
+_GLOO_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")
+_REFUSALS = ("not support", "unsupported", "not implemented", "invalid scalar type", "unconvertible nccl type")
+# A shaper lets a burst through at full speed after a pause. Warm-up must use that up, or small messages beat the limit.
+_BURST_BYTES = 4 * 2**20
+_BURST_ITERS = 1000
+
+
+class Case(NamedTuple):
+    op: str
+    dtype: str
+    size: int
 
 
 def run(job: Job, options: CollectivesOptions) -> None:
-    if job.order.world_size < 2:
-        raise Failure("One rank has no bandwidth to measure; run this on two devices or more.")
-    device = Device(job)
-    job.phase(f"connecting {job.order.world_size} ranks")
-    device.join_ranks()
-    sizes = message_sizes(options)
-    wrong = 0
-    for done, size in enumerate(sizes, 1):
-        job.phase(f"{options.collective} of {size:,} bytes")
-        result = _measure(size, options, device)
-        wrong += result.wrong or 0
-        job.emit(msgspec.structs.replace(result, nodes=job.order.nodes, progress=done / len(sizes)))
-    # No rank may close its connections while another is still reading from them.
-    dist.barrier()
-    dist.destroy_process_group()
-    if wrong:
+    wrong: Counter[str] = Counter()
+    with joined(job) as fabric:
+        cases, reasons = _plan(options, fabric.device)
+        for reason in reasons:
+            job.emit(Note(message=reason, code="collective_left_out"))
+        if fabric.device.backend == "gloo" and any(case.op == "reduce_scatter" for case in cases):
+            job.note("Gloo's reduce_scatter is a whole allreduce, which moves twice the bytes that its busbw counts.")
+        for done, case in enumerate(cases, 1):
+            job.phase(f"{case.op} of {case.size:,} bytes of {case.dtype}")
+            result = _measure(case, options, fabric)
+            wrong[case.op] += result.wrong or 0
+            job.emit(replace(result, nodes=job.order.nodes, progress=done / len(cases)))
+    if not cases:
+        raise Skip(" ".join(reasons))
+    if wrong.total():
         raise Failure(
-            f"{options.collective} gave {wrong:,} wrong values; check these devices and the links between them."
+            f"{', '.join(+wrong)} gave {wrong.total():,} wrong values; check these devices and the links between them."
         )
 
 
-def message_sizes(options: CollectivesOptions) -> list[int]:
+def message_sizes(options: CollectivesOptions, unit: int) -> list[int]:
+    """Each is rounded down to whole units."""
     sizes, size = [], options.minbytes
     while size <= options.maxbytes:
-        sizes.append(size - size % _ELEMENT_BYTES)
+        if size >= unit:
+            sizes.append(size - size % unit)
         size *= options.stepfactor
     return sizes
 
 
-def summarise(size: int, seconds_by_rank: Sequence[Sequence[float]]) -> Collective:
+def summarise(case: Case, seconds_by_rank: Sequence[Sequence[float]]) -> Collective:
     """An iteration lasts as long as its slowest rank."""
     ranks = len(seconds_by_rank)
     slowest = sorted(map(max, zip(*seconds_by_rank, strict=True)))
     median = statistics.median(slowest)
-    algbw_gb_s = size / median / 1e9
+    algbw_gb_s = case.size / median / 1e9
     return Collective(
-        op="all_reduce",
+        op=case.op,
         ranks=ranks,
-        bytes=size,
+        bytes=case.size,
         time_us=median * 1e6,
         p99_us=slowest[math.ceil(0.99 * len(slowest)) - 1] * 1e6,
         rank_time_us=tuple(statistics.median(seconds) * 1e6 for seconds in seconds_by_rank),
         algbw_gb_s=algbw_gb_s,
-        busbw_gb_s=algbw_gb_s * 2 * (ranks - 1) / ranks,
+        busbw_gb_s=algbw_gb_s * OPERATIONS[case.op].bus_factor(ranks),
         iters=len(slowest),
-        dtype="float32",
-        in_place=True,
+        dtype=case.dtype,
+        in_place=OPERATIONS[case.op].in_place,
     )
 
 
-def fill(buffer: torch.Tensor, rank: int) -> None:
-    values = _pattern(buffer) + rank + 1
-    for chunk in torch.split(buffer, _CHUNK_ELEMENTS):
-        chunk.copy_(values[: len(chunk)])
+def refusal(op: str, dtype: str, device: Device) -> str | None:
+    """Why the backend cannot do this, if it cannot. It refuses before it sends, and on every rank alike."""
+    if device.backend == "gloo" and dtype not in _GLOO_DTYPES:
+        return "Gloo has no such type"
+    try:
+        OPERATIONS[op](dist.get_world_size(), getattr(torch, dtype), device.torch)()
+    except (RuntimeError, TypeError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        if not any(sign in cause.lower() for sign in _REFUSALS):
+            raise
+        return cause
+    return None
 
 
-def count_wrong(buffer: torch.Tensor, ranks: int) -> int:
-    """How many elements are not the sum of what `fill` gave each rank. By chunks, to need little more memory."""
-    expected = _pattern(buffer) * ranks + ranks * (ranks + 1) // 2
-    return sum(int((chunk != expected[: len(chunk)]).sum()) for chunk in torch.split(buffer, _CHUNK_ELEMENTS))
+def _plan(options: CollectivesOptions, device: Device) -> tuple[list[Case], list[str]]:
+    """What can be measured, and a sentence for each reason why something cannot."""
+    cases: list[Case] = []
+    left_out = defaultdict(list)
+    for op, dtype in itertools.product(options.operations, options.dtypes):
+        # The operations that are out of place here are those that divide the array among the ranks.
+        unit = getattr(torch, dtype).itemsize * (1 if OPERATIONS[op].in_place else dist.get_world_size())
+        sizes = message_sizes(options, unit)
+        if reason := refusal(op, dtype, device) if sizes else f"it needs {unit} bytes or more, so raise --maxbytes":
+            left_out[dtype, reason].append(op)
+        else:
+            cases += [Case(op, dtype, size) for size in sizes]
+    return cases, [f"Left out {', '.join(ops)} of {dtype}: {reason}." for (dtype, reason), ops in left_out.items()]
 
 
-def _pattern(buffer: torch.Tensor) -> torch.Tensor:
-    return (torch.arange(min(len(buffer), _CHUNK_ELEMENTS), device=buffer.device) % _PERIOD).to(buffer.dtype)
-
-
-def _measure(size: int, options: CollectivesOptions, device: Device) -> Collective:
-    rank, ranks = dist.get_rank(), dist.get_world_size()
-    buffer = torch.empty(size // _ELEMENT_BYTES, dtype=torch.float32, device=device.torch)
-    fill(buffer, rank)
-    # The warm-up runs straight into the timed calls, so the ranks start those in step without a barrier.
-    calls = device.time_each(lambda: dist.all_reduce(buffer), options.warmup_iters + options.iters)
-    fill(buffer, rank)
-    dist.all_reduce(buffer)
-    own = [count_wrong(buffer, ranks), *calls[options.warmup_iters :]]
-    mine = torch.tensor(own, dtype=torch.float64, device=device.torch)
-    gathered = [torch.empty_like(mine) for _ in range(ranks)]
-    dist.all_gather(gathered, mine)
-    rows = [row.tolist() for row in gathered]
-    result = summarise(size, [row[1:] for row in rows])
-    return msgspec.structs.replace(result, wrong=int(sum(row[0] for row in rows)), backend=device.backend)
+def _measure(case: Case, options: CollectivesOptions, fabric: Fabric) -> Collective:
+    device, dtype = fabric.device, getattr(torch, case.dtype)
+    operation = OPERATIONS[case.op](case.size // dtype.itemsize, dtype, device.torch)
+    warmup = options.warmup_iters
+    if fabric.link_gbit:
+        warmup = max(warmup, min(math.ceil(_BURST_BYTES / case.size), _BURST_ITERS))
+    dist.barrier()
+    # The warm-up runs straight into the timed calls, so no pause lets a queue drain or a shaper save up.
+    seconds = device.time_each(operation, warmup + options.iters)[warmup:]
+    # A rank that began to check now would take cores from those still in their last call.
+    dist.barrier()
+    rows = gather(device, [operation.check(), *seconds])
+    return replace(
+        summarise(case, [row[1:] for row in rows]),
+        wrong=int(sum(row[0] for row in rows)),
+        backend=device.backend,
+        transport=fabric.transport,
+        link_gbit=fabric.link_gbit,
+    )
