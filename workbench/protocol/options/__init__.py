@@ -8,6 +8,7 @@ from workbench.protocol.options.base import Options
 from workbench.protocol.options.collectives import CollectivesOptions
 from workbench.protocol.options.dlrm import DlrmOptions
 from workbench.protocol.options.huggingface import HuggingfaceOptions
+from workbench.protocol.options.mimic import MimicOptions
 from workbench.protocol.options.opt import OptOptions
 from workbench.protocol.options.reinforcement import ReinforcementOptions
 from workbench.protocol.options.stargan import StarganOptions
@@ -41,4 +42,10 @@ DEFINITIONS: dict[str, Definition] = {
     "stable_baselines3": Definition(ReinforcementOptions, extra="rl"),
     "ticks": Definition(TicksOptions, cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
     "collectives": Definition(CollectivesOptions, per_device=True, min_ranks=2),
+    "mimic": Definition(
+        MimicOptions,
+        per_device=True,
+        min_ranks=2,
+        cpu_defaults={"batch_size": 2, "image_size": 96, "iters": 3, "warmup_iters": 1},
+    ),
 }
