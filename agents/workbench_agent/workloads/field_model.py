@@ -1,13 +1,14 @@
 """The small recurrent model that the ticks sweep trains, and the bytes it learns."""
 
+import itertools
 import math
 
 import torch
 from torch import Tensor, nn
 
 BYTE_VALUES = 256
-_HIDDEN = 128
-_DT = 0.5
+HIDDEN = 128
+DT = 0.5
 _TEXT_BYTES = 8192
 
 
@@ -21,13 +22,16 @@ class FieldModel(nn.Module):
         self.phase = nn.Parameter(torch.linspace(-1, 1, d_model).unsqueeze(1))
         self.gain = nn.Parameter(torch.randn(d_model, 1))
         self.decay = nn.Parameter(torch.zeros(d_model, 1))
-        self.readout = nn.Sequential(nn.Linear(d_model**2, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, BYTE_VALUES))
+        self.readout = nn.Sequential(nn.Linear(d_model**2, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, BYTE_VALUES))
+
+    def coefficients(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Coupling, phase and decay: bounded, so that no learned value can take the step out of RK4's stable region."""
+        return self.coupling.sigmoid() / 2, self.phase.tanh(), 2 * self.decay.sigmoid()
 
     def forward(self, field: Tensor, byte: Tensor, next_byte: Tensor) -> tuple[Tensor, Tensor]:
         """One tick: the field after an RK4 step, and the loss of its prediction."""
         drive: Tensor = self.gain * self.embedding(byte).unsqueeze(1)
-        # Bounded, so that no learned value can take the step out of RK4's stable region.
-        coupling, phase, decay = self.coupling.sigmoid() / 2, self.phase.tanh(), 2 * self.decay.sigmoid()
+        coupling, phase, decay = self.coefficients()
 
         def slope(state: Tensor) -> Tensor:
             neighbours = state.roll(1, 1) + state.roll(-1, 1) - 2 * state
@@ -35,11 +39,20 @@ class FieldModel(nn.Module):
             return coupling * neighbours + phase * turned + drive - decay * state
 
         k1 = slope(field)
-        k2 = slope(field + _DT / 2 * k1)
-        k3 = slope(field + _DT / 2 * k2)
-        k4 = slope(field + _DT * k3)
-        field = field + _DT / 6 * (k1 + 2 * (k2 + k3) + k4)
+        k2 = slope(field + DT / 2 * k1)
+        k3 = slope(field + DT / 2 * k2)
+        k4 = slope(field + DT * k3)
+        field = field + DT / 6 * (k1 + 2 * (k2 + k3) + k4)
         return field, nn.functional.cross_entropy(self.readout(field.flatten(1)), next_byte)
+
+
+def eager_window(model: FieldModel, field: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """A tick for each row of bytes but the last: the field after them, and their mean loss."""
+    losses = []
+    for byte, next_byte in itertools.pairwise(rows):
+        field, loss = model(field, byte, next_byte)
+        losses.append(loss)
+    return field, torch.stack(losses).mean()
 
 
 def byte_streams(streams: int, length: int, seed: int) -> Tensor:

@@ -15,13 +15,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def release_freed() -> None:
+    gc.collect()
+    with contextlib.suppress(AttributeError):  # only glibc keeps freed pages this way, and only it has the call
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class PeakRss:
     """The peak of resident memory from now on, whatever the process held before."""
 
     def __init__(self) -> None:
-        gc.collect()
-        with contextlib.suppress(AttributeError):  # only glibc keeps freed pages this way, and only it has the call
-            ctypes.CDLL(None).malloc_trim(0)
+        release_freed()
         try:
             Path("/proc/self/clear_refs").write_text("5")
             self._was_reset = True
