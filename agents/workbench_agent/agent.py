@@ -9,7 +9,7 @@ from typing import NamedTuple
 import zmq
 
 from workbench.protocol import messages
-from workbench.protocol.events import Alert, Event
+from workbench.protocol.events import Alert, Emit, Event
 from workbench.protocol.messages import (
     HOLD_S,
     BadMessage,
@@ -57,9 +57,12 @@ class Agent:
         self._bad_messages = 0
         self._complained = -_COMPLAINT_EVERY_S
         self.heard = time.monotonic()
+        self.tap: Emit | None = None
 
     def emit(self, events: Sequence[Event]) -> None:
         self._spool.append(events)
+        if self.tap:
+            self.tap(events)
         self._wake()
 
     def receive(self) -> None:
@@ -119,6 +122,7 @@ class Agent:
             node=node,
             details=details,
             interfaces=network.interfaces(),
+            shaping=self.machine.shaping,
             network_stack=network.network_stack(),
             recent=recent.seq,
             recent_time=recent.time,

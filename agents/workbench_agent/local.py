@@ -9,13 +9,16 @@ from workbench.protocol.jobs import Order
 from workbench_agent.inventory import describe_node
 from workbench_agent.jobs.placement import Placement
 from workbench_agent.jobs.supervisor import Supervisor
+from workbench_agent.shaping import Shaper
 from workbench_agent.telemetry.monitor import Monitor
 
 
 class LocalMachine:
     simulated = False
 
-    def __init__(self, *, interval_s: float, cpu_slots: int) -> None:
+    def __init__(self, *, interval_s: float, cpu_slots: int, shaping: str | None) -> None:
+        self.shaping = shaping
+        self._shaper = None if shaping is None else Shaper(shaping)
         self._interval_s = interval_s
         self._cpu_slots = cpu_slots
         self._monitor = Monitor(interval_s, self._sampled)
@@ -34,7 +37,7 @@ class LocalMachine:
         return self._node, (*self._hardware.devices, *self._notices)
 
     def start(self, order: Order) -> None:
-        supervisor = Supervisor(order, Placement(self._hardware.devices, self._cpu_slots), self._emit)
+        supervisor = Supervisor(order, Placement(self._hardware.devices, self._cpu_slots), self._shaper, self._emit)
         self._jobs = {job: self._jobs[job] for job in self.running()} | {order.job: supervisor}
         supervisor.start()
 

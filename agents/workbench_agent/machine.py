@@ -12,6 +12,10 @@ class Machine(Protocol):
     @property
     def simulated(self) -> bool: ...
 
+    @property
+    def shaping(self) -> str | None:
+        """The interface that link limits may be put on."""
+
     def open(self, emit: Emit) -> None:
         """Begin sampling. All events go to `emit`, with `time`, `node`, `seq` and `simulated` left for it to fill."""
 

@@ -14,6 +14,7 @@ from typing import NoReturn
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert
+from workbench.protocol.faults import Fault
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
 from workbench.protocol.messages import DEFAULT_PORT
 from workbench.protocol.sockets import Address
@@ -41,8 +42,11 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--interval", metavar="SECONDS", type=float, default=1.0, help="time between samples (default: 1)")
     add("--watch-only", action="store_true", help="serve telemetry, and refuse to run anything")
     add("--cpu-slots", metavar="N", type=int, default=1, help="devices that a node with no GPU has (default: 1)")
+    add("--allow-shaping", metavar="IFACE", help="let a suite's link_limit shape this interface with tc")
     add("--spool-mb", metavar="MB", type=float, default=64, help="events kept for a broken link (default: 64)")
     add("--simulate", metavar="NODESxGPUS", help="serve a simulated fleet, on consecutive ports")
+    add("--fault", metavar="KIND@NODE:GPU", action="append", default=[], help="give the simulated fleet a fault")
+    add("--prometheus", metavar="HOST:PORT", help="also serve telemetry and current rates there, for Prometheus")
     add("--version", action="version", version=VERSION)
     add("--managed", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
@@ -52,6 +56,8 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--cpu-slots must be from 1 to 256")
     if not 0 < args.spool_mb <= 65536:
         parser.error("--spool-mb must be above 0 and at most 65536")
+    if args.fault and args.simulate is None:
+        parser.error("--fault changes simulated measurements only, so it needs --simulate")
     if args.node is not None and not (0 < len(args.node) <= 128 and args.node.strip()):
         parser.error("--node must be a name of 1 to 128 characters")
     return args
@@ -60,7 +66,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 def _machines(args: argparse.Namespace) -> dict[str, Machine]:
     if args.simulate is None:
         name = one_line(args.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0])
-        return {name: LocalMachine(interval_s=args.interval, cpu_slots=args.cpu_slots)}
+        return {name: LocalMachine(interval_s=args.interval, cpu_slots=args.cpu_slots, shaping=args.allow_shaping)}
     found = re.fullmatch(r"([0-9]{1,6})[xX×]([0-9]{1,6})", args.simulate)
     if not found or not all(0 < int(n) <= most for n, most in zip(found.groups(), _MAX_SIMULATED, strict=True)):
         raise InputError(
@@ -70,6 +76,8 @@ def _machines(args: argparse.Namespace) -> dict[str, Machine]:
     from workbench_agent.simulation.fleet import SimulatedFleet
 
     fleet = SimulatedFleet(int(found[1]), int(found[2]), args.interval)
+    for fault in args.fault:
+        fleet.inject(Fault.parse(fault))
     return {f"{one_line(args.node or 'sim')}-{number}": m for number, m in enumerate(fleet.machines, 1)}
 
 
@@ -94,8 +102,12 @@ def _bind(server: Server, machines: dict[str, Machine], listen: Address, args: a
     ]
 
 
+def _address(text: str) -> Address:
+    return Address.parse(re.sub(r"^\*?:", "0.0.0.0:", text))
+
+
 def _serve(args: argparse.Namespace) -> None:
-    listen = Address.parse(re.sub(r"^\*?:", "0.0.0.0:", args.listen))
+    listen = _address(args.listen)
     managed = Managed() if args.managed else None
     machines = _machines(args)
     if listen.port + len(machines) > 65536:
@@ -109,6 +121,10 @@ def _serve(args: argparse.Namespace) -> None:
         # It may be held by the agent of an earlier launch. The workbench finds out when it connects.
         managed.announce(next(iter(machines)), [listen.port])
         return
+    if args.prometheus:
+        from workbench_agent.prometheus import export
+
+        _say(f"Prometheus can scrape http://{export(server.agents, _address(args.prometheus))}/metrics")
     stopping = threading.Event()
 
     def stop(*_: object) -> None:

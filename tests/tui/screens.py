@@ -7,7 +7,7 @@ from workbench.session.timeline import Timeline
 from workbench.tui.replaying import ReplayApp
 
 
-def screens(blocks, *steps, size=(80, 24)):
+def screens(blocks, *steps, size=(80, 24), baseline=None):
     """Paused at the end, press each step's keys, and give the screen after each."""
     timeline = Timeline(blocks)
     timeline.read_all()
@@ -16,7 +16,7 @@ def screens(blocks, *steps, size=(80, 24)):
     playback.go_to_end()
 
     async def drive():
-        app, seen = ReplayApp(playback, "x.parquet"), []
+        app, seen = ReplayApp(playback, "x.parquet", baseline), []
         async with app.run_test(size=size) as pilot:
             for keys in steps:
                 await pilot.press(*keys.split())

@@ -1,15 +1,19 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
+from tests.analysis.test_comparison import run as story
+from tests.analysis.test_findings import pairwise, samples
 from tests.harness import ROOT
-from tests.stories import START, job, opening, sources
+from tests.stories import START, folded, job, opening, sources
 from tests.tui.screens import screens
+from workbench.analysis.baseline import Baseline
 from workbench.protocol.events import Alert, Device, Gpu, Host, Log, Node
 from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording
 
-VIEWS = "123456"
+VIEWS = "12345678"
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +43,8 @@ def test_each_view_shows_its_part_of_a_real_run(sample, size):
         r"Ticks/s against B.*64 +155\.1",
         r"all_reduce +2.*0\.897 GB/s.*Bus bandwidth.*1 KiB",
         r"allreduce ok.*quick finished",
+        r"compute_bound.*Try: A larger B",
+        r"No mimic results",
     ]
     for pattern, screen in zip(expected, screens(sample, *VIEWS, size=size), strict=True):
         assert re.search(pattern, screen, re.DOTALL), screen
@@ -88,7 +94,7 @@ def test_a_silent_node_shows_its_age():
 @pytest.mark.parametrize("nodes", [64, 1024])
 def test_the_heat_map_leads_to_the_worst_gpu(nodes):
     by_name, worst, opened = screens(blocks_of(fleet(nodes, temp_c=91.0)), "m m", "o", "enter")
-    assert re.search("Temperature, by name.*n1 .*n2 .*max 91°C", by_name, re.DOTALL)
+    assert re.search(r"Temperature, by name.*\bn?1 .*\bn?2 .*max 91°C", by_name, re.DOTALL)
     assert "n37 GPU 5: 91°C" in worst
     assert re.search("n37.*GPU 5.*91°C", opened, re.DOTALL)
 
@@ -101,3 +107,30 @@ def test_the_heat_map_marks_a_lost_gpu_and_filters():
     assert "1 GPU out" in whole
     assert set(re.findall(r"\b(n\d+) +90", filtered)) == {"n3", *(f"n3{digit}" for digit in range(10))}
     assert cleared == whole
+
+
+def test_a_finding_marks_its_gpu_and_the_timeline_and_enter_goes_there():
+    hot = {"throttle_reasons": ("hw_thermal",), "temp_c": 91.0}
+    events = [*samples(30, {}), *samples(30, hot, first=30), *samples(5, {}, first=60)]
+    overview, listed, there = screens(blocks_of(events), "1", "7", "enter", size=(100, 30))
+    assert re.search(r"1 finding.*1  ! thermal", overview, re.DOTALL)
+    assert "▲" in overview.splitlines()[-2]
+    assert re.search(r"thermal_throttle +a:1.*0:30 to 0:59", listed)
+    assert re.search(r"GPU 1.*finding +thermal_throttle.*91°C.*‖ 0:40", there, re.DOTALL)
+
+
+def test_a_baseline_is_drawn_only_where_it_did_the_same_work():
+    baseline = Baseline(folded(story(x=200)))
+    assert re.search(
+        r"50\.0%.*baseline 200", screens(blocks_of(story(x=100)), "3", size=(160, 50), baseline=baseline)[0], re.DOTALL
+    )
+    other = screens(blocks_of(story(options={"batch_size": 1}, x=100)), "3", size=(160, 50), baseline=baseline)[0]
+    assert "no baseline: batch_size is 8 against 1" in other
+
+
+def test_a_slow_pair_stands_out_in_the_matrix():
+    events = [
+        replace(event, busbw_gb_s=900 / event.time_us) if event.kind == "collective" else event
+        for event in pairwise("abcd", lambda pair: pair == ("a", "c"))
+    ]
+    assert re.search(r"1 a +· +9\.00 +1\.00! +9\.00", screens(blocks_of(events), "5")[0])

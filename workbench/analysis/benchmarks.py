@@ -39,7 +39,7 @@ def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
     by_device: dict[int | None, list[Tally]] = defaultdict(list)
     for job in counted:
         by_device[job.gpu].append(job.leader.rates)
-    devices = {gpu: rates[0] if len(rates) == 1 else Tally.pooled(rates) for gpu, rates in by_device.items()}
+    devices = {gpu: Tally.pooled(rates) for gpu, rates in by_device.items()}
     pooled = Tally.pooled(devices.values()).summary()
     if pooled is None:
         return None

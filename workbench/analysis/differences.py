@@ -5,19 +5,8 @@ from collections.abc import Mapping
 
 from workbench.protocol.events import Node
 
-COMPARED = (
-    "gpu_model",
-    "gpu_count",
-    "driver",
-    "cuda",
-    "nccl",
-    "torch",
-    "torchvision",
-    "transformers",
-    "timm",
-    "version",
-)
-_NAMED = 4
+SOFTWARE = ("driver", "cuda", "nccl", "torch", "torchvision", "transformers", "timm", "version")
+COMPARED = ("gpu_model", "gpu_count", *SOFTWARE)
 
 
 def differences(inventories: Mapping[str, Node]) -> dict[str, dict[str, list[str]]]:
@@ -31,8 +20,3 @@ def differences(inventories: Mapping[str, Node]) -> dict[str, dict[str, list[str
         if len(holders) > 1:
             found[field] = dict(sorted(holders.items(), key=lambda item: -len(item[1])))
     return found
-
-
-def some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more

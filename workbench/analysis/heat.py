@@ -44,6 +44,7 @@ class Cell(NamedTuple):
     share: float  # of the scale
     odd: bool
     trouble: str | None
+    finding: str | None
 
 
 class HeatRow(NamedTuple):
@@ -73,14 +74,16 @@ def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_f
     span = ((metric.high or max(values, default=1) * scale) - metric.low) or 1
     sign = -1 if metric.low_is_worse else 1
 
-    def cell(gpu: int | None, raw: float | None, trouble: str | None) -> Cell:
+    def cell(node: str, gpu: int | None, raw: float | None, trouble: str | None) -> Cell:
+        finding = results.marked.get((node, gpu)) if results.marked else None
+        code = finding.code if finding else None
         if raw is None:
-            return Cell(gpu, None, 0.0, False, trouble)
+            return Cell(gpu, None, 0.0, False, trouble, code)
         share = min(1.0, max(0.0, (raw * scale - metric.low) / span))
-        return Cell(gpu, raw * scale, share, sign * (raw - middle) * scale > metric.margin, trouble)
+        return Cell(gpu, raw * scale, share, bool(code) or sign * (raw - middle) * scale > metric.margin, trouble, code)
 
     rows = [
-        HeatRow(node.name, node.status, tuple(cell(*reading) for reading in own))
+        HeatRow(node.name, node.status, tuple(cell(node.name, *reading) for reading in own))
         for node, own in zip(nodes, readings, strict=True)
     ]
     if worst_first:
@@ -89,9 +92,9 @@ def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_f
     return Heat(metric, rows, {word: value * scale for word, value in spread.items()})
 
 
-def _badness(cell: Cell, metric: Metric) -> tuple[bool, float]:
+def _badness(cell: Cell, metric: Metric) -> tuple[bool, bool, float]:
     value = float("-inf") if cell.value is None else -cell.value if metric.low_is_worse else cell.value
-    return cell.trouble is not None, value
+    return cell.trouble is not None, cell.finding is not None, value
 
 
 def _readings(

@@ -1,12 +1,15 @@
 """The report of a state."""
 
-import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 from workbench.analysis.benchmarks import NodeFigures, benchmark_result, node_figures
+from workbench.analysis.findings import find
+from workbench.analysis.findings.evidence import Evidence
+from workbench.analysis.names import natural
 from workbench.analysis.outcomes import Outcome, outcomes
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
 from workbench.analysis.score import fleet_score, node_score, shares, term
@@ -15,11 +18,6 @@ from workbench.state.fold import State
 
 _BOOKKEEPING = {"time", "seq", "simulated", "job", "progress"}
 _LINK_FIELDS = {"node", "status", "message", "boot"}
-
-
-def natural(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts node-2 before node-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", name))], name
 
 
 def build_report(
@@ -45,6 +43,10 @@ def build_report(
     smoke = bool(state.run.smoke if state.run else None)
     changed = any(changes for notes in state.notes.values() for changes in notes.values())
     measured = [job for name in names for job in jobs.get(name, ())]
+    unfinished: dict[str, dict[str, None]] = defaultdict(dict)
+    for job in measured:
+        for node in job.nodes if job.status not in ("ok", "skipped") else ():
+            unfinished[node][job.leader.bench] = None
     return Report(
         source=state.run.source if state.run else "workbench",
         simulated=state.simulated,
@@ -61,6 +63,7 @@ def build_report(
                 score=scores[node].value if node in scores else None,
                 complete=scores[node].complete if node in scores else None,
                 benchmarks={name: own.score for name, own in by_node.get(node, {}).items()},
+                unfinished=tuple(unfinished[node]),
                 inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
             )
             for node in sorted(known, key=natural)
@@ -68,6 +71,7 @@ def build_report(
         ticks=tuple(_fields(point) for job in measured for point in job.leader.ticks),
         collectives=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.collectives),
         mimic=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.mimic),
+        findings=find(Evidence(state, {name: jobs[name] for name in names if name in jobs})),
         problems=tuple(_problems(state, reweighed=reweighed)),
         notes=tuple(state.remarks),
     )

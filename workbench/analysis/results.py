@@ -9,6 +9,27 @@ from workbench.protocol.events import JobStatus
 Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
 Status: TypeAlias = JobStatus | Literal["pending"]
 RunStatus: TypeAlias = Literal["watched", "running", "finished", "interrupted"]
+Severity: TypeAlias = Literal["error", "warning", "info"]
+Code: TypeAlias = Literal[
+    "slow_gpu",
+    "slow_node",
+    "thermal_throttle",
+    "power_throttle",
+    "pcie_degraded",
+    "gpu_lost",
+    "gpu_stalled",
+    "xid",
+    "ecc",
+    "slow_link",
+    "socket_fallback",
+    "input_bound",
+    "foreign_load",
+    "noisy",
+    "mismatch",
+    "launch_bound",
+    "compute_bound",
+    "memory_bound",
+]
 FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
 
 
@@ -29,6 +50,31 @@ class Score(Result, kw_only=True, frozen=True):
     formulas: dict[Formula, float]
     worst_node: str | None
     worst_value: float | None
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """`message` is the evidence, and `remedy` what to try next. `others` are further nodes that it is about."""
+
+    code: Code
+    severity: Severity
+    message: str
+    remedy: str
+    start: float
+    end: float
+    node: str | None = None
+    gpu: int | None = None
+    bench: str | None = None
+    others: tuple[str, ...] = ()
+
+
+class NodeVerdict(Result, kw_only=True, frozen=True):
+    verdict: Literal["PASS", "FAIL"]
+    reasons: tuple[str, ...]
+
+
+class Acceptance(Result, kw_only=True, frozen=True):
+    verdict: Literal["PASS", "FAIL"]
+    nodes: dict[str, NodeVerdict]
 
 
 class DeviceResult(Result, kw_only=True, frozen=True):
@@ -69,6 +115,7 @@ class NodeResult(Result, kw_only=True, frozen=True):
     score: float | None
     complete: bool | None
     benchmarks: dict[str, float | None]
+    unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
     inventory: dict[str, Any]
 
 
@@ -87,9 +134,10 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     ticks: tuple[dict[str, Any], ...]
     collectives: tuple[dict[str, Any], ...]
     mimic: tuple[dict[str, Any], ...] = ()
-    findings: tuple[dict[str, Any], ...] = ()
+    findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    acceptance: Acceptance | None = None  # only when an expectation was given
 
     @property
     def failed(self) -> bool:

@@ -6,10 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, rate_series, spans
+from workbench.analysis.baseline import Backdrop, Baseline
+from workbench.analysis.names import natural
 from workbench.analysis.outcomes import outcomes
-from workbench.analysis.report import build_report, natural
-from workbench.analysis.results import Report
-from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
+from workbench.analysis.pairs import PairMatrix, pair_matrices
+from workbench.analysis.report import build_report
+from workbench.analysis.results import Finding, Report
+from workbench.analysis.sweeps import (
+    CollectiveSweep,
+    MimicSweep,
+    TicksSweep,
+    collective_sweeps,
+    mimic_sweeps,
+    ticks_sweeps,
+)
 from workbench.protocol.events import Device, Gpu, Host, Log, Node
 from workbench.state.fold import Notable, State
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, Series
@@ -62,6 +72,14 @@ class Results:
     rates: Mapping[str, tuple[Series, ...]]
     ticks: tuple[TicksSweep, ...]
     collectives: tuple[CollectiveSweep, ...]
+    pairs: tuple[PairMatrix, ...]
+    mimic: tuple[MimicSweep, ...]
+    backdrop: Backdrop | None
+
+    @cached_property
+    def marked(self) -> dict[tuple[str | None, int | None], Finding]:
+        """The gravest finding at each place, if it is more than a remark."""
+        return {(f.node, f.gpu): f for f in reversed(self.report.findings) if f.severity != "info"}
 
     @property
     def latest_rated(self) -> str | None:
@@ -85,7 +103,8 @@ class Snapshot:
 class Photographer:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, baseline: Baseline | None = None) -> None:
+        self._baseline = baseline
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None
         self._rest_until = 0.0
@@ -109,7 +128,7 @@ class Photographer:
     def results(self, state: State, *, ongoing: bool) -> Results:
         begun = time.monotonic()
         same_source = self._of is not None and self._of[0] is state and self._of[2] == ongoing
-        if self._results and self._of and same_source and (self._of[1] == state.revision or begun < self._rest_until):
+        if self._results and self._of and same_source and (self._of[1] == state.events or begun < self._rest_until):
             return self._results
         jobs = outcomes(state, live=ongoing and state.run_end is None)
         report = build_report(state, live=ongoing)
@@ -121,8 +140,11 @@ class Photographer:
             rates={bench: rate_series(each) for bench, each in jobs.items()},
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
+            pairs=pair_matrices(report.collectives),
+            mimic=mimic_sweeps(report.mimic),
+            backdrop=self._baseline.behind(state) if self._baseline else None,
         )
-        self._of = state, state.revision, ongoing
+        self._of = state, state.events, ongoing
         took = time.monotonic() - begun
         self._rest_until = begun + took / _RESULTS_DUTY if took > 0.02 else 0.0
         return self._results

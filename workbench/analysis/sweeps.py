@@ -1,9 +1,10 @@
 """Sweeps reduced to one line each, over the devices, nodes and repeats that ran them."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 Row = Mapping[str, Any]
@@ -18,6 +19,7 @@ class TicksPoint:
     slowest_ticks_per_s: float
     bytes_per_s: float | None
     peak_mb: float | None
+    compile_s: float | None
     devices: int
 
 
@@ -56,6 +58,10 @@ class CollectiveSweep:
     points: tuple[CollectivePoint, ...]
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        return self.bench, self.op, self.ranks, self.backend, self.dtype, self.in_place
+
+    @property
     def peak(self) -> CollectivePoint:
         return max(self.points, key=lambda point: point.busbw_gb_s or 0)
 
@@ -63,6 +69,56 @@ class CollectiveSweep:
     def wrong(self) -> int | None:
         counts = [point.wrong for point in self.points if point.wrong is not None]
         return sum(counts) if counts else None
+
+
+@dataclass(frozen=True)
+class MimicPoint:
+    """Medians over the runs of one setup. `example` is the latest of them."""
+
+    link_gbit: float | None
+    runs: int
+    mimic_us: float | None
+    scaled_mimic_us: float | None
+    framework_us: float | None
+    overhead: float | None
+    scaling_factor: float | None
+    model_bytes: float | None
+    reduced_bytes: float | None
+    missed_fraction: float | None
+    example: Row
+
+
+@dataclass(frozen=True)
+class MimicSweep:
+    model: str
+    dataset: str | None
+    node_count: int | None
+    framework: str | None
+    points: tuple[MimicPoint, ...]  # the slowest link first
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} {self.dataset} on {self.node_count} nodes"
+
+
+def mimic_sweeps(rows: Iterable[Row]) -> tuple[MimicSweep, ...]:
+    figures = [field.name for field in fields(MimicPoint)[2:-1]]
+    sweeps = _grouped(rows, "model", "dataset", "node_count", "framework", "batch_size")
+    return tuple(
+        MimicSweep(
+            key[0],
+            key[1],
+            key[2],
+            key[3],
+            points=tuple(
+                MimicPoint(link, len(same), **{name: _median(same, name) for name in figures}, example=same[-1])
+                for (link,), same in sorted(
+                    _grouped(sweep, "link_gbit").items(), key=lambda item: item[0][0] or math.inf
+                )
+            ),
+        )
+        for key, sweep in sorted(sweeps.items(), key=lambda item: (item[0][0], str(item[0][1]), item[0][2] or 0))
+    )
 
 
 def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
@@ -77,6 +133,7 @@ def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
                     slowest_ticks_per_s=min(_values(same, "ticks_per_s")),
                     bytes_per_s=_median(same, "bytes_per_s"),
                     peak_mb=_median(same, "cuda_peak_mb") or _median(same, "peak_rss_mb"),
+                    compile_s=_median(same, "compile_s"),
                     devices=len({(row["node"], row["gpu"]) for row in same}),
                 )
                 for (batch,), same in sorted(_grouped(sweep, "B").items())

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from workbench.analysis.report import build_report
+from workbench.analysis.baseline import Baseline
 from workbench.analysis.results import Report
+from workbench.cli.gates import Gates
 from workbench.cli.output import Printer, on_terminal, say, silence_stdout
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Event
@@ -25,18 +26,26 @@ def destination(record: Path | None, no_record: bool, force: bool, *, simulated:
     return Destination(not no_record, record, force, simulated=simulated)
 
 
-def attend(session: LiveSession, *, json: bool, leave_after_run: bool, stay_on_screen: bool = False) -> Report:
+def attend(
+    session: LiveSession,
+    *,
+    json: bool,
+    leave_after_run: bool,
+    stay_on_screen: bool = False,
+    gates: Gates | None = None,
+    baseline: Baseline | None = None,
+) -> Report:
     printer = Printer(json=json)
     with _signals(session):
         try:
             if not json and on_terminal():
-                _on_screen(session, leave_after_run=leave_after_run and not stay_on_screen)
+                _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen)
             else:
                 _headless(session, printer, leave_after_run=leave_after_run)
         finally:
             session.close()
             _say_notices(session)
-        report = build_report(session.timeline.head)
+        report = (gates or Gates()).report(session.timeline.head)
         try:
             printer.report(report)
         except OSError:
@@ -62,7 +71,7 @@ def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) 
     session.run(lambda: leave_after_run and not session.running, listen)
 
 
-def _on_screen(session: LiveSession, *, leave_after_run: bool) -> None:
+def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_run: bool) -> None:
     crashes: list[BaseException] = []
 
     def pump() -> None:
@@ -77,7 +86,7 @@ def _on_screen(session: LiveSession, *, leave_after_run: bool) -> None:
     try:
         from workbench.tui.watching import LiveApp
 
-        LiveApp(session, leave_after_run=leave_after_run).run()
+        LiveApp(session, leave_after_run=leave_after_run, baseline=baseline).run()
     finally:
         session.finish(interrupted=session.running)
         thread.join()

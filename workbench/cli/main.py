@@ -6,9 +6,11 @@ import sys
 import typer
 
 from workbench.cli.attending import INTERRUPTED
+from workbench.cli.commands.compare import compare
 from workbench.cli.commands.demo import demo
 from workbench.cli.commands.doctor import doctor
 from workbench.cli.commands.importing import import_
+from workbench.cli.commands.predict import predict
 from workbench.cli.commands.replay import replay
 from workbench.cli.commands.report import report
 from workbench.cli.commands.run import run
@@ -24,7 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.callback(invoke_without_command=True)(watch)
-for command in (run, replay, report, import_, suite, demo, doctor):
+for command in (run, replay, report, compare, import_, predict, suite, demo, doctor):
     app.command(command.__name__.rstrip("_"))(command)
 
 

@@ -69,4 +69,11 @@ Set = Annotated[
 ]
 Version = Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")]
 Weights = Annotated[str | None, Option("--suite", metavar="SUITE", help="Score with this suite's weights.")]
-ScoreFormula = Annotated[Formula, Option("--formula", help="Which of milabench's formulas gives the Score.")]
+ScoreFormula = Annotated[Formula | None, Option("--formula", help="Which of milabench's formulas to use (plus-one).")]
+FailOn = Annotated[
+    list[str] | None, Option("--fail-on", metavar="CODES", help="Exit 1 on these findings, or on `any` warning.")
+]
+Expect = Annotated[Path | None, Option("--expect", metavar="FILE", help="PASS or FAIL each node against this file.")]
+BaselinePath = Annotated[
+    Path | None, Option("--baseline", metavar="REC", help="Draw this recording behind the charts.")
+]

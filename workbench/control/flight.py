@@ -116,7 +116,12 @@ class Flight:
     def _meet(self, port: int | None, refusal: str | None) -> None:
         self._reserve = None
         links = [self._links[node] for node in self._assignment.nodes]
-        peers = [Peer(link.welcome.interfaces, link.welcome.network_stack, link.ip) for link in links if link.welcome]
+        limited = self._assignment.orders[0].work.link_limit_bit_s is not None
+        peers = [
+            Peer([each for each in w.interfaces if not limited or each.name == w.shaping], w.network_stack, link.ip)
+            for link in links
+            if (w := link.welcome)
+        ]
         if port is None:
             self._conclude_all("failed", f"{links[0].name} refused the job: {refusal}.")
         elif (address := meeting_address(peers)) is None:

@@ -195,4 +195,9 @@ class Runner:
 def _seat(link: Link) -> Seat:
     assert link.welcome
     gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
-    return Seat(link.name, gpus or tuple(range(link.welcome.node.cpu_slots or 1)), on_cpu=not gpus)
+    return Seat(
+        link.name,
+        gpus or tuple(range(link.welcome.node.cpu_slots or 1)),
+        on_cpu=not gpus,
+        can_shape=link.welcome.shaping is not None,
+    )

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Benchmark, JobStatus, Note, Run
-from workbench.suite.model import Suite
+from workbench.suite.argv import render_argv
+from workbench.suite.model import Entry, Suite
 
 DEFAULT_GRACE_S = 600.0
 
@@ -49,3 +51,20 @@ def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: flo
         ),
         grace_s,
     )
+
+
+def paired(suite: Suite) -> Suite:
+    """Of the collectives entries, only pairwise ones run. Where the suite has none, all of them become so."""
+    sweeps = [entry for entry in suite.entries if entry.selected and entry.definition == "collectives"]
+    if not sweeps:
+        raise InputError(f"{suite.name} has no collectives entry for --pairwise: try `workbench run collectives`.")
+    already = [entry for entry in sweeps if "--pairwise" in render_argv(entry.config.get("argv"))]
+
+    def changed(entry: Entry) -> Entry:
+        if already:
+            return replace(entry, selected=entry in already)
+        argv = entry.config.get("argv") or {}
+        flagged = [*argv, "--pairwise"] if isinstance(argv, list) else argv | {"--pairwise": True}
+        return replace(entry, config=entry.config | {"argv": flagged})
+
+    return replace(suite, entries=tuple(changed(entry) if entry in sweeps else entry for entry in suite.entries))

@@ -17,6 +17,7 @@ class Seat:
     node: str
     devices: tuple[int, ...]
     on_cpu: bool
+    can_shape: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,26 +41,39 @@ def groups(nodes: Sequence[Seat], size: int) -> list[list[Sequence[Seat]]]:
     return rounds
 
 
-def schedule(run: Run, entry: Benchmark, seats: Sequence[Seat], repeat: int) -> list[list[Assignment]]:
+def pairs(nodes: Sequence[Seat]) -> list[list[Sequence[Seat]]]:
+    """Every pair once, disjoint pairs at once: a round-robin tournament, in which an odd node out rests."""
+    circle: list[int | None] = [*range(len(nodes)), *[None] * (len(nodes) % 2)]
+    rounds: list[list[Sequence[Seat]]] = []
+    for _ in range(len(circle) - 1):
+        facing = zip(circle[: len(circle) // 2], reversed(circle), strict=False)
+        rounds.append([[nodes[min(a, b)], nodes[max(a, b)]] for a, b in facing if a is not None and b is not None])
+        circle.insert(1, circle.pop())
+    return rounds
+
+
+def schedule(run: Run, entry: Benchmark, seats: Sequence[Seat], repeat: int) -> Iterator[list[Assignment]]:
     """Rounds, one after another. The jobs of a round run at once."""
     prefix = f"{run.run}/{entry.bench}/R{repeat}"
-
-    def refuse(status: JobStatus, reason: str) -> list[list[Assignment]]:
-        return [[Assignment(f"{prefix}/{s.node}", entry.bench, (s.node,), refusal=(status, reason)) for s in seats]]
-
+    refusal: tuple[JobStatus, str]
     try:
-        gpus = min(len(seat.devices) for seat in seats)
+        chosen, *_ = (_plan(entry, run.smoke, on_cpu) for on_cpu in sorted({seat.on_cpu for seat in seats}))
+        gpus, size = min(len(seat.devices) for seat in seats), chosen.machines or len(seats)
         if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(seats), gpus=gpus):
-            return refuse("skipped", unmet)
-        size = _plan(entry, run.smoke, all(seat.on_cpu for seat in seats)).machines or len(seats)
-        if size > len(seats):
-            return refuse("skipped", f"It needs {size} nodes and the run has {len(seats)}: add more with --nodes.")
-        return [
-            [job for group in each for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke)]
-            for index, each in enumerate(groups(seats, size))
-        ]
+            refusal = "skipped", unmet
+        elif size > len(seats):
+            refusal = "skipped", f"It needs {size} nodes and the run has {len(seats)}: add more with --nodes."
+        else:
+            for index, each in enumerate(pairs(seats) if chosen.pairwise else groups(seats, size)):
+                yield [
+                    job
+                    for group in each
+                    for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke)
+                ]
+            return
     except Unrunnable as error:
-        return refuse("skipped" if isinstance(error, UnknownDefinition) else "failed", str(error))
+        refusal = "skipped" if isinstance(error, UnknownDefinition) else "failed", str(error)
+    yield [Assignment(f"{prefix}/{seat.node}", entry.bench, (seat.node,), refusal=refusal) for seat in seats]
 
 
 @lru_cache(maxsize=8)
@@ -81,6 +95,15 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> 
         notes.append(Note(bench=entry.bench, message=message, changes_work=True))
     devices = [seat.devices if seat.on_cpu == on_cpu else (0,) for seat in group]
     nodes = tuple(seat.node for seat in group)
+    if chosen.work.link_limit_bit_s:
+        if not all(seat.can_shape for seat in group):
+            reason = "It has a link_limit: start every one of its agents with --allow-shaping IFACE."
+            yield Assignment(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason))
+            return
+        if not on_cpu:
+            notes.append(
+                Note(bench=entry.bench, message="tc cannot shape RDMA, so its link limit forced NCCL onto sockets.")
+            )
 
     def assign(name: str, shares: Sequence[tuple[int, ...]], processes: Sequence[int], gpu: int | None) -> Assignment:
         orders = tuple(

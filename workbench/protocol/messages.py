@@ -95,6 +95,7 @@ class Welcome(Answer, kw_only=True, frozen=True):
     node: Node
     details: tuple[Device | Alert, ...]
     interfaces: tuple[Interface, ...]
+    shaping: str | None  # the interface that it may put a link limit on
     network_stack: str  # equal on agents that can reach each other over loopback
     recent: int
     recent_time: float

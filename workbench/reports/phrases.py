@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from workbench.analysis.results import Report, Score, Status
+from workbench.analysis.results import Finding, Report, Score, Status
 from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note, Run
 from workbench.reports import units
 
@@ -16,6 +16,7 @@ MARKS: dict[Status, str] = {
     "skipped": "○",
     "cancelled": "■",
 }
+SEVERITY_MARKS = {"info": "i", "warning": "!", "error": "✗"}
 
 
 def hardware(report: Report) -> str:
@@ -49,7 +50,12 @@ def about(bench: str, note: str) -> str:
     return note if bench in note else f"{bench}: {note}"
 
 
-def place(event: Event) -> str:
+def during(finding: Finding, report: Report) -> str:
+    start = report.started
+    return "" if start is None else f"{units.clock(finding.start - start)} to {units.clock(finding.end - start)}"
+
+
+def place(event: Event | Finding) -> str:
     gpu = getattr(event, "gpu", None)
     return (event.node or "") + ("" if gpu is None else f":{gpu}")
 

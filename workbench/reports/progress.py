@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from workbench.protocol.events import Alert, Collective, Event, Gap, Gpu, Host, Job, Node, Note, Rate, Run, Ticks
+from workbench.protocol.events import Alert, Collective, Event, Gap, Gpu, Host, Job, Mimic, Node, Note, Rate, Run, Ticks
 from workbench.protocol.text import plain
 from workbench.reports import phrases, units
 
@@ -39,6 +39,9 @@ class Progress:
                 return f"{event.bench} {event.mode} B={event.B}: {units.number(event.ticks_per_s)} ticks/s"
             case Collective():
                 return f"{event.bench} {event.op} {units.size(event.bytes)}: {units.microseconds(event.time_us)}"
+            case Mimic():
+                times = units.microseconds(event.mimic_us), units.microseconds(event.framework_us)
+                return f"{event.bench} mimic {times[0]}, {event.framework} {times[1]}"
             case Host() if not self._running and self._due(event):
                 memory = units.gibibytes(event.mem_used_bytes, event.mem_total_bytes)
                 return f"CPU {units.whole(event.cpu_pct, '%')}, {memory}"

@@ -2,7 +2,8 @@
 
 from datetime import UTC, datetime
 
-from workbench.analysis.results import FAILURES, Report
+from workbench.analysis.names import some
+from workbench.analysis.results import FAILURES, Finding, Report
 from workbench.reports import phrases, units
 
 _NAMED = 6
@@ -20,6 +21,30 @@ def heading(report: Report) -> str:
         "INTERRUPTED" if report.status == "interrupted" else None,
     )
     return " · ".join(filter(None, parts))
+
+
+def verdict(report: Report) -> tuple[str, list[str]] | None:
+    """Against an expectation: the headline, and a line for each node with the failures first."""
+    if report.acceptance is None:
+        return None
+    nodes = report.acceptance.nodes
+    failed = [f"FAIL {name}: {' '.join(node.reasons)}" for name, node in nodes.items() if node.reasons]
+    passed = [f"PASS {name}" for name, node in nodes.items() if not node.reasons]
+    share = f"{len(failed)} of {units.counted(len(nodes), 'node')} short" if failed else "every node as expected"
+    return f"{report.acceptance.verdict}: {share}", failed + passed
+
+
+def outlook(report: Report) -> tuple[str, str]:
+    """With no expectation to pass or fail: a tone and a headline."""
+    failed = sum(result.status in FAILURES for result in report.benchmarks.values())
+    grave = [finding for finding in report.findings if finding.severity != "info"]
+    counts = {"failed benchmark": failed, "finding": len(grave), "problem": len(report.problems)}
+    said = [units.counted(count, noun) for noun, count in counts.items() if count]
+    said += ["the run was cut short"] * (report.status == "interrupted")
+    if not said:
+        return "good", "No fault found"
+    tone = "error" if failed or any(finding.severity == "error" for finding in grave) else "warning"
+    return tone, ", ".join(said).capitalize()
 
 
 def score_line(report: Report) -> str:
@@ -40,6 +65,9 @@ def score_details(report: Report) -> list[str]:
             more = f" and {len(score.missing) - _NAMED} more" if len(score.missing) > _NAMED else ""
             lines.append(f"It covers {phrases.coverage(score)}; not whole: {', '.join(score.missing[:_NAMED])}{more}.")
             lines.append(f"Over the benchmarks that gave a result, it is {units.number(score.value_of_measured)}.")
+        unweighed = [name for name, r in report.benchmarks.items() if r.status == "skipped" and not r.weight]
+        if unweighed and score.complete and report.source == "milabench":
+            lines.append(f"It leaves out {some(unweighed)}, which milabench skipped: --suite counts their weight.")
         if sum(node.score is not None for node in report.nodes.values()) > 1:
             lines.append(
                 f"It is the median over nodes. The worst is {score.worst_node}: {units.number(score.worst_value)}."
@@ -56,10 +84,20 @@ def score_details(report: Report) -> list[str]:
 def remarks(report: Report) -> dict[str, list[str]]:
     """Sections of sentences by their title, without the empty ones. A failure's later lines are its stderr."""
     results = report.benchmarks.items()
+    skipped: dict[str | None, list[str]] = {}
+    for name, result in results:
+        if result.status == "skipped":
+            skipped.setdefault(result.message, []).append(name)
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
-        "Skipped": [f"{name}: {r.message}" for name, r in results if r.status == "skipped"],
+        "Findings": [_finding(finding, report) for finding in report.findings],
+        "Skipped": [f"{some(names)}: {reason}" for reason, names in skipped.items()],
         "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),
     }
     return {title: lines for title, lines in sections.items() if lines}
+
+
+def _finding(finding: Finding, report: Report) -> str:
+    when = phrases.during(finding, report)
+    return f"{finding.code}{f' ({when})' if when else ''}: {finding.message}\n{finding.remedy}"

@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 
+from workbench.analysis.names import some
+from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.results import Report
-from workbench.analysis.sweeps import collective_sweeps, ticks_sweeps
+from workbench.analysis.sweeps import MimicPoint, MimicSweep, collective_sweeps, mimic_sweeps, ticks_sweeps
 from workbench.reports import units
 from workbench.reports.phrases import MARKS
 
+MIMIC_HEADINGS = (
+    *("model", "dataset", "nodes", "link", "mimic", "framework", "overhead", "scaling"),
+    *("size", "reduced", "missed", "scaled", "runs"),
+)
 _WORST_NODES = 16
+_MATRIX_NODES = 12
+_LATENCY_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,11 @@ class Table:
 
 
 def report_tables(report: Report) -> list[Table]:
-    tables = (_benchmarks(report), _resources(report), _nodes(report), _ticks(report), _collectives(report))
+    tables = (
+        *(_benchmarks(report), _resources(report), _nodes(report), _ticks(report), _collectives(report)),
+        *map(_pairs, pair_matrices(report.collectives)),
+        _mimic(report),
+    )
     return [table.trimmed() for table in tables if table.rows]
 
 
@@ -53,6 +65,7 @@ def _benchmarks(report: Report) -> Table:
                 units.fraction(result.share),
             )
             for name, result in report.benchmarks.items()
+            if result.status != "skipped" or result.weight  # The others are only listed with their reason.
         ),
         labels=2,
     )
@@ -91,7 +104,7 @@ def _nodes(report: Report) -> Table:
 def _ticks(report: Report) -> Table:
     return Table(
         "Ticks",
-        ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory"),
+        ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory", "compiling", ""),
         tuple(
             (
                 sweep.bench,
@@ -101,6 +114,8 @@ def _ticks(report: Report) -> Table:
                 units.number(point.slowest_ticks_per_s if point.devices > 1 else None),
                 units.number(point.bytes_per_s),
                 units.whole(point.peak_mb, " MiB"),
+                units.microseconds(point.compile_s and point.compile_s * 1e6),
+                "best" if point is sweep.best else "",
             )
             for sweep in ticks_sweeps(report.ticks)
             for point in sweep.points
@@ -110,23 +125,73 @@ def _ticks(report: Report) -> Table:
 
 
 def _collectives(report: Report) -> Table:
+    sweeps = collective_sweeps(report.collectives)
+    dtypes, places = (len({getattr(sweep, key) for sweep in sweeps}) > 1 for key in ("dtype", "in_place"))
     return Table(
-        "Collectives",
-        ("benchmark", "op", "backend", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
+        f"Collectives ({', '.join(dict.fromkeys(sweep.backend or units.UNKNOWN for sweep in sweeps))})",
+        ("benchmark", "operation", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
         tuple(
             (
                 sweep.bench,
-                sweep.op,
-                sweep.backend or units.UNKNOWN,
+                sweep.op + f" {sweep.dtype}" * dtypes + " out of place" * (places and not sweep.in_place),
                 units.whole(sweep.ranks),
-                units.microseconds(min(point.time_us for point in sweep.points)),
+                units.microseconds(sweep.points[0].time_us if sweep.points[0].bytes <= _LATENCY_BYTES else None),
                 f"{units.number(peak.busbw_gb_s)} GB/s",
                 units.size(peak.bytes),
                 units.number(peak.worst_busbw_gb_s if peak.worst_busbw_gb_s != peak.busbw_gb_s else None),
                 units.whole(sweep.wrong),
             )
-            for sweep in collective_sweeps(report.collectives)
+            for sweep in sweeps
             if (peak := sweep.peak)
         ),
-        labels=3,
+        labels=2,
     )
+
+
+def _pairs(matrix: PairMatrix) -> Table:
+    nodes = matrix.worst(_MATRIX_NODES)
+
+    def cell(value: float | None) -> str:
+        return "· " if value is None else units.number(value) + ("!" if matrix.is_slow(value) else " ")
+
+    part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" * (len(nodes) < len(matrix.nodes))
+    return Table(
+        f"{matrix.bench} {matrix.op}: peak busbw in GB/s{part} (! is slow)",
+        ("", *(f"{node} " for node in nodes)),
+        tuple((node, *(cell(matrix.between(node, other)) for other in nodes)) for node in nodes),
+    )
+
+
+def _mimic(report: Report) -> Table:
+    rows = tuple(mimic_cells(sweep, point) for sweep in mimic_sweeps(report.mimic) for point in sweep.points)
+    return Table("Mimic", MIMIC_HEADINGS, rows, labels=2)
+
+
+def mimic_cells(sweep: MimicSweep, point: MimicPoint) -> tuple[str, ...]:
+    return (
+        sweep.model,
+        sweep.dataset or units.UNKNOWN,
+        units.whole(sweep.node_count),
+        units.gigabits(point.link_gbit) if point.link_gbit else "no limit",
+        units.microseconds(point.mimic_us),
+        units.microseconds(point.framework_us),
+        units.fraction(point.overhead),
+        units.number(point.scaling_factor),
+        units.size(point.model_bytes),
+        units.size(point.reduced_bytes),
+        units.fraction(point.missed_fraction),
+        units.microseconds(point.scaled_mimic_us),
+        str(point.runs),
+    )
+
+
+def inventory_table(report: Report) -> Table:
+    """Nodes that are alike share a row."""
+    fields = ("gpu_count", "gpu_model", "cpu_model", "driver", "cuda", "nccl", "torch")
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for name, node in report.nodes.items():
+        if any(known := [node.inventory.get(field) for field in fields]):
+            alike.setdefault(tuple(str(value or units.UNKNOWN) for value in known), []).append(name)
+    headings = ("nodes", "GPUs", "model", "CPU", "driver", "CUDA", "NCCL", "torch")
+    rows = tuple((some(names), *values) for values, names in alike.items())
+    return Table("Hardware and software", headings, rows, labels=len(headings))

@@ -1,5 +1,6 @@
 """A report for a terminal or a text file."""
 
+import io
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -20,8 +21,17 @@ def console_for(file: TextIO) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else _UNLIMITED)
 
 
+def render(report: Report) -> str:
+    text = io.StringIO()
+    print_report(report, text)
+    return text.getvalue()
+
+
 def print_report(report: Report, file: TextIO) -> None:
     console = console_for(file)
+    if verdict := summary.verdict(report):
+        for line in (verdict[0], *verdict[1], ""):
+            console.print(Text(one_line(line), "bold red" if line.startswith("FAIL") else "bold green"))
     console.print(Text(one_line(summary.heading(report)), "bold"))
     for table in report_tables(report):
         print_table(table, console)

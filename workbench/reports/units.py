@@ -52,6 +52,12 @@ def microseconds(time_us: float | None) -> str:
     return _scaled(time_us, ("µs", "ms", "s"))
 
 
+def gigabits(gbit: float | None) -> str:
+    if gbit is None:
+        return UNKNOWN
+    return f"{float(f'{gbit:.3g}'):g} Gbit/s" if gbit >= 1 else f"{gbit * 1000:.3g} Mbit/s"
+
+
 def energy(joules: float | None) -> str:
     return _scaled(joules, ("J", "kJ", "MJ", "GJ"))
 

@@ -7,7 +7,8 @@ from typing import Literal
 
 import msgspec
 
-from workbench.analysis.differences import differences, some
+from workbench.analysis.differences import differences
+from workbench.analysis.names import some
 from workbench.analysis.outcomes import Outcome, outcomes
 from workbench.control.fleet import Fleet
 from workbench.control.link import Link

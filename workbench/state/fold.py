@@ -49,8 +49,6 @@ class State(msgspec.Struct):
     problem_count: int = 0
     notable: list[Notable] = []  # the latest, as are the logs
     logs: list[Log] = []
-    # Grows with every event that can change a result, so that views know when to work theirs out again.
-    revision: int = 0
 
     def apply(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -82,11 +80,12 @@ class State(msgspec.Struct):
         }
 
     def _apply_result(self, event: Event) -> None:
-        self.revision += 1
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})
                 notes[event.message] = notes.get(event.message, False) or event.changes_work
+                if event.code == "sweep_out_of_memory":
+                    self._job(event.job, event.bench, event).exhausted.append(event.message)
             case JobEvent():
                 self._job(event.job, event.bench, event).add(event)
             case Node():
@@ -99,6 +98,8 @@ class State(msgspec.Struct):
                 self.run, self.run_end = self.run or event, None
             case Run():
                 self.run_end = event
+            case Alert(code="xid"):
+                self._node(event).add_xid(event)
             case Alert(level="info", code="import"):
                 self.remarks.append(event.message)
             case Gap() | Alert(level="warning" | "error"):

@@ -27,17 +27,35 @@ class Usage(msgspec.Struct, array_like=True):
     energy_j: float | None = None
     last_time: float | None = None
     last_counter_j: float | None = None
+    # These too count from the first observation.
+    measured: int = 0
+    util_samples: int = 0
+    util_sum_pct: float = 0.0
+    hottest_c: float | None = None
+    throttled: dict[str, int] = {}
 
     def add(self, sample: Gpu, *, measuring: bool) -> None:
         if sample.mem_used_bytes is not None and sample.util_pct != 0:
             self.memory_mib.add(sample.mem_used_bytes / 2**20)
-        if measuring and sample.power_w is not None:
-            self.power_w.add(sample.power_w)
+        if measuring:
+            self._measure(sample)
         if sample.energy_j is not None and self.last_counter_j is not None and sample.energy_j >= self.last_counter_j:
             self.energy_j = (self.energy_j or 0) + sample.energy_j - self.last_counter_j
         elif sample.power_w is not None and self.last_time is not None:
             self.energy_j = (self.energy_j or 0) + sample.power_w * (sample.time - self.last_time)
         self.last_time, self.last_counter_j = sample.time, sample.energy_j
+
+    def _measure(self, sample: Gpu) -> None:
+        self.measured += 1
+        if sample.power_w is not None:
+            self.power_w.add(sample.power_w)
+        if sample.util_pct is not None:
+            self.util_samples += 1
+            self.util_sum_pct += sample.util_pct
+        if sample.temp_c is not None and (self.hottest_c is None or sample.temp_c > self.hottest_c):
+            self.hottest_c = sample.temp_c
+        for reason in sample.throttle_reasons or ():
+            self.throttled[reason] = self.throttled.get(reason, 0) + 1
 
 
 class JobState(msgspec.Struct, omit_defaults=True):
@@ -55,6 +73,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     collectives: list[Collective] = []
     mimic: list[Mimic] = []
     ticks: list[Ticks] = []
+    exhausted: list[str] = []  # how sweeps ran out of memory
     summary: Summary | None = None
     usage: dict[int, Usage] = {}
 

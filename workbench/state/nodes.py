@@ -2,17 +2,28 @@
 
 import msgspec
 
-from workbench.protocol.events import Device, Gpu, Host, Node
+from workbench.protocol.events import Alert, Device, Gpu, Host, Node
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY
+from workbench.state.symptoms import Symptoms
+
+_MOST_XIDS = 64
 
 
-class GpuState(msgspec.Struct, gc=False):
+class Xid(msgspec.Struct):
+    first: Alert
+    last: float
+    count: int = 0
+
+
+class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
     history: bytearray = msgspec.field(default_factory=bytearray)
+    symptoms: Symptoms = msgspec.field(default_factory=Symptoms)
 
     def add(self, sample: Gpu) -> None:
         self.sample = sample
+        self.symptoms.add(sample)
         GPU_HISTORY.append(
             self.history,
             sample.time,
@@ -26,6 +37,7 @@ class NodeState(msgspec.Struct):
     host: Host | None = None
     history: bytearray = msgspec.field(default_factory=bytearray)
     gpus: dict[int, GpuState] = {}
+    xids: dict[str, Xid] = {}  # by GPU and number
 
     def gpu(self, index: int) -> GpuState:
         if index not in self.gpus:
@@ -36,6 +48,12 @@ class NodeState(msgspec.Struct):
         self.link = event
         if event.boot is not None:
             self.inventory = event
+
+    def add_xid(self, alert: Alert) -> None:
+        key = f"{alert.gpu} {alert.xid}"
+        if key in self.xids or len(self.xids) < _MOST_XIDS:
+            seen = self.xids.setdefault(key, Xid(alert, alert.time))
+            seen.last, seen.count = alert.time, seen.count + 1
 
     def add_host(self, sample: Host) -> None:
         self.host = sample

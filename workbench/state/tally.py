@@ -43,6 +43,8 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
         """As if every value had been added to one tally: the pool is trimmed once."""
         pool = cls()
         parts = list(tallies)
+        if len(parts) == 1:
+            return parts[0]
         for part in parts:
             for value in part._extremes():
                 pool.add(value)

@@ -12,7 +12,8 @@ from workbench.suite.limits import MAX_ENTRIES, Budget
 from workbench.suite.merging import Tree, merge, nested, value_at
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([^{}:]*)(?::([^{}]*))?\}")
-_FILLED = (("argv",), ("client", "argv"), ("server", "argv"), ("on_cpu", "argv"))
+_FILLED = (("argv",), ("client", "argv"), ("server", "argv"), ("on_cpu", "argv"), ("tags",))
+_FILLED_VALUES = ("num_machines", "link_limit")
 
 
 def expand_matrices(entries: Tree) -> Tree:
@@ -41,7 +42,7 @@ def _jobs(entry: Tree) -> Iterator[tuple[str, Tree]]:
     # The first axis varies fastest.
     for combination in itertools.product(*reversed(axes.values())):
         point = dict(zip(axes, reversed(combination), strict=True))
-        new = {**job, "matrix": point}
+        new = {**job, "matrix": point} | {key: _fill(job[key], point) for key in _FILLED_VALUES if key in job}
         for path in _FILLED:
             argv = value_at(job, path)
             if isinstance(argv, dict):

@@ -31,6 +31,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     method: Literal["per_gpu", "njobs"]
     jobs: int
     machines: int | None  # None is the whole fleet
+    pairwise: bool  # it runs on every pair of nodes
     per_device: bool  # an njobs job has one process per device, rather than one that sees them all
     min_ranks: int
     notes: tuple[str, ...]  # each way in which this is not the entry's normal work
@@ -66,6 +67,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         windows=_smoke_windows(settings.windows) if smoke else settings.windows,
         max_duration_s=settings.max_duration_s,
         smoke=smoke,
+        link_limit_bit_s=settings.link_limit_bit_s,
     )
     if settings.command:
         per_device, min_ranks = True, 1
@@ -85,11 +87,13 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
             windows=options.windows(work.windows),
         )
     method = _method(settings, per_device, min_ranks)
+    pairwise = bool(work.options.get("pairwise"))
     return Plan(
         work=work,
         method=method,
         jobs=settings.jobs if method == "njobs" else 1,
-        machines=settings.machines,
+        machines=2 if pairwise else settings.machines,
+        pairwise=pairwise,
         per_device=per_device,
         min_ranks=min_ranks,
         notes=(f"On a CPU, {name} runs with {', '.join(differences)}.",) if differences else (),

@@ -83,6 +83,15 @@ class Reader:
         return "\n".join(lines)
 
 
+def read_mapping(path: Path) -> Tree:
+    """Any other YAML file of a user's, read with a suite's tolerance and limits."""
+    with inside(str(path)):
+        document = parse(_read_text(path), Budget())
+        if not isinstance(document, dict):
+            raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
+    return document
+
+
 def _anchored(entry: Tree, folder: Path) -> Tree:
     """Ties what is relative to this file to its folder, since the entry may be inherited in another."""
     entry = dict(entry)

@@ -10,11 +10,12 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import Windows
 from workbench.protocol.options import DEFINITIONS
 from workbench.protocol.options.base import Count, Positive, Whole
+from workbench.protocol.speeds import parse_bit_s
 from workbench.suite.faults import nearest, shown
 from workbench.suite.merging import Marker, Tree, merge, value_at
 
 # `on_cpu` may change how an entry runs, but not what it is, whether it runs or what it counts for.
-RUN_KEYS = ("argv", "command", "env", "plan", "num_machines", "max_duration", "voir")
+RUN_KEYS = ("argv", "command", "env", "plan", "num_machines", "link_limit", "max_duration", "voir")
 KNOWN_KEYS = (
     *RUN_KEYS,
     *("definition", "cwd", "enabled", "weight", "tags", "group", "install_group", "inherits", "matrix", "job"),
@@ -30,6 +31,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     method: Literal["per_gpu", "njobs"] | None
     jobs: int
     machines: int | None
+    link_limit_bit_s: int | None
     windows: Windows
     max_duration_s: float
     env: dict[str, str]
@@ -44,6 +46,7 @@ def read_settings(config: Mapping[str, Any]) -> Settings:
         method=setting(config, "plan.method", Literal["per_gpu", "njobs"], None, "per_gpu or njobs"),
         jobs=setting(config, "plan.n", Annotated[int, msgspec.Meta(ge=1, le=1024)], 1, "a whole number from 1 to 1024"),
         machines=None if whole_fleet else setting(config, "num_machines", Count, 1, f"{_COUNT}, or all"),
+        link_limit_bit_s=_link_limit(config.get("link_limit")),
         windows=_windows(config),
         max_duration_s=setting(config, "max_duration", Positive, 600.0, "a number of seconds above 0"),
         env=_environment(config),
@@ -99,6 +102,15 @@ def _windows(config: Mapping[str, Any]) -> Windows:
         return Windows(interval_s=seconds, skip=skip, stop=stop)
     steps = setting(config, "voir.options.interval", Count, None, "a time such as 1s or 500ms, or a count of steps")
     return Windows(interval_steps=steps, skip=skip, stop=stop)
+
+
+def _link_limit(value: Any) -> int | None:
+    if value is None or str(value).lower() == "none":
+        return None
+    try:
+        return parse_bit_s(str(value))
+    except InputError:
+        raise InputError(f"link_limit is {shown(value)}; it must be a speed in bits, such as 1Gbit, or none") from None
 
 
 def _environment(config: Mapping[str, Any]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
+from workbench.analysis.baseline import Baseline
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.session.playback import Playback
@@ -25,8 +26,8 @@ class ReplayApp(Viewer):
         Binding("end", "end", show=False),
     ]
 
-    def __init__(self, playback: Playback, name: str) -> None:
-        super().__init__(playback)
+    def __init__(self, playback: Playback, name: str, baseline: Baseline | None = None) -> None:
+        super().__init__(playback, baseline)
         self._file_name = name
 
     def source(self, palette: Palette) -> Text:
@@ -38,7 +39,7 @@ class ReplayApp(Viewer):
         self.playback.playing = self.playback.playing or self.playback.looping
 
 
-def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float) -> int:
+def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
     timeline, stop = Timeline(blocks), threading.Event()
 
     def survey() -> None:
@@ -52,7 +53,7 @@ def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float) 
     surveyor = threading.Thread(target=survey, name="survey")
     surveyor.start()
     try:
-        app = ReplayApp(playback, path.name)
+        app = ReplayApp(playback, path.name, baseline)
         app.run()
         return app.return_code or 0
     finally:

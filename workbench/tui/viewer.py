@@ -10,8 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from workbench.analysis.activity import Span
-from workbench.analysis.snapshot import Photographer
+from workbench.analysis.baseline import Baseline
+from workbench.analysis.snapshot import Photographer, Results
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
 from workbench.session.playback import Playback, parse_offset
@@ -23,6 +23,8 @@ from workbench.tui.shell import Shell
 from workbench.tui.views.base import View
 from workbench.tui.views.collectives import CollectiveSweeps
 from workbench.tui.views.events import Events
+from workbench.tui.views.findings import Verdicts
+from workbench.tui.views.mimic import MimicResults
 from workbench.tui.views.node import NodeDetail
 from workbench.tui.views.overview import Overview
 from workbench.tui.views.suite import SuiteResults
@@ -30,7 +32,16 @@ from workbench.tui.views.ticks import TicksSweeps
 from workbench.tui.widgets.masthead import Masthead
 from workbench.tui.widgets.scrubber import Scrubber, Transport
 
-VIEWS: tuple[type[View], ...] = (Overview, NodeDetail, SuiteResults, TicksSweeps, CollectiveSweeps, Events)
+VIEWS: tuple[type[View], ...] = (
+    Overview,
+    NodeDetail,
+    SuiteResults,
+    TicksSweeps,
+    CollectiveSweeps,
+    Events,
+    Verdicts,
+    MimicResults,
+)
 _FRAME_S = 0.25
 
 
@@ -57,10 +68,10 @@ class Viewer(Shell[None]):
         *(Binding(str(index + 1), f"view({index})", show=False) for index in range(len(VIEWS))),
     ]
 
-    def __init__(self, playback: Playback) -> None:
+    def __init__(self, playback: Playback, baseline: Baseline | None) -> None:
         super().__init__()
         self.playback = playback
-        self._photographer, self._surveyor = Photographer(), Photographer()
+        self._photographer, self._surveyor = Photographer(baseline), Photographer()
         self._views = [view() for view in VIEWS]
         self._masthead, self._scrubber = Masthead([view.TITLE for view in VIEWS]), Scrubber()
         self._footer = Footer(show_command_palette=False)
@@ -124,8 +135,10 @@ class Viewer(Shell[None]):
             self.exit(return_code=error.exit_code, message=Text(one_line(f"workbench: {error}")))
             return
         frame = Frame(snapshot, palette, self._place, self._filter, self.can_run)
-        spans = snapshot.results.spans if playback.following else self._all_spans()
-        self._scrubber.transport = Transport(playback.end, spans, playback.playing, playback.speed, playback.looping)
+        whole = snapshot.results if playback.following else self._whole()
+        self._scrubber.transport = Transport(
+            playback.end, whole.spans, whole.report.findings, playback.playing, playback.speed, playback.looping
+        )
         self._masthead.source = self.source(palette)
         for part in (self._masthead, self._scrubber, self._views[self._masthead.active]):
             part.show(frame)
@@ -133,10 +146,11 @@ class Viewer(Shell[None]):
     def warn(self, message: str) -> None:
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)
 
-    def _all_spans(self) -> tuple[Span, ...]:
+    def _whole(self) -> Results:
+        """The results at the end of the timeline, wherever the cursor is."""
         timeline = self.playback.timeline
         with timeline.lock:
-            return self._surveyor.results(timeline.head, ongoing=True).spans
+            return self._surveyor.results(timeline.head, ongoing=True)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for index, view in enumerate(VIEWS):
@@ -204,7 +218,7 @@ class Viewer(Shell[None]):
 
     def action_benchmark(self, step: int) -> None:
         playback = self.playback
-        starts = [span.start for span in self._all_spans()]
+        starts = [span.start for span in self._whole().spans]
         if step > 0:
             playback.go_to(next((start for start in starts if start > playback.time), playback.end))
         else:  # Just after a benchmark's start, "previous" means the one before it.

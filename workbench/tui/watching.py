@@ -8,6 +8,7 @@ from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from workbench.analysis.baseline import Baseline
 from workbench.control.runs import plan_run
 from workbench.protocol.errors import InputError
 from workbench.reports import units
@@ -30,8 +31,10 @@ class LiveApp(Viewer):
         Binding("s", "stop_suite", "Stop"),
     ]
 
-    def __init__(self, session: LiveSession, *, leave_after_run: bool = False) -> None:
-        super().__init__(Playback(session.timeline, live=True))
+    def __init__(
+        self, session: LiveSession, *, leave_after_run: bool = False, baseline: Baseline | None = None
+    ) -> None:
+        super().__init__(Playback(session.timeline, live=True), baseline)
         self._session = session
         self._leave_after_run = leave_after_run
         self._offered: object = None

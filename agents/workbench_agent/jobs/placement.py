@@ -52,6 +52,10 @@ class Placement:
             "TORCHELASTIC_RESTART_COUNT": 0,
             "TORCHELASTIC_MAX_RESTARTS": 0,
         }
+        if order.work.link_limit_bit_s:
+            # Whatever the user chose, nothing may go round the one link that is shaped.
+            ours |= {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_IB_DISABLE": 1, "NCCL_MNNVL_ENABLE": 0}
+            ours |= {"NCCL_SOCKET_IFNAME": f"={interface}", "GLOO_SOCKET_IFNAME": interface}
         return defaults | dict(os.environ) | _path() | order.work.env | {k: str(v) for k, v in ours.items()}
 
     def _uuid(self, gpu: int) -> str:

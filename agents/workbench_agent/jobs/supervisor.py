@@ -9,13 +9,14 @@ from contextlib import ExitStack
 
 import msgspec
 
-from workbench.protocol.events import Emit, Job, JobEvent, JobStatus, Measurement, Note, Phase, Rate
+from workbench.protocol.events import Alert, Emit, Job, JobEvent, JobStatus, Measurement, Note, Phase, Rate
 from workbench.protocol.jobs import ARRIVED, Order, Rendezvous
 from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
 from workbench_agent.jobs.worker import Worker
-from workbench_agent.network import reserve_port
+from workbench_agent.network import interface_towards, reserve_port
+from workbench_agent.shaping import CannotShape, Shaper
 
 _WorkerEvent = Phase | Note | Measurement
 _decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)
@@ -27,10 +28,11 @@ _ARRIVAL_S = 100.0
 
 
 class Supervisor:
-    def __init__(self, order: Order, placement: Placement, emit: Emit) -> None:
+    def __init__(self, order: Order, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
         self.order = order
         self.ended = threading.Event()
         self._placement = placement
+        self._shaper = shaper
         self._emit = emit
         self._outcome: tuple[JobStatus, str | None] | None = None
         self._lock = threading.Lock()
@@ -56,11 +58,15 @@ class Supervisor:
                 meeting = self.order.rendezvous or Rendezvous(
                     address="127.0.0.1", port=stack.enter_context(reserve_port()).getsockname()[1]
                 )
+                if limit_bit_s := self.order.work.link_limit_bit_s:
+                    stack.enter_context(self._shaper_for(meeting).limited(limit_bit_s))
                 workers = []
                 for local_rank in range(self.order.processes):
                     workers.append(Worker(self.order, local_rank, self._placement, meeting))
                     stack.callback(workers[-1].close)
                 self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
+        except CannotShape as error:
+            self._overrule(f"On {self.order.nodes[self.order.node_rank]}, {error}.")
         except CannotPlace as error:
             self.stop("failed", str(error))
         except Exception as error:
@@ -68,6 +74,21 @@ class Supervisor:
         assert self._outcome
         self._status(*self._outcome)
         self.ended.set()
+
+    def _shaper_for(self, meeting: Rendezvous) -> Shaper:
+        if len(self.order.nodes) == 1 and not self.order.on_cpu:
+            raise CannotShape("its GPUs do not talk over a network, so there is no link to limit; add num_machines")
+        used = interface_towards(meeting.address)
+        if self._shaper is None or used != self._shaper.interface:
+            raise CannotShape(f"its ranks would talk over {used}, which the agent may not shape; see --allow-shaping")
+        return self._shaper
+
+    def _overrule(self, message: str) -> None:
+        """A limit that could not be set skips the job. One that could not be lifted would spoil those after it."""
+        if self._outcome is None:
+            self.stop("skipped", message)
+        else:
+            self._emit([Alert(message=f"A link limit could not be lifted. {message}", level="error", code="shaping")])
 
     def _watch(self, workers: list[Worker], selector: selectors.BaseSelector) -> None:
         limit_s = self.order.work.max_duration_s

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from random import Random
 
 from workbench.protocol.events import Device, Emit, JobStatus, Node
+from workbench.protocol.faults import Fault
 from workbench.protocol.jobs import Order
 from workbench_agent.machine import Machine
+from workbench_agent.simulation.faults import ONSET_S, Injection
 from workbench_agent.simulation.job import Share, SimulatedJob
 from workbench_agent.simulation.node import SimulatedNode
 
@@ -34,8 +36,14 @@ class SimulatedFleet:
         self._news = threading.Event()
         self._open: set[_Machine] = set()
         self._gathering: dict[str, SimulatedJob] = {}
-        self._agenda: list[tuple[float, int, _Machine | SimulatedJob]] = []
+        self._agenda: list[tuple[float, int, _Machine | SimulatedJob | Injection]] = []
         self._ties = itertools.count()
+
+    def inject(self, fault: Fault) -> None:
+        injection = Injection(fault, self.nodes)
+        injection.due_s = self.clock() + ONSET_S
+        with self.lock:
+            self._plan(injection)
 
     def step(self) -> float:
         """Does all that is due by the clock. Returns when more will be."""
@@ -81,7 +89,7 @@ class SimulatedFleet:
                 self._plan(job)
         self._news.set()
 
-    def _plan(self, item: "_Machine | SimulatedJob") -> None:
+    def _plan(self, item: "_Machine | SimulatedJob | Injection") -> None:
         if item.due_s < math.inf:
             heapq.heappush(self._agenda, (item.due_s, next(self._ties), item))
 
@@ -95,6 +103,7 @@ class SimulatedFleet:
 
 class _Machine:
     simulated = True
+    shaping = None
 
     def __init__(self, fleet: SimulatedFleet, node: SimulatedNode, phase: float) -> None:
         self.due_s = math.inf

@@ -14,6 +14,8 @@ IDLE_W = 58.0
 FULL_W = 440.0  # what the heaviest load would draw with no limit
 IDLE_CLOCK_MHZ, MAX_CLOCK_MHZ, CLOCK_STEP_MHZ = 210, 1410, 15
 THERMAL_LAG_S = 14.0
+LIMIT_W = 400.0
+SLOWDOWN_C, HOTTEST_C, HOT_CLOCK_SHARE = 87.0, 91.0, 0.82
 
 
 class Load(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,10 +42,12 @@ class SimulatedGpu:
     """Samples and results both follow from the public attributes, so a fault is a change to one of them."""
 
     def __init__(self, index: int, random: Random, inlet_c: float) -> None:
-        self.speed = random.gauss(1, 0.005)
+        self.talent = random.gauss(1, 0.005)
         self.heating_c_per_w = random.gauss(0.105, 0.005)
-        self.power_limit_w = 400.0
+        self.power_limit_w = LIMIT_W
         self.pcie_width = 16
+        self.ecc_corrected = self.ecc_uncorrected = 0
+        self.lost = False
         self.holder: Holder | None = None
         self.device = Device(
             gpu=index,
@@ -61,11 +65,22 @@ class SimulatedGpu:
         self._random = random
         self._inlet_c = inlet_c + 0.8 * (index % 4)  # those at the back breathe warmed air
         self._leakage = random.gauss(1, 0.015)
-        self._temp_c = self._inlet_c + self.heating_c_per_w * IDLE_W
+        self.temp_c = self._inlet_c + self.heating_c_per_w * IDLE_W
         self._energy_j = random.uniform(2e7, 9e7)
+
+    @property
+    def speed(self) -> float:
+        """A healthy GPU's is about 1, at its power cap or not."""
+        return self.talent * math.sqrt(self.power_limit_w / LIMIT_W) * (HOT_CLOCK_SHARE if self._too_hot else 1)
+
+    @property
+    def _too_hot(self) -> bool:
+        return self.temp_c >= SLOWDOWN_C
 
     def sample(self, span_s: float) -> Gpu:
         """Advances by `span_s`."""
+        if self.lost:
+            return Gpu(gpu=self.device.gpu, status="lost")
         holder = self.holder
         load = holder.load if holder else _NO_LOAD
         wobble = self._random.random() + self._random.random() - 1  # a third of the cost of gauss()
@@ -73,14 +88,20 @@ class SimulatedGpu:
         power_w = (IDLE_W + (FULL_W - IDLE_W) * load.effort) * self._leakage * (1 + 0.03 * wobble)
         clock_mhz = MAX_CLOCK_MHZ if holder else IDLE_CLOCK_MHZ
         reasons: tuple[str, ...] = () if holder else ("idle",)
-        if power_w > self.power_limit_w:
+        if holder and self._too_hot:
+            clock_mhz, power_w = (
+                CLOCK_STEP_MHZ * int(clock_mhz * HOT_CLOCK_SHARE / CLOCK_STEP_MHZ),
+                power_w * HOT_CLOCK_SHARE**2,
+            )
+            reasons = ("hw_slowdown", "hw_thermal")
+        elif power_w > self.power_limit_w:
             # Power goes roughly with the square of the clock, since the voltage follows it.
             clock_mhz = CLOCK_STEP_MHZ * int(clock_mhz * math.sqrt(self.power_limit_w / power_w) / CLOCK_STEP_MHZ)
             power_w = self.power_limit_w * (1 - 0.01 * self._random.random())
             reasons = ("power_cap",)
         self._energy_j += power_w * span_s
-        settled_c = self._inlet_c + self.heating_c_per_w * power_w
-        self._temp_c = settled_c + (self._temp_c - settled_c) * math.exp(-span_s / THERMAL_LAG_S)
+        settled_c = min(HOTTEST_C, self._inlet_c + self.heating_c_per_w * power_w)
+        self.temp_c = settled_c + (self.temp_c - settled_c) * math.exp(-span_s / THERMAL_LAG_S)
         pcie_bytes_s = load.pcie_bytes_s * (1 + 0.15 * wobble)
         nvlink_bytes_s = load.nvlink_bytes_s * (1 + 0.02 * wobble) // 1
         return Gpu(
@@ -95,12 +116,12 @@ class SimulatedGpu:
             power_w=round(power_w * 10) / 10,
             power_limit_w=self.power_limit_w,
             energy_j=round(self._energy_j * 10) / 10,
-            temp_c=(self._temp_c + 0.5) // 1,
+            temp_c=(self.temp_c + 0.5) // 1,
             sm_clock_mhz=clock_mhz,
             mem_clock_mhz=1593,
             throttle_reasons=reasons,
-            ecc_corrected=0,
-            ecc_uncorrected=0,
+            ecc_corrected=self.ecc_corrected,
+            ecc_uncorrected=self.ecc_uncorrected,
             pcie_gen=4 if holder else 1,
             pcie_width=self.pcie_width,
             pcie_replays=0,

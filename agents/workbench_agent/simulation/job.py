@@ -79,6 +79,10 @@ class SimulatedJob:
     def link_bytes_s(self) -> float:
         return min(share.node.link_bytes_s for share in self._shares)
 
+    @property
+    def link_share(self) -> float:
+        return min(share.node.link_share for share in self._shares)
+
     def join(self, share: Share, now_s: float) -> None:
         self._shares.append(share)
         self._deadline_s = min(self._deadline_s, now_s + self._order.work.max_duration_s)
@@ -91,6 +95,9 @@ class SimulatedJob:
         shares = self.shares
         if self.due_s >= self._deadline_s:
             self._end("timeout", f"It ran past its max_duration of {self._order.work.max_duration_s:g} s.")
+            return
+        if lost := next((gpu for share in shares for gpu in share.gpus if gpu.lost), None):
+            self._end("failed", f"CUDA error: GPU {lost.device.gpu} has fallen off the bus.")
             return
         try:
             beat = next(self._beats, None) if shares else None

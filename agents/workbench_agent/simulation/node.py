@@ -15,6 +15,8 @@ class SimulatedNode:
         inlet_c = random.uniform(24, 28)
         self.gpus = [SimulatedGpu(index, random, inlet_c) for index in range(gpus)]
         self.link_bytes_s = 92e9 * random.gauss(1, 0.003)  # four adapters of 200 Gbit/s
+        self.link_share = 1.0  # of its healthy bandwidth, inside the node and out of it
+        self.alerts: list[Event] = []
         self._random = random
 
     def inventory(self, interval_s: float) -> tuple[Node, tuple[Device, ...]]:
@@ -51,4 +53,5 @@ class SimulatedNode:
             disk_read_bytes_s=sum(load.pcie_bytes_s for load in loads) * wobble // 20,
             disk_write_bytes_s=90e3 * wobble // 1,
         )
-        return [host, *(gpu.sample(span_s) for gpu in self.gpus)]
+        alerts, self.alerts = self.alerts, []
+        return [host, *(gpu.sample(span_s) for gpu in self.gpus), *alerts]

@@ -35,6 +35,9 @@ class Pace(Protocol):
     @property
     def link_bytes_s(self) -> float: ...
 
+    @property
+    def link_share(self) -> float: ...
+
 
 def training(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
     character = Random(order.bench)  # the same on every node, in every run
@@ -100,6 +103,7 @@ def ticks(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
 
 
 def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
+    """Only a float32 allreduce is simulated, whatever else the entry lists."""
     options = msgspec.convert(order.work.options, CollectivesOptions)
     sizes = [options.minbytes]
     while sizes[-1] * options.stepfactor <= options.maxbytes:
@@ -108,9 +112,9 @@ def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
     factor = 2 * (ranks - 1) / ranks
     latency_us = 9 + 1.5 * min(ranks, 8) + 18 * math.log2(nodes)
     yield Beat(Phase(message="joining the ranks"), STARTING, 1.0)
-    yield Beat(Phase(message=options.collective), STARTING, 0.0)
+    yield Beat(Phase(message="all_reduce"), STARTING, 0.0)
     for number, size in enumerate(sizes, 1):
-        bus_bytes_s = NVLINK_BYTES_S if nodes == 1 else min(NVLINK_BYTES_S, pace.link_bytes_s)
+        bus_bytes_s = pace.link_share * min(NVLINK_BYTES_S, math.inf if nodes == 1 else pace.link_bytes_s)
         time_us = round((latency_us + 1e6 * size * factor / bus_bytes_s) * random.gauss(1, 0.008), 2)
         algbw_gb_s = size / time_us / 1000
         traffic_bytes_s = 1e9 * algbw_gb_s * factor
@@ -124,7 +128,7 @@ def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
         )
         yield Beat(None, load, 0.6)
         row = Collective(
-            op=options.collective,
+            op="all_reduce",
             ranks=ranks,
             bytes=size,
             time_us=time_us,

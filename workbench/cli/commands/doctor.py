@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from typer import Exit
 
-from workbench.analysis.differences import some
+from workbench.analysis.names import some
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
 from workbench.cli.output import print_json

@@ -24,7 +24,7 @@ def import_(
     path: Annotated[Path, Argument(metavar="PATH", help="A file, or a milabench run folder or zip.")],
     output: Annotated[Path | None, Option("-o", "--output", metavar="REC", help="The recording to write.")] = None,
     suite: options.Weights = None,
-    formula: options.ScoreFormula = "plus-one",
+    formula: options.ScoreFormula = None,
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
@@ -47,7 +47,7 @@ def import_(
         raise InputError(f"Cannot write {output} ({error.strerror or error}): choose another place.") from None
     state = State()
     state.apply(events)
-    Printer(json=json).report(build_report(state, formula=formula))
+    Printer(json=json).report(build_report(state, formula=formula or "plus-one"))
     say(f"Saved {output}")
 
 

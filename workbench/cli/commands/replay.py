@@ -14,6 +14,7 @@ from workbench.recording.blocks import Block, in_time_order
 from workbench.recording.files import list_recordings, open_recording, recordings_folder
 from workbench.reports import units
 from workbench.session.playback import SPEEDS, parse_offset
+from workbench.session.reading import read_baseline
 from workbench.state.fold import State
 
 
@@ -21,6 +22,7 @@ def replay(
     recording: Annotated[Path | None, Argument(metavar="[REC]", help="Without it, you pick one.")] = None,
     at: Annotated[str, Option(metavar="TIME", help="Start this far in: 90, 12:30 or 1:02:30.")] = "0",
     speed: Annotated[float | None, Option(metavar="X", help="From 0.25 to 64.")] = None,
+    baseline: options.BaselinePath = None,
     json: options.Json = False,
 ) -> None:
     """Show a recording in the same screens as a live run."""
@@ -31,14 +33,14 @@ def replay(
     recording = recording or _pick(on_screen=on_screen)
     if recording is None:
         return
-    blocks = open_recording(recording)
+    blocks, behind = open_recording(recording), read_baseline(baseline)
     start = min(block.start for block in blocks)
     if offset_s > (length_s := max(block.end for block in blocks) - start):
         raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
     if on_screen:
         from workbench.tui.replaying import play
 
-        raise Exit(play(recording, blocks, offset_s=offset_s, speed=speed or 1.0))
+        raise Exit(play(recording, blocks, offset_s=offset_s, speed=speed or 1.0, baseline=behind))
     _print(blocks, Printer(json=json), start + offset_s, speed)
 
 

@@ -1,47 +1,52 @@
 """`workbench report`."""
 
-import io
+import importlib
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from workbench.analysis.report import build_report
-from workbench.analysis.results import Formula
+from workbench.analysis.acceptance import expectation_from
 from workbench.cli import options
+from workbench.cli.gates import Gates, expectation_text
 from workbench.cli.output import print_json, write_file
-from workbench.recording.files import open_recording
-from workbench.state.fold import State
+from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
 
-
-def read_state(recording: Path) -> State:
-    state = State()
-    for block in open_recording(recording):
-        state.apply(block.load())
-    return state
+Style = Literal["text", "csv", "md", "html", "ticks"]
+# Each module has `render(report) -> str`. Only the one that is asked for is loaded.
+_MODULES = {"text": "text", "csv": "spreadsheet", "md": "markdown", "html": "page", "ticks": "ticks_layout"}
 
 
 def report(
     recording: Annotated[Path, Argument(metavar="REC", help="A recording.")],
-    style: Annotated[Literal["text"], Option("--format", help="How to lay it out.")] = "text",
+    style: Annotated[Style, Option("--format", help="ticks is the reference sweep's JSON layout.")] = "text",
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write it to a file.")] = None,
-    suite: Annotated[str | None, Option("--suite", metavar="SUITE", help="Score with this suite's weights.")] = None,
-    formula: Annotated[Formula, Option(help="Which of milabench's formulas gives the Score.")] = "plus-one",
+    suite: options.Weights = None,
+    formula: options.ScoreFormula = None,
+    fail_on: options.FailOn = None,
+    expect: options.Expect = None,
+    write_expect: Annotated[
+        Path | None, Option("--write-expect", metavar="FILE", help="Write a file for --expect from this run.")
+    ] = None,
+    margin: Annotated[float, Option(min=0, max=0.9, metavar="SHARE", help="What --write-expect takes off.")] = 0.05,
     force: options.Force = False,
     json: options.Json = False,
 ) -> None:
-    """Print a recording's results."""
-    from workbench.reports.text import print_report
-
+    """Print a recording's results and findings."""
+    gates = Gates(fail_on, expect)
     weights = None if suite is None else {e.name: e.weight for e in load_suite(suite).entries if e.enabled}
-    result = build_report(read_state(recording), formula=formula, weights=weights)
+    result = gates.report(read_state(recording), formula, weights)
+    if write_expect is not None:
+        write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
+    module = f"workbench.reports.{_MODULES[style]}"
     if output is not None:
-        text = io.StringIO()
-        print_report(result, text)
-        write_file(output, text.getvalue(), force=force)
+        write_file(output, importlib.import_module(module).render(result), force=force)
     if json:
         print_json([result])
+    elif output is None and style == "text":
+        importlib.import_module(module).print_report(result, sys.stdout)
     elif output is None:
-        print_report(result, sys.stdout)
+        sys.stdout.buffer.write(importlib.import_module(module).render(result).encode())
+    raise Exit(int(gates.tripped(result)))

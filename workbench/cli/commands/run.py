@@ -10,10 +10,12 @@ from workbench.cli import options
 from workbench.cli.attending import INTERRUPTED, attend, destination
 from workbench.cli.commands.suite import chosen_suite
 from workbench.cli.connection import Target, connected
-from workbench.control.runs import DEFAULT_GRACE_S, plan_run
+from workbench.cli.gates import Gates
+from workbench.control.runs import DEFAULT_GRACE_S, paired, plan_run
 from workbench.protocol.errors import InputError
 from workbench.recording.files import recording_path
 from workbench.session.live import Destination, LiveSession
+from workbench.session.reading import read_baseline
 from workbench.session.resuming import Unfinished, read_unfinished
 
 
@@ -24,6 +26,10 @@ def run(
     overrides: options.Set = None,
     repeat: Annotated[int, Option(metavar="N", min=1, max=1000, help="Run the suite N times, and pool the rates.")] = 1,
     smoke: Annotated[bool, Option("--smoke", help="Shrink everything, to see that it works. Not comparable.")] = False,
+    pairwise: Annotated[bool, Option("--pairwise", help="Run collectives on every pair of nodes only.")] = False,
+    fail_on: options.FailOn = None,
+    expect: options.Expect = None,
+    baseline: options.BaselinePath = None,
     resume: Annotated[Path | None, Option(metavar="REC", help="Run what is left of this recording, into it.")] = None,
     nodes: options.Nodes = None,
     key: options.Key = None,
@@ -41,12 +47,12 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Run a suite, record it, and print the report."""
-    earlier = None
+    gates, behind, earlier = Gates(fail_on, expect), read_baseline(baseline), None
     if resume is None:
         loaded = chosen_suite(suite or "quick", select, exclude, overrides)
-        plan = plan_run(loaded, smoke=smoke, repeat=repeat, grace_s=grace)
+        plan = plan_run(paired(loaded) if pairwise else loaded, smoke=smoke, repeat=repeat, grace_s=grace)
         where = destination(record, no_record, force)
-    elif suite or select or exclude or overrides or smoke or repeat > 1 or no_record:
+    elif suite or select or exclude or overrides or smoke or pairwise or repeat > 1 or no_record:
         raise InputError(
             "--resume takes the suite and its settings from the recording: give only how to reach the nodes."
         )
@@ -65,10 +71,10 @@ def run(
             earlier.check(fleet)
         session = LiveSession(fleet, where, plan, duration)
         fleet.left_running = False
-        report = attend(session, json=json, leave_after_run=True)
+        report = attend(session, json=json, leave_after_run=True, gates=gates, baseline=behind)
     if session.error:
         raise Exit(session.error.exit_code)
-    raise Exit(INTERRUPTED if session.interrupted else int(report.failed))
+    raise Exit(INTERRUPTED if session.interrupted else int(gates.tripped(report) or report.failed))
 
 
 def _as_before(earlier: Unfinished, cpu_slots: int | None) -> tuple[str | None, int | None]:

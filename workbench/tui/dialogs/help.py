@@ -19,7 +19,7 @@ _TIME = {
     "-  +  l": "slower, faster (0.25× to 64×), loop",
 }
 _EVERYWHERE = {
-    "1 to 6  Esc": "pick a view; go back",
+    "1 to 8  Esc": "pick a view; go back",
     "r  s": "run a suite; stop it",
     "/  t  Ctrl+P": "filter; light or dark; all commands",
     "q  Ctrl+C": "quit, asking first during a run",

@@ -7,6 +7,7 @@ from textual.widget import Widget
 
 from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Canvas
+from workbench.tui.widgets.rows import Rows
 
 
 class View(Vertical):
@@ -20,7 +21,9 @@ class View(Vertical):
 
     def show(self, frame: Frame) -> None:
         self._frame = frame
-        self.lay_out(frame, *self.size)
+        for rows in self.query(Rows):  # What is picked in a table decides the rest.
+            rows.load(frame)
+        self.lay_out(frame, *(self.size if self.size.width else self.screen.size))
         for canvas in self.query(Canvas):
             if all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget)):
                 canvas.show(frame)

@@ -8,13 +8,17 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from workbench.analysis.pairs import PairMatrix
 from workbench.analysis.sweeps import CollectivePoint, CollectiveSweep
 from workbench.reports import units
+from workbench.reports.plots import TIMES, Plot
+from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
-from workbench.tui.widgets.chart import Axis, Chart, Plot
+from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.matrix import Matrix
 from workbench.tui.widgets.rows import Column, Rows
 
 
@@ -31,8 +35,9 @@ class Sweeps(Rows[CollectiveSweep]):
             Column("bench", "benchmark", 16, grow=1, most=24),
             Column("op", "operation", 14),
             Column("ranks", "ranks", 5, right=True),
-            Column("backend", "backend", 7, rank=2),
-            Column("dtype", "dtype", 8, rank=3),
+            Column("backend", "backend", 7, rank=3),
+            Column("dtype", "dtype", 8, rank=1),
+            Column("place", "", 12, rank=4),
             Column("peak", "peak busbw", 12, right=True),
             Column("at", "at", 8, right=True, rank=3),
             Column("wrong", "wrong", 5, right=True, rank=1),
@@ -45,6 +50,7 @@ class Sweeps(Rows[CollectiveSweep]):
             "ranks": units.whole(item.ranks),
             "backend": words(item.backend or units.UNKNOWN),
             "dtype": words(item.dtype or units.UNKNOWN),
+            "place": Text("in place" if item.in_place else "out of place", frame.palette.muted),
             "peak": Text(f"{units.number(item.peak.busbw_gb_s)} GB/s", frame.palette.accent),
             "at": units.size(item.peak.bytes),
             "wrong": Text(units.whole(item.wrong), f"bold {frame.palette.bad}" if item.wrong else ""),
@@ -81,16 +87,24 @@ class CollectiveSweeps(View):
         yield Sweeps()
         with Horizontal():
             yield Chart(partial(self._plot, "Bus bandwidth, GB/s", "busbw_gb_s", Axis()))
-            yield Chart(partial(self._plot, "Time", "time_us", Axis(units.microseconds, log=True)))
+            yield Chart(partial(self._plot, "Time", "time_us", TIMES))
+            yield Matrix(self._matrix)
         yield Sizes()
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         sweeps = plots.collective_sweeps(frame)
         self.query_one(Sweeps).styles.height = min(len(sweeps) + 3, max(5, height // 4)) if sweeps else "1fr"
         self.query_one(Horizontal).display = bool(sweeps)
+        paired = self.query_one(Matrix).display = self._matrix(frame) is not None
+        for index, chart in enumerate(self.query(Chart)):
+            chart.display = not paired or (index == 0 and width >= 130)
         sizes = self.query_one(Sizes)
         sizes.display = bool(sweeps) and height >= 30
         sizes.styles.height = min(max((len(sweep.points) for sweep in sweeps), default=0) + 3, height // 3)
+
+    def _matrix(self, frame: Frame) -> PairMatrix | None:
+        chosen = self.query_one(Sweeps).current
+        return next((m for m in frame.results.pairs if chosen and (m.bench, m.op) == (chosen.bench, chosen.op)), None)
 
     def _plot(self, title: str, field: str, axis: Axis, frame: Frame) -> Plot:
         return plots.collectives(title, field, axis, self.query_one(Sweeps).current, frame)

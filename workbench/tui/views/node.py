@@ -11,11 +11,13 @@ from textual.binding import Binding, BindingType
 from textual.containers import Grid, Horizontal
 
 from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.reports.plots import Line, Plot
+from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame, Place, Visit
 from workbench.tui.glyphs import apart, words
 from workbench.tui.views.base import View
 from workbench.tui.widgets.canvas import Canvas
-from workbench.tui.widgets.chart import Axis, Chart, Line, Plot, over_time, time_axis
+from workbench.tui.widgets.chart import Chart, over_time, time_axis
 from workbench.tui.widgets.facts import Facts, located
 
 

@@ -7,14 +7,16 @@ from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 
 from workbench.analysis.snapshot import LISTED_NODES
-from workbench.reports import units
+from workbench.reports.plots import TIMES, Line, Plot
+from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets import figures
 from workbench.tui.widgets.benchmarks import Benchmarks
-from workbench.tui.widgets.chart import Axis, Chart, Line, Plot, over_time, time_axis
+from workbench.tui.widgets.chart import Chart, over_time, time_axis
 from workbench.tui.widgets.devices import Devices, device_rows
+from workbench.tui.widgets.findings import Findings
 from workbench.tui.widgets.heatmap import HeatMap
 from workbench.tui.widgets.journal import Journal
 from workbench.tui.widgets.now import Now
@@ -46,7 +48,7 @@ class Overview(View):
             yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))
             yield Chart(_allreduce)
         with Horizontal(id="lists"):
-            for summary in (Benchmarks(), Journal()):
+            for summary in (Benchmarks(), Journal(), Findings()):
                 summary.can_focus = False
                 yield summary
 
@@ -69,6 +71,8 @@ class Overview(View):
         charts, lists = self.query_one("#charts"), self.query_one("#lists")
         charts.display, lists.display = spare >= _CHART_ROWS, spare >= _CHART_ROWS + _LIST_ROWS + 4
         lists.styles.height = max(_LIST_ROWS, min(spare * 2 // 5, len(frame.report.benchmarks) + 4))
+        troubled = self.query_one(Findings).display = bool(frame.results.marked)
+        self.query_one(Journal).display = not troubled
         swept = frame.results.ticks or frame.results.collectives
         self.query_one("#sweeps").display = bool(swept) and spare >= 2 * _CHART_ROWS + _LIST_ROWS + 6
         (heat_map if many else devices).styles.height = wanted if charts.display else "1fr"
@@ -92,6 +96,4 @@ def _latest_rates(frame: Frame) -> Plot:
 
 def _allreduce(frame: Frame) -> Plot:
     latest = next((sweep for sweep in reversed(frame.results.collectives) if sweep.op == "all_reduce"), None)
-    return plots.collectives(
-        "Allreduce time against size", "time_us", Axis(units.microseconds, log=True), latest, frame
-    )
+    return plots.collectives("Allreduce time against size", "time_us", TIMES, latest, frame)

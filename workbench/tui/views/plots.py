@@ -1,20 +1,26 @@
-"""Charts that more than one view shows."""
+"""Charts that more than one view shows, with the baseline behind them."""
 
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep
-from workbench.reports import units
+from workbench.reports import plots, units
+from workbench.reports.plots import Line, Plot
+from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
-from workbench.tui.widgets.chart import Axis, Line, Plot, over_time, time_axis
+from workbench.tui.widgets.chart import over_time, time_axis
 
 
 def rates(frame: Frame, bench: str | None) -> Plot:
-    result = frame.report.benchmarks.get(bench or "")
+    result, backdrop = frame.report.benchmarks.get(bench or ""), frame.results.backdrop
     if bench is None or result is None:
         return Plot("Rate", (), empty=frame.hint("rates"))
     series = frame.results.rates.get(bench, ())
     lines = tuple(Line(over_time(each, frame.snapshot.start), colour=1) for each in series)
     jobs = f", {len(series)} of {units.counted(result.n, 'job')}" if 0 < len(series) < result.n else ""
-    title = f"{bench}, {result.unit or 'rate'}{' per job' * (result.n > 1)}{jobs}"
-    return Plot(title, lines, time_axis(lines), empty="No rates yet." if result.status == "running" else "No rates.")
+    title, axis = f"{bench}, {result.unit or 'rate'}{' per job' * (result.n > 1)}{jobs}", time_axis(lines)
+    if backdrop and lines and (rate := backdrop.rates.get(bench)):
+        lines = (Line(((axis.low or 0, rate), (axis.high or 0, rate)), f"baseline {units.number(rate)}", None), *lines)
+    elif backdrop and bench in backdrop.obstacles:
+        title += f" (no baseline: {backdrop.obstacles[bench]})"
+    return Plot(title, lines, axis, empty="No rates yet." if result.status == "running" else "No rates.")
 
 
 def ticks_sweeps(frame: Frame) -> list[TicksSweep]:
@@ -22,17 +28,10 @@ def ticks_sweeps(frame: Frame) -> list[TicksSweep]:
 
 
 def ticks(title: str, field: str, frame: Frame) -> Plot:
-    sweeps = ticks_sweeps(frame)
-    several = len({sweep.bench for sweep in sweeps}) > 1
-    lines = tuple(
-        Line(
-            tuple((point.batch, value) for point in sweep.points if (value := getattr(point, field)) is not None),
-            f"{sweep.bench} {sweep.mode}" if several else sweep.mode,
-            index + 1,
-        )
-        for index, sweep in enumerate(sweeps)
-    )
-    return Plot(f"{title} against B", lines, Axis(units.whole, log=True, binary=True), dots=True, empty="No sweep yet.")
+    sweeps, backdrop = ticks_sweeps(frame), frame.results.backdrop
+    shown = {(sweep.bench, sweep.mode) for sweep in sweeps}
+    earlier = [sweep for sweep in (backdrop.ticks if backdrop else ()) if (sweep.bench, sweep.mode) in shown]
+    return plots.ticks(title, field, sweeps).against(plots.ticks(title, field, earlier))
 
 
 def collective_sweeps(frame: Frame) -> list[CollectiveSweep]:
@@ -40,16 +39,11 @@ def collective_sweeps(frame: Frame) -> list[CollectiveSweep]:
 
 
 def collectives(title: str, field: str, axis: Axis, chosen: CollectiveSweep | None, frame: Frame) -> Plot:
-    """The chosen sweep, with a few others of the same operation behind it."""
-    sweeps = collective_sweeps(frame)
-    peers = [sweep for sweep in sweeps if chosen and sweep.op == chosen.op and sweep != chosen][:3]
-    lines = tuple(
-        Line(
-            tuple((point.bytes, value) for point in sweep.points if (value := getattr(point, field)) is not None),
-            sweep.bench,
-            index + 2,
-        )
-        for index, sweep in enumerate(sweeps)
-        if sweep == chosen or sweep in peers
-    )
-    return Plot(title, lines, Axis(units.size, log=True, binary=True), axis, dots=True, empty="No sweep yet.")
+    """The chosen sweep, with the same operation in a few other benchmarks."""
+    if chosen is None:
+        return plots.collectives(title, field, axis, ())
+    alike = [sweep for sweep in collective_sweeps(frame) if (sweep.op, sweep.dtype) == (chosen.op, chosen.dtype)]
+    shown = alike if len(alike) <= 4 else [chosen]
+    backdrop = frame.results.backdrop
+    earlier = [sweep for sweep in (backdrop.collectives if backdrop else ()) if sweep.identity == chosen.identity]
+    return plots.collectives(title, field, axis, shown).against(plots.collectives(title, field, axis, earlier))

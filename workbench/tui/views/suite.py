@@ -9,6 +9,7 @@ from textual.containers import Horizontal, Vertical
 from workbench.analysis.results import FAILURES, BenchmarkResult
 from workbench.protocol.text import one_line
 from workbench.reports import phrases, summary, units
+from workbench.reports.plots import Plot
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import meter, words
 from workbench.tui.palette import Palette
@@ -16,7 +17,7 @@ from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets import figures
 from workbench.tui.widgets.benchmarks import Benchmarks
-from workbench.tui.widgets.chart import Chart, Plot
+from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.prose import Prose
 
 

@@ -14,6 +14,7 @@ from workbench.tui.glyphs import words
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.prose import Prose
 from workbench.tui.widgets.rows import Column, Rows
 
 Row = tuple[TicksSweep, TicksPoint]
@@ -64,9 +65,19 @@ class TicksSweeps(View):
             yield Chart(partial(plots.ticks, "Bytes/s", "bytes_per_s"))
             yield Chart(partial(plots.ticks, "Peak MiB", "peak_mb"), id="memory")
         yield Points()
+        yield Prose(_bounds)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         points = sum(len(sweep.points) for sweep in plots.ticks_sweeps(frame))
         self.query_one(Horizontal).display = bool(points)
+        bounds = self.query_one(Prose)
+        bounds.display = bool(found := _bounds(frame)[1]) and height >= 28
+        bounds.styles.height = 2 + len(found) * (1 + 220 // max(1, width))
         self.query_one("#memory").display = width >= 110
         self.query_one(Points).styles.height = min(points + 3, height // 2) if points else "1fr"
+
+
+def _bounds(frame: Frame) -> tuple[str, list[Text]]:
+    swept = {sweep.bench for sweep in plots.ticks_sweeps(frame)}
+    found = [each for each in frame.report.findings if each.bench in swept and each.code.endswith("_bound")]
+    return "What bounds it", [Text.assemble((f"{each.code}  ", "bold"), words(each.message)) for each in found]

@@ -45,6 +45,7 @@ class Benchmarks(Rows[Row]):
             Column("rate", "rate", 9, right=True),
             Column("unit", "", 7, rank=4),
             Column("std", "spread", 6, right=True, rank=1),
+            *([Column("base", "of base", 7, right=True)] if frame.results.backdrop else ()),
             Column("n", "ok", 9, right=True, rank=5),
             *(energy if any(result.energy_j or result.peak_memory_mib for result in results) else ()),
             Column("score", "score", 9, right=True, rank=3),
@@ -55,7 +56,9 @@ class Benchmarks(Rows[Row]):
 
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         (name, result), palette = item, frame.palette
+        base = frame.results.backdrop.rates.get(name) if frame.results.backdrop else None
         return {
+            "base": units.fraction(result.perf / base if result.perf and base else None),
             "name": words(name, palette.muted if result.status == "pending" else "bold"),
             "status": Text(f"{phrases.MARKS[result.status]} {result.status}", palette.status(result.status)),
             "rate": Text(units.number(result.perf), palette.accent if result.perf else ""),

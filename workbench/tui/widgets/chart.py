@@ -2,47 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from rich.text import Text
 from textual.color import Color
 
 from workbench.reports import units
+from workbench.reports.plots import Line, Plot, Points
+from workbench.reports.scales import Axis
 from workbench.state.history import Series
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
-
-Points = tuple[tuple[float, float], ...]
-
-
-@dataclass(frozen=True)
-class Line:
-    points: Points
-    label: str = ""
-    colour: int = 0  # a place in the palette's series
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Without limits it fits the data, from zero unless it is logarithmic."""
-
-    label: Callable[[float], str] = units.short
-    log: bool = False
-    low: float | None = None
-    high: float | None = None
-    binary: bool = False  # round values are powers of two
-
-
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    lines: tuple[Line, ...]
-    x: Axis = Axis()
-    y: Axis = Axis()
-    dots: bool = False
-    empty: str = "No readings."
 
 
 def over_time(series: Series, start: float, scale: float = 1.0) -> Points:
@@ -69,11 +40,7 @@ class Chart(Panel):
         labels = {line.label: line.colour for line in plot.lines if line.label and line.points}
         legend = (words(f"● {label}", _colour(palette, colour)) for label, colour in labels.items())
         self.caption(plot.title, Text("  ").join(legend))
-        lines = [
-            Line(points, line.label, line.colour)
-            for line in plot.lines
-            if (points := tuple((x, y) for x, y in line.points if _drawable(x, plot.x) and _drawable(y, plot.y)))
-        ]
+        lines = plot.drawable()
         if not lines:
             return self.centred(plot.empty, frame)
         return _render(plot, lines, palette, width, height) if width >= 16 and height >= 3 else []
@@ -93,32 +60,24 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
     figure.axes(False)
     figure.axes(pixel=plotext.pixel(Color.parse(palette.faint).rgb, paper), axis=[0, 1] if height > 8 else 1, side=0)
     for index, (name, axis, count) in enumerate((("x", plot.x, width // 12), ("y", plot.y, (height + 1) // 3))):
-        low, high, marks = _scale(axis, [point[index] for line in lines for point in line.points], count)
+        low, high, marks = axis.scale([point[index] for line in lines for point in line.points], count)
         labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4}" for mark in marks]
         ruler = figure.ruler(name)
         ruler.lim(low, high)
-        ruler.ticks([_position(mark, axis) for mark in marks], labels)
+        ruler.ticks([axis.position(mark) for mark in marks], labels)
         ruler.pixel(muted)
     for line in lines:
         pixel = plotext.pixel(Color.parse(_colour(palette, line.colour)).rgb)
         points = _thinned(line.points, 2 * width)
-        xs, ys = [_position(x, plot.x) for x, _ in points], [_position(y, plot.y) for _, y in points]
+        xs, ys = [plot.x.position(x) for x, _ in points], [plot.y.position(y) for _, y in points]
         figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", pixel)).lines())
-        if plot.dots:
+        if plot.dots and line.colour is not None:
             figure.draw(figure.signal(xs, ys, marker=plotext.marker("•", pixel)))
     return [Text.from_ansi(row) for row in figure.build().string().split("\n")[:height]]
 
 
-def _colour(palette: Palette, index: int) -> str:
-    return palette.series[index % len(palette.series)]
-
-
-def _drawable(value: float, axis: Axis) -> bool:
-    return abs(value) < 1e100 and (value > 0 or not axis.log)
-
-
-def _position(value: float, axis: Axis) -> float:
-    return math.log2(value) if axis.log else value
+def _colour(palette: Palette, index: int | None) -> str:
+    return palette.muted if index is None else palette.series[index % len(palette.series)]
 
 
 def _thinned(points: Points, most: int) -> Points:
@@ -128,24 +87,3 @@ def _thinned(points: Points, most: int) -> Points:
     step = math.ceil(2 * len(points) / most)
     stretches = (sorted(points[start : start + step], key=lambda p: p[1]) for start in range(0, len(points), step))
     return tuple(point for stretch in stretches for point in sorted({stretch[0], stretch[-1]}))
-
-
-def _scale(axis: Axis, values: Sequence[float], count: int) -> tuple[float, float, list[float]]:
-    """The limits as positions, and round values to mark between them."""
-    count = max(2, min(count, 8))
-    if axis.log:
-        base, log = (2.0, math.log2) if axis.binary else (10.0, math.log10)
-        first, last = math.floor(log(min(values))), math.ceil(log(max(values)))
-        last += first == last
-        marks = [base**power for power in range(first, last + 1, math.ceil((last - first) / count))]
-        return math.log2(base**first), math.log2(base**last), marks
-    low = min(0.0, *values) if axis.low is None else axis.low
-    high = max(max(values) * (1.05 if axis.high is None else 1), axis.high or 0)
-    high = high if high > low + 1e-9 else low + 1
-    rough = (high - low) / count
-    decade = 10.0 ** math.floor(math.log10(rough))
-    steps = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600) if axis.label is units.clock else ()
-    step = next(each for each in (*steps, *(decade * m for m in (1, 2, 5, 10))) if each >= rough)
-    if axis.high is None:
-        high = math.ceil(high / step) * step
-    return low, high, [step * n for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]

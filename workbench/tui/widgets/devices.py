@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.analysis.snapshot import LISTED_NODES, GpuView, NodeView
 from workbench.protocol.events import Gpu
 from workbench.reports import units
 from workbench.tui.frame import Frame, Place, Visit
@@ -41,6 +41,8 @@ def trouble(node: NodeView, sample: Gpu | None, now: float) -> str | None:
 
 class Devices(Rows[Row]):
     def items(self, frame: Frame) -> Sequence[Row]:
+        if len(frame.snapshot.nodes) > LISTED_NODES:
+            return ()
         gpus = sum(len(node.gpus) for node in frame.snapshot.nodes)
         self.title(units.counted(gpus, "GPU") if gpus else "CPU")
         return device_rows(frame)
@@ -97,6 +99,8 @@ class Devices(Rows[Row]):
             cells = {key: Text(Text.assemble(cell).plain, palette.muted) for key, cell in cells.items()}
         if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
             cells["model"] = Text(f"✗ {wrong}", f"bold {palette.status(node.status if node.status != 'up' else '')}")
+        elif finding := frame.results.marked.get((node.name, gpu.index if gpu else None)):
+            cells["model"] = Text(f"! {finding.code}", f"bold {palette.status(finding.severity)}")
         return cells
 
     def moved(self, item: Row) -> None:

@@ -35,6 +35,8 @@ class Facts(Rows[Fact]):
         status: list[Fact] = [("status", f"✗ {wrong}" if wrong else "ok")]
         if node.status != "up" and node.message:
             status += [("", part) for part in node.message.split("; ")]
+        here = (node.name, gpu.index if gpu else None)
+        status += [("finding", each.code) for each in frame.report.findings if (each.node, each.gpu) == here]
         own = [*_gpu_facts(gpu), ("", " "), ("HOST", node.name)] if gpu else []
         return [*status, *own, *_host_facts(node)]
 
@@ -46,7 +48,9 @@ class Facts(Rows[Fact]):
 
     def cells(self, frame: Frame, item: Fact, widths: dict[str, int]) -> dict[str, Text | str]:
         name, value = item
-        colour = frame.palette.status(value or "") if name == "status" else "bold" if name == "HOST" else ""
+        colour = (
+            frame.palette.status(value or "") if name in ("status", "finding") else "bold" if name == "HOST" else ""
+        )
         return {"name": Text(name, frame.palette.muted), "value": words(value or units.UNKNOWN, colour)}
 
 

@@ -41,7 +41,7 @@ def ticks(frame: Frame) -> Figure:
     sweep = frame.results.ticks[-1]
     point = sweep.points[-1]
     detail = f"B={point.batch:,} · {units.throughput(point.bytes_per_s)}"
-    return Figure("Ticks/s", units.number(point.ticks_per_s), detail)
+    return Figure(f"Ticks/s, {sweep.mode}", units.number(point.ticks_per_s), detail)
 
 
 def allreduce(frame: Frame) -> Figure:

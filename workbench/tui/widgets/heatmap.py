@@ -79,8 +79,12 @@ class HeatMap(Panel, can_focus=True):
 
     def _draw_row(self, frame: Frame, row: HeatRow, cursor: int | None) -> Text:
         palette, (_, _, name, width) = frame.palette, self._grid
-        style = palette.bad if row.status != "up" else palette.muted if cursor is None else f"bold {palette.text}"
-        line = Text.assemble((set_cell_size(one_line(row.node.removeprefix(self._prefix)), name - 1) + " ", style))
+        marked = (row.node, None) in frame.results.marked
+        style = palette.muted if cursor is None else f"bold {palette.text}"
+        style = palette.bad if row.status != "up" else f"bold {palette.warn}" if marked else style
+        line = Text.assemble(
+            (set_cell_size(one_line(row.node.removeprefix(self._prefix)), name - 1) + " !"[marked], style)
+        )
         for index, cell in enumerate(row.cells):
             text, style = _look(cell, width, frame)
             line.append(text, f"{style} reverse bold" if index == cursor else style)
@@ -90,7 +94,7 @@ class HeatMap(Panel, can_focus=True):
         row, palette, unit = shown.rows[self._row], frame.palette, shown.metric.unit
         cell = row.cells[self._cell]
         where = f"{row.node} {'CPU' if cell.gpu is None else f'GPU {cell.gpu}'}"
-        reading = cell.trouble or units.whole(cell.value, unit)
+        reading = ", ".join(filter(None, (cell.trouble or units.whole(cell.value, unit), cell.finding)))
         spread = " · ".join(f"{word} {units.whole(value, unit)}" for word, value in shown.spread.items())
         scale = Text.assemble(
             *((bar, _colour(i / 7, frame)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
@@ -161,7 +165,8 @@ def _look(cell: Cell, width: int, frame: Frame) -> tuple[str, str]:
     if cell.value is None:
         return (units.UNKNOWN if width > 2 else "·").center(width), palette.muted
     if width <= 2:
-        return level(cell.share * 0.87) * width, palette.warn if cell.odd else _colour(cell.share, frame)
+        odd = "!".ljust(width), f"bold {palette.background} on {palette.warn}"
+        return odd if cell.odd else (level(cell.share * 0.87) * width, _colour(cell.share, frame))
     text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"
     if cell.odd:
         return f"{text:>{width - 1}}!", f"bold {palette.background} on {palette.warn}"

@@ -90,7 +90,7 @@ def _mark(event: Event) -> tuple[str, str]:
         case Node():
             return "✓" if event.status == "up" else "✗", event.status
         case Alert():
-            return {"info": "i", "warning": "!", "error": "✗"}[event.level], event.level
+            return phrases.SEVERITY_MARKS[event.level], event.level
         case Gap():
             return "!", "warning"
         case Log() | Note():

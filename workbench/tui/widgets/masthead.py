@@ -21,7 +21,8 @@ class Masthead(Canvas):
 
     def __init__(self, titles: Sequence[str]) -> None:
         super().__init__()
-        self._labels = [f" {number} {title} " for number, title in enumerate(titles, 1)]
+        self._titles = titles
+        self._labels: list[str] = []
         self.active = 0
         self.source = Text()
 
@@ -34,11 +35,16 @@ class Masthead(Canvas):
             words(phrases.hardware(report), palette.muted),
         )
         marks = [badge("SIMULATED", palette.warn, palette)] * report.simulated
-        tabs = Text()
+        tabs, gap = Text(), " " * (width >= 110)
+        # Narrow, the titles lose their padding and the longest is cut, so that there is room for the health.
+        titles = [title if gap or len(title) < 9 else f"{title[:4]}." for title in self._titles]
+        self._labels = [f" {number}{gap}{title}{gap}" for number, title in enumerate(titles, 1)]
         for index, label in enumerate(self._labels):
             chosen = index == self.active
-            tabs.append(label, f"bold underline {palette.text} on {palette.selection}" if chosen else palette.muted)
-        aside = words(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame)
+            style = f"bold underline {palette.text} on {palette.selection}" if chosen else palette.muted
+            tabs.append(label[:1], style if gap else "").append(label[1:2], style if chosen else palette.primary)
+            tabs.append(label[2:], style)
+        aside = words(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame, width - tabs.cell_len - 1)
         aside.truncate(max(12, width - tabs.cell_len - 1), overflow="ellipsis")
         return [apart(left, Text(" ").join([*marks, self.source, Text()]), width), apart(tabs, aside, width)]
 
@@ -50,7 +56,7 @@ class Masthead(Canvas):
             edge += len(label)
 
 
-def _health(frame: Frame) -> Text:
+def _health(frame: Frame, room: int) -> Text:
     nodes, palette = frame.snapshot.nodes, frame.palette
     counts = {
         "away": sum(node.status != "up" for node in nodes),
@@ -59,7 +65,14 @@ def _health(frame: Frame) -> Text:
     }
     nouns = {"away": "node", "out": "GPU", "failed": "benchmark"}
     if troubles := [f"{units.counted(count, nouns[what])} {what}" for what, count in counts.items() if count]:
-        return Text(f"✗ {', '.join(troubles)} ", f"bold {palette.bad}")
+        brief = (
+            troubles
+            if room > len(", ".join(troubles)) + 2
+            else [troubles[0].replace("benchmarks ", "").replace("benchmark ", "")]
+        )
+        return Text(f"✗ {', '.join(brief)} ", f"bold {palette.bad}")
+    if grave := [finding for finding in frame.report.findings if finding.severity != "info"]:
+        return Text(f"! {units.counted(len(grave), 'finding')} ", f"bold {palette.status(grave[0].severity)}")
     if problems := len(frame.report.problems):
         return Text(f"! {units.counted(problems, 'warning')} ", palette.warn)
     return Text("✓ no alerts ", palette.good) if nodes else Text()

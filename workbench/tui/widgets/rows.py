@@ -79,9 +79,8 @@ class Rows(Panel, Generic[Item], can_focus=True):
     def current(self) -> Item | None:
         return self._items[min(self.cursor, len(self._items) - 1)] if self._items else None
 
-    def show(self, frame: Frame) -> None:
+    def load(self, frame: Frame) -> None:
         self._items = self.items(frame)
-        super().show(frame)
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
         items, palette = self._items, frame.palette

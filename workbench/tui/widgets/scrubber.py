@@ -8,6 +8,7 @@ from rich.text import Text
 from textual import events
 
 from workbench.analysis.activity import Span
+from workbench.analysis.results import Finding
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.tui.frame import Frame, Seek
@@ -18,6 +19,7 @@ from workbench.tui.widgets.canvas import Canvas
 class Transport:
     end: float = 0.0
     spans: Sequence[Span] = ()
+    findings: Sequence[Finding] = ()
     playing: bool = True
     speed: float = 1.0
     looping: bool = False
@@ -52,9 +54,19 @@ class Scrubber(Canvas):
                 track.append("─" * (first - track.cell_len), palette.faint)
                 track.append(label, f"{palette.text} on {palette.tint(colour, 0.45 if span.start <= now else 0.16)}")
         track.append("─" * (room - track.cell_len), palette.faint)
-        before = track.copy()
-        before.truncate(cursor)
-        line = Text.assemble(before, ("┃", f"bold {palette.warn}"), track[len(before) + 1 :])
+        marks = {
+            min(room - 1, column(finding.start)): (
+                "▲",
+                f"bold {palette.background} on {palette.status(finding.severity)}",
+            )
+            for finding in reversed(transport.findings)
+            if finding.severity != "info"
+        }
+        line = track
+        for place, mark in (marks | {cursor: ("┃", f"bold {palette.warn}")}).items():
+            before = line.copy()
+            before.truncate(place)
+            line = Text.assemble(before, mark, line[len(before) + 1 :])
         line.truncate(room, pad=True)
         return [Text.assemble((left, "bold"), line, (right, palette.muted))]
 

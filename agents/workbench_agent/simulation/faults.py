@@ -1,0 +1,44 @@
+"""What each fault does to the simulated hardware. Nothing tells the workbench: it has only the measurements."""
+
+import math
+
+from workbench.protocol.errors import InputError
+from workbench.protocol.faults import Fault
+from workbench_agent.simulation.node import SimulatedNode
+from workbench_agent.telemetry.nvml.xids import xid_alert
+
+ONSET_S = 4.0
+
+
+class Injection:
+    def __init__(self, fault: Fault, nodes: list[SimulatedNode]) -> None:
+        if fault.node > len(nodes) or (fault.gpu or 0) >= len(nodes[0].gpus):
+            raise InputError(
+                f"The fault {fault.kind} is outside the fleet, which has sim-1 to sim-{len(nodes)} with GPUs 0 to "
+                f"{len(nodes[0].gpus) - 1}: name another place, or a larger size."
+            )
+        self.due_s = math.inf
+        self._fault = fault
+        self._node = nodes[fault.node - 1]
+
+    def advance(self) -> None:
+        self.due_s = math.inf
+        node, fault = self._node, self._fault
+        if fault.kind == "link":
+            node.link_share = 0.25
+        for gpu in node.gpus if fault.gpu is None else [node.gpus[fault.gpu]]:
+            match fault.kind:
+                case "thermal":
+                    gpu.heating_c_per_w, gpu.temp_c = 0.26, 88.0
+                case "power":
+                    gpu.power_limit_w = 250.0
+                case "pcie":
+                    gpu.pcie_width = 4
+                case "slow":
+                    gpu.talent *= 0.88
+                case "lost":
+                    gpu.lost = True
+                case "ecc":
+                    gpu.ecc_corrected, gpu.ecc_uncorrected = 37, 2
+                case "xid":
+                    node.alerts.append(xid_alert(gpu.device.gpu, 63))

@@ -1,0 +1,37 @@
+import re
+import shutil
+import subprocess
+import urllib.request
+
+import pytest
+
+from tests.harness import steady, wait_for
+from tests.standin.driver import LOST, NOT_SUPPORTED, StandIn, build
+
+
+def test_telemetry_and_current_rates_pass_promtool(bench):
+    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=2) as nvml:
+        nvml.fail(0, NOT_SUPPORTED, "fan_pct")
+        agent = bench.agent('a"b', "--prometheus", "127.0.0.1:0", env=nvml.variables | {"CUDA_VISIBLE_DEVICES": "0"})
+        url = re.search(r"http://\S+", agent.stderr)[0]
+
+        def scrape(wanted=""):
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+                return (text := response.read().decode()) and wanted in text and text
+
+        go = bench.folder / "go"
+        run = bench.start("run", bench.suite(x=steady("--hold", go)), "--nodes", agent.address)
+        nvml.xid(0, 79)
+        nvml.fail(1, LOST)
+        wait_for(lambda: scrape("workbench_benchmark_rate{") and scrape("xid_errors_total{"))
+        labels = 'node="a\\"b",simulated="false"'
+        text = wait_for(lambda: scrape(f'workbench_gpu_up{{gpu="1",{labels}}} 0.0'))
+        go.touch()
+        run.finish()
+        assert not scrape("workbench_benchmark_rate{")
+    assert f'workbench_gpu_utilization_ratio{{gpu="0",{labels}}} 0.87' in text
+    assert f'workbench_benchmark_rate{{bench="x",gpu="0",{labels},unit="items/s"}} 100.0' in text
+    assert "fan_speed" not in text
+    promtool = shutil.which("promtool") or pytest.skip("needs promtool, from the package prometheus")
+    checked = subprocess.run([promtool, "check", "metrics"], input=text, capture_output=True, text=True)
+    assert (checked.returncode, checked.stderr) == (0, "")

@@ -1,0 +1,104 @@
+"""Nodes and pairs that drag the collectives."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from workbench.analysis.findings.evidence import Evidence
+from workbench.analysis.outcomes import Outcome
+from workbench.analysis.pairs import SLOW_SHARE
+from workbench.analysis.results import Finding
+from workbench.protocol.events import Collective, Mimic
+
+_LEAST_BYTES = 1 << 18  # smaller messages measure latency, which a busy host upsets as much as a bad link
+_MOST_GROUPS = 10
+
+
+class _Group(NamedTuple):
+    job: Outcome
+    row: Collective
+
+
+def slow_links(evidence: Evidence) -> Iterator[Finding]:
+    named: set[tuple[str, ...]] = set()
+    for groups in _comparisons(evidence):
+        # The upper quartile, since with few nodes most pairs include the bad one.
+        usual = sorted(groups, key=lambda group: group.row.time_us)[(len(groups) - 1) // 4].row
+        limit_us = max(usual.time_us / SLOW_SHARE, usual.p99_us or 0)
+        slow = [group for group in groups if group.row.time_us > limit_us]
+        for nodes, blamed in _blame(slow, groups):
+            if nodes not in named:
+                named.add(nodes)
+                yield _slow_link(evidence, nodes, blamed, usual)
+
+
+def _comparisons(evidence: Evidence) -> Iterator[list[_Group]]:
+    """Groups of nodes that did the same, at the largest size that nearly all have reached."""
+    alike: dict[tuple[object, ...], dict[int, dict[tuple[str, ...], _Group]]] = defaultdict(lambda: defaultdict(dict))
+    for bench, jobs in evidence.jobs.items():
+        for job in jobs:
+            hardware = frozenset(evidence.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
+            for row in job.leader.collectives:
+                if row.bytes >= _LEAST_BYTES:
+                    key = bench, hardware, len(job.nodes), row.op, row.ranks, row.dtype, row.in_place, row.backend
+                    known = alike[key][row.bytes].get(job.nodes)
+                    if known is None or row.time_us < known.row.time_us:  # of repeats, the best
+                        alike[key][row.bytes][job.nodes] = _Group(job, row)
+    for by_size in alike.values():
+        most = max(map(len, by_size.values()))
+        if most > 1:
+            yield list(by_size[max(size for size, groups in by_size.items() if len(groups) == most)].values())
+
+
+def _blame(slow: Sequence[_Group], groups: Sequence[_Group]) -> Iterator[tuple[tuple[str, ...], list[_Group]]]:
+    """A node that is slow with every partner is to blame. What is left is between the nodes of a group."""
+    tried: dict[str, int] = defaultdict(int)
+    failed: dict[str, list[_Group]] = defaultdict(list)
+    for group in groups:
+        for node in group.job.nodes:
+            tried[node] += 1
+    for group in slow:
+        for node in group.job.nodes:
+            failed[node].append(group)
+    guilty = [node for node, own in failed.items() if len(own) == tried[node] > 1]
+    yield from (((node,), failed[node]) for node in guilty)
+    rest = sorted((group for group in slow if not set(guilty) & set(group.job.nodes)), key=lambda g: -g.row.time_us)
+    yield from ((group.job.nodes, [group]) for group in rest[: None if len(groups[0].job.nodes) == 1 else _MOST_GROUPS])
+
+
+def _slow_link(evidence: Evidence, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective) -> Finding:
+    row = blamed[0].row
+    share = usual.time_us / statistics.median(group.row.time_us for group in blamed)
+    if len(blamed[0].job.nodes) == 1:
+        where, remedy = f"Inside {nodes[0]}", "Check its NVLink and PCIe: nvidia-smi nvlink -s, and nvidia-smi topo -m."
+    elif len(nodes) == 1:
+        where = f"Between {nodes[0]} and each of its {len(blamed)} partners"
+        remedy = "Check its network adapters, cables and switch ports: ethtool, ibstat."
+    else:
+        where = f"Between {' and '.join(nodes[:8])}"
+        remedy = "Check the switches between them. `workbench run collectives` tests every pair."
+    speeds = f" ({usual.busbw_gb_s * share:.3g} against {usual.busbw_gb_s:.3g} GB/s)" if usual.busbw_gb_s else ""
+    message = f"{where}, {row.op} reached {share:.0%} of the usual bus bandwidth{speeds}."
+    span = evidence.span(group.job for group in blamed)
+    return Finding("slow_link", "warning", message, remedy, *span, nodes[0], None, row.bench, nodes[1:])
+
+
+def socket_fallbacks(evidence: Evidence) -> Iterator[Finding]:
+    named = set()
+    for bench, jobs in evidence.jobs.items():
+        for job in jobs:
+            rows: tuple[Collective | Mimic, ...] = (*job.leader.collectives[:1], *job.leader.mimic[:1])
+            # A link limit forces sockets on purpose.
+            if len(job.nodes) > 1 and any(row.transport == "Socket" and row.link_gbit is None for row in rows):
+                for node in job.nodes:
+                    known = evidence.inventories.get(node)
+                    if known and known.rdma_devices and node not in named:
+                        named.add(node)
+                        message = (
+                            f"NCCL used sockets in {bench}, although {node} has {', '.join(known.rdma_devices[:4])}."
+                        )
+                        remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
+                        yield Finding(
+                            "socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench
+                        )

@@ -1,0 +1,89 @@
+"""Which of many peers is behind the others by more than noise explains.
+
+Rates are compared as logarithms. In each trial (one benchmark on one model of device) a subject's gap is its distance
+from its peers' median. The noise is the larger of how much the peers scatter and how unsure its own mean is. Gaps are
+then averaged over trials, each weighted by its precision. What every device keeps from trial to trial does not average
+away, so the scatter of those averages counts as noise too. The threshold grows with the number of comparisons.
+"""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+Subject = TypeVar("Subject", bound=Hashable)
+
+LEAST_GAP = -math.log(1 - 0.02)
+_FALSE_ALARMS = 0.005  # for a whole fleet, in each of the two tests
+# Healthy GPUs differ by about this much, even where a few peers happen to agree more closely.
+_LEAST_TRIAL_NOISE = 0.008
+_LEAST_LASTING_NOISE = 0.004
+_MANY = 32
+
+
+class Reading(NamedTuple):
+    log_rate: float
+    error: float  # the standard error, as a fraction
+
+
+class Gap(NamedTuple):
+    trial: int
+    size: float  # positive is behind
+    noise: float
+
+
+@dataclass(frozen=True)
+class Laggard(Generic[Subject]):
+    subject: Subject
+    overall: float | None  # its average gap, if that is what marks it
+    worst: Gap
+    gaps: Sequence[Gap]
+
+
+def laggards(trials: Sequence[Mapping[Subject, Reading]]) -> list[Laggard[Subject]]:
+    gaps: dict[Subject, list[Gap]] = defaultdict(list)
+    for number, trial in enumerate(trials):
+        if len(trial) > 1:
+            usual_error = statistics.median(reading.error for reading in trial.values()) / math.sqrt(len(trial) - 1)
+            against = _against_peers([reading.log_rate for reading in trial.values()])
+            for (subject, reading), (middle, scatter) in zip(trial.items(), against, strict=True):
+                noise = max(scatter, math.hypot(reading.error, usual_error), _LEAST_TRIAL_NOISE)
+                gaps[subject].append(Gap(number, middle - reading.log_rate, noise))
+    if not gaps:
+        return []
+    averages = [_average(own) for own in gaps.values()]
+    overall_z, single_z = _threshold(len(gaps)), _threshold(sum(map(len, gaps.values())))
+    found = []
+    lasting = _against_peers([size for size, _ in averages]) if len(gaps) > 2 else [(0.0, 0.0)] * len(gaps)
+    for (subject, own), (size, error), (_, scatter) in zip(gaps.items(), averages, lasting, strict=True):
+        overall = size >= LEAST_GAP and size > overall_z * max(scatter, math.hypot(error, _LEAST_LASTING_NOISE))
+        marked = [gap for gap in own if gap.size >= LEAST_GAP and gap.size > single_z * gap.noise]
+        if overall or marked:
+            worst = max(marked, key=lambda gap: gap.size) if marked else max(own, key=lambda gap: gap.size / gap.noise)
+            found.append(Laggard(subject, size if overall else None, worst, own))
+    return found
+
+
+def _against_peers(values: Sequence[float]) -> list[tuple[float, float]]:
+    """For each value, the median and the scatter of the others. Few peers understate scatter, so it is widened."""
+    if len(values) > _MANY:
+        return [_centre(values)] * len(values)
+    widening = math.sqrt(1 + 4 / (len(values) - 1))
+    centres = (_centre([*values[:index], *values[index + 1 :]]) for index in range(len(values)))
+    return [(middle, scatter * widening) for middle, scatter in centres]
+
+
+def _centre(values: Sequence[float]) -> tuple[float, float]:
+    middle = statistics.median(values)
+    return middle, 1.4826 * statistics.median([abs(value - middle) for value in values])
+
+
+def _average(gaps: Sequence[Gap]) -> tuple[float, float]:
+    precision = sum(gap.noise**-2 for gap in gaps)
+    return sum(gap.size * gap.noise**-2 for gap in gaps) / precision, precision**-0.5
+
+
+def _threshold(comparisons: int) -> float:
+    return statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS / comparisons)

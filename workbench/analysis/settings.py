@@ -1,0 +1,73 @@
+"""What work a recorded benchmark did, and whether two did the same."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from workbench.analysis.outcomes import outcomes
+from workbench.state.fold import State
+
+# A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
+_DECISIVE = re.compile(
+    r"batch|precision|amp$|dtype|datatype|model|image|sequence|layers|num_machines|link_limit|definition|plan\.method"
+    r"|deepspeed|accumulation|arch_|synthetic"
+)
+_IRRELEVANT = re.compile(
+    r"name$|group$|tags$|enabled$|cwd$|argv_rendered$|capabilities|on_cpu\.|dirs\.|matrix\.|weight$"
+)
+Settings = dict[str, Any]
+
+
+def settings_of(state: State, *, as_run: bool) -> dict[str, Settings]:
+    """By benchmark, flat. With `as_run`, the options that a built-in workload really got replace the entry's argv."""
+    jobs = outcomes(state, live=False)
+    found = {}
+    for name, entry in state.benchmarks.items():
+        config = _parsed(entry.config)
+        own = dict(_flat(config if isinstance(config, dict) else {}))
+        started = next((job.leader.start for job in jobs.get(name, ()) if job.leader.start), None)
+        ran = _parsed(started.config) if started else None
+        if isinstance(ran, list):
+            own |= _flags(ran)
+        elif isinstance(ran, dict) and as_run:
+            own = {key: value for key, value in own.items() if not key.startswith("argv.")}
+            own |= {f"argv.{key}": value for key, value in ran.items()}
+        found[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
+    return found
+
+
+def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
+    """A side with no settings at all, such as a published table, is not known to differ."""
+    keys = sorted(base.keys() | new.keys()) if base and new else ()
+    return {key: (base.get(key), new.get(key)) for key in keys if str(base.get(key)) != str(new.get(key))}
+
+
+def is_decisive(key: str) -> bool:
+    return bool(_DECISIVE.search(key.lower())) and key != "argv.batch_sizes"
+
+
+def _parsed(text: str | None) -> object:
+    try:
+        return json.loads(text or "null")
+    except (ValueError, RecursionError):
+        return None
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        name = prefix + key.lstrip("-").replace("-", "_")
+        if isinstance(value, dict):
+            yield from _flat(value, f"{name}.")
+        elif value is not None:
+            yield name, value
+
+
+def _flags(command: list[Any]) -> Settings:
+    """The long options of a user's command."""
+    words = [part for word in map(str, command) for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    return {
+        f"argv.{word[2:].replace('-', '_')}": True if after is None or after.startswith("--") else after
+        for word, after in zip(words, [*words[1:], None], strict=True)
+        if word.startswith("--")
+    }

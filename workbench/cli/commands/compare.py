@@ -1,0 +1,42 @@
+"""`workbench compare`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from workbench.analysis import comparison
+from workbench.analysis.names import some
+from workbench.cli import options
+from workbench.cli.output import print_json, say
+from workbench.protocol.errors import InputError
+from workbench.session.reading import read_state
+
+
+def compare(
+    base: Annotated[Path, Argument(metavar="BASE", help="The recording to compare against.")],
+    new: Annotated[Path, Argument(metavar="NEW")],
+    fail_below: Annotated[
+        float | None, Option(metavar="RATIO", help="Exit 1 on a ratio below this that noise does not explain.")
+    ] = None,
+    formula: options.ScoreFormula = None,
+    json: options.Json = False,
+) -> None:
+    """Compare two recordings: ratios with confidence intervals, and what differs between the runs."""
+    if fail_below is not None and not 0 < fail_below <= 1:
+        raise InputError(f"--fail-below {fail_below:g} is not a ratio up to 1: for a 5% drop, give 0.95.")
+    found = comparison.compare(read_state(base), read_state(new), formula or "plus-one")
+    if json:
+        print_json([found])
+    else:
+        from workbench.reports.comparison import print_comparison
+
+        print_comparison(found, sys.stdout)
+    if fail_below is None:
+        return
+    if not (gated := found.gated()):
+        raise InputError("Nothing in the two runs is comparable, so --fail-below cannot judge: run the same suite.")
+    if dropped := [name for name, each in gated.items() if each.verdict == "slower" and (each.ratio or 0) < fail_below]:
+        say(f"--fail-below {fail_below:g} tripped: {some(dropped)}")
+        raise Exit(1)

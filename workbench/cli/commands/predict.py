@@ -1,0 +1,48 @@
+"""`workbench predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from workbench.analysis.report import build_report
+from workbench.cli import options
+from workbench.cli.output import print_json
+from workbench.protocol.speeds import parse_bit_s
+from workbench.protocol.text import one_line
+from workbench.reports import units
+from workbench.session.reading import read_state
+
+
+def predict(
+    recording: Annotated[Path, Argument(metavar="REC", help="A recording with mimic results.")],
+    model: Annotated[str, Option("--model", metavar="M", help="A model that the recording has.")],
+    node_count: Annotated[int, Option("--node-count", metavar="N", min=2, max=100_000, help="How many nodes.")],
+    link: Annotated[str, Option("--link", metavar="SPEED", help="Each node's link, as in 25Gbit.")],
+    dataset: Annotated[str | None, Option("--dataset", metavar="D", help="Needed if the model has several.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Predict a training step's communication time on a setup that was not measured."""
+    from workbench.analysis import prediction
+
+    link_gbit = parse_bit_s(link) / 1e9
+    report = build_report(read_state(recording))
+    found = prediction.predict(
+        report.mimic, model=model, dataset=dataset, nodes=node_count, link_gbit=link_gbit, simulated=report.simulated
+    )
+    if json:
+        print_json([found])
+        return
+    time = units.microseconds
+    setup = f"{found.model} on {found.dataset}, {node_count} nodes at {units.gigabits(link_gbit)}"
+    interval = f"90% interval {time(found.low_us)} to {time(found.high_us)}"
+    lines = [
+        setup + " (SIMULATED)" * found.simulated,
+        f"  Backward pass and allreduce: {time(found.framework_us)} ({interval})",
+        f"  Without the framework (mimic): {time(found.mimic_us)}",
+        f"  Bound by {'the network' if found.bound == 'network' else 'compute and the framework, not the link'}.",
+    ]
+    if found.enough_link_gbit:
+        lines.append(f"  Past {units.gigabits(found.enough_link_gbit)}, a faster link saves under 5%.")
+    lines.append(f"  Fitted to {found.results_used} results, with a {found.shape}-shaped cost over nodes.")
+    print("\n".join(map(one_line, [*lines, *found.warnings])))

@@ -1,0 +1,71 @@
+"""What can turn a readable report into exit code 1: findings and expectations."""
+
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import yaml
+
+from workbench.analysis.acceptance import Expectation, judge
+from workbench.analysis.report import build_report
+from workbench.analysis.results import Code, Formula, Report
+from workbench.cli.output import say
+from workbench.protocol.errors import InputError
+from workbench.state.fold import State
+from workbench.suite.faults import nearest
+from workbench.suite.reading import read_mapping
+
+_CODES: tuple[str, ...] = get_args(Code)
+
+
+class Gates:
+    """Made before anything runs, so that a slip in them costs no run."""
+
+    def __init__(self, fail_on: list[str] | None = None, expect: Path | None = None) -> None:
+        self._codes = {code.strip() for given in fail_on or () for code in given.split(",")} - {""}
+        for code in sorted(self._codes - {*_CODES, "any"}):
+            raise InputError(f"--fail-on does not know the finding {code!r}; {nearest(code, [*_CODES, 'any'])}.")
+        self._expected = None if expect is None else _read(expect)
+
+    def report(self, state: State, formula: Formula | None = None, weights: dict[str, float] | None = None) -> Report:
+        expected = self._expected
+        formula = formula or (expected.formula if expected else "plus-one")
+        report = build_report(state, formula=formula, weights=weights)
+        if expected is None:
+            return report
+        judged = (
+            report if formula == expected.formula else build_report(state, formula=expected.formula, weights=weights)
+        )
+        return msgspec.structs.replace(report, acceptance=judge(judged, expected))
+
+    def tripped(self, report: Report) -> bool:
+        found = [
+            each.code
+            for each in report.findings
+            if each.code in self._codes or ("any" in self._codes and each.severity != "info")
+        ]
+        if found:
+            say(f"--fail-on tripped: {', '.join(dict.fromkeys(found))}")
+        return bool(found) or (report.acceptance is not None and report.acceptance.verdict == "FAIL")
+
+
+def expectation_text(expected: Expectation, margin: float) -> str:
+    header = f"# What each node must reach: a known-good run's worst node, less {margin:.0%}. Use it with --expect.\n"
+    return header + yaml.safe_dump(msgspec.to_builtins(expected), sort_keys=False)
+
+
+def _read(path: Path) -> Expectation:
+    fields = read_mapping(path)
+    known = Expectation.__struct_fields__
+    for key in fields:
+        if key not in known:
+            raise InputError(f"{path} has the key {key!r}, which nothing checks; {nearest(str(key), known)}.")
+        if fields[key] is None:
+            raise InputError(f"{path} gives {key} no value: fill it in, or remove it.")
+    try:
+        expected = msgspec.convert(fields, Expectation, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} cannot be used ({error}): mend that value.") from None
+    if not (expected.gpu_count or expected.gpu_model or expected.score or expected.rates or expected.busbw_gb_s):
+        raise InputError(f"{path} expects nothing, so nothing could fail: add gpu_count, score or rates.")
+    return expected

@@ -1,0 +1,42 @@
+"""A report as Markdown."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.results import Report
+from workbench.protocol.text import one_line, plain
+from workbench.reports import phrases, summary
+from workbench.reports.tables import Table, report_tables
+
+# An underscore inside a word is no emphasis. A colon before // and a dot after www would make links.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|#~&!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
+
+
+def render(report: Report) -> str:
+    return "\n".join(_lines(report)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return _SPECIAL.sub(lambda found: f"\\{found[0]}", one_line(text).strip())
+
+
+def _lines(report: Report) -> Iterator[str]:
+    if verdict := summary.verdict(report):
+        yield from (f"# {verdict[0]}", "", *(f"- {_escaped(line)}" for line in verdict[1]), "")
+    yield from (f"# {_escaped(summary.heading(report))}", "")
+    yield " · ".join(f"**{each}**" for each in (summary.score_line(report), *phrases.caveats(report)))
+    yield from ("", *(f"- {_escaped(line)}" for line in summary.score_details(report)))
+    for title, lines in summary.remarks(report).items():
+        yield from ("", f"## {title}", "")
+        for line in lines:
+            first, *rest = plain(line).split("\n")
+            yield f"- {_escaped(first)}"
+            yield from (f"  - {_escaped(more)}" for more in rest if more.strip())
+    for table in report_tables(report):
+        yield from ("", f"## {_escaped(table.title)}", "", *_table(table))
+
+
+def _table(table: Table) -> Iterator[str]:
+    rule = ["---" if index < table.labels else "---:" for index in range(len(table.headings))]
+    for cells in (map(_escaped, table.headings), rule, *(map(_escaped, row) for row in table.rows)):
+        yield f"| {' | '.join(cells)} |"

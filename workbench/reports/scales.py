@@ -1,0 +1,46 @@
+"""Limits and round marks for a chart's axis."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from workbench.reports import units
+
+_CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Without limits it fits the data, from zero unless it is logarithmic."""
+
+    label: Callable[[float], str] = units.short
+    log: bool = False
+    low: float | None = None
+    high: float | None = None
+    binary: bool = False  # round values are powers of two
+
+    def holds(self, value: float) -> bool:
+        return abs(value) < 1e100 and (value > 0 or not self.log)
+
+    def position(self, value: float) -> float:
+        return math.log2(value) if self.log else value
+
+    def scale(self, values: Sequence[float], count: int) -> tuple[float, float, list[float]]:
+        """The limits as positions, and round values to mark between them."""
+        count = max(2, min(count, 8))
+        if self.log:
+            base, log = (2.0, math.log2) if self.binary else (10.0, math.log10)
+            first, last = math.floor(log(min(values))), math.ceil(log(max(values)))
+            last += first == last
+            marks = [base**power for power in range(first, last + 1, math.ceil((last - first) / count))]
+            return math.log2(base**first), math.log2(base**last), marks
+        low = min(0.0, *values) if self.low is None else self.low
+        high = max(max(values) * (1.05 if self.high is None else 1), self.high or 0)
+        high = high if high > low + 1e-9 else low + 1
+        rough = (high - low) / count
+        decade = 10.0 ** math.floor(math.log10(rough))
+        steps = (*(_CLOCK_STEPS if self.label is units.clock else ()), *(decade * each for each in (1, 2, 5, 10, 20)))
+        step = next(each for each in steps if each >= rough)
+        if self.high is None:
+            high = math.ceil(high / step) * step
+        return low, high, [step * n for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]

@@ -1,0 +1,61 @@
+"""A report as CSV: one table with unrounded numbers, and a `kind` column to filter by."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict
+
+from workbench.analysis.results import Report
+from workbench.protocol.text import one_line
+
+
+def render(report: Report) -> str:
+    marks = {"simulated": report.simulated}
+    rows = [
+        {"name": None, "kind": kind, "comparable": report.comparable} | fields | marks for kind, fields in _rows(report)
+    ]
+    columns = list(dict.fromkeys(key for row in rows for key in row)) or ["name", "kind"]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerows([columns, *([_cell(row.get(column)) for column in columns] for row in rows)])
+    return text.getvalue()
+
+
+def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, judged in report.acceptance.nodes.items() if report.acceptance else ():
+        yield "verdict", {"name": name, "status": judged.verdict, "message": " ".join(judged.reasons)}
+    for name, result in report.benchmarks.items():
+        yield "benchmark", {"name": name} | _scalars(asdict(result))
+    if report.score:
+        fields = _scalars(asdict(report.score))
+        yield "score", {"name": "Score", "score": fields.pop("value")} | fields
+    for name, node in report.nodes.items():
+        yield "node", {"name": name, "score": node.score, "complete": node.complete}
+    for name, result in report.benchmarks.items():
+        yield from (("device", {"name": name} | asdict(device)) for device in result.devices)
+    for kind, rows in (("ticks", report.ticks), ("collective", report.collectives), ("mimic", report.mimic)):
+        for row in rows:
+            fields = _scalars(dict(row))
+            yield kind, {"name": fields.pop("bench")} | fields
+    for finding in report.findings:
+        fields = _scalars(asdict(finding))
+        yield "finding", {"name": fields.pop("code")} | fields
+    yield from (("problem", {"message": problem}) for problem in report.problems)
+
+
+def _scalars(fields: dict[str, Any]) -> dict[str, Any]:
+    """Lists of words are joined, and other lists are left to the recording."""
+    joined = {key: " ".join(fields[key]) for key in ("nodes", "notes", "missing", "others") if key in fields}
+    return {key: value for key, value in (fields | joined).items() if not isinstance(value, tuple | dict)}
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet runs a cell that starts like a formula. An apostrophe makes it text.
+    text = one_line(value)
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@＝＋－＠") else text  # noqa: RUF001

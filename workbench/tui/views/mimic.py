@@ -1,0 +1,65 @@
+"""The mimic experiment: what the network must cost, and what the framework adds."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+
+from workbench.analysis.sweeps import MimicPoint, MimicSweep
+from workbench.reports import plots, tables
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import words
+from workbench.tui.views.base import View
+from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.step import StepTimeline
+
+Setup = tuple[MimicSweep, MimicPoint]
+# The width and the rank of each of the report's columns.
+_SHAPES = ((9, 0), (8, 1), (5, 0), (10, 0), (8, 0), (9, 0), (8, 0), (7, 2), (8, 3), (8, 4), (6, 4), (8, 5), (4, 5))
+
+
+class Setups(Rows[Setup]):
+    def items(self, frame: Frame) -> Sequence[Setup]:
+        self.title("Setups")
+        return [(sweep, point) for sweep in frame.results.mimic if frame.matches(sweep.name) for point in sweep.points]
+
+    def empty(self, frame: Frame) -> str:
+        return frame.hint("mimic results")
+
+    def columns(self, frame: Frame, items: Sequence[Setup]) -> Sequence[Column]:
+        return [
+            Column(heading, heading, width, right=index > 1, rank=rank, grow=int(index < 2), most=18)
+            for index, (heading, (width, rank)) in enumerate(zip(tables.MIMIC_HEADINGS, _SHAPES, strict=True))
+        ]
+
+    def cells(self, frame: Frame, item: Setup, widths: dict[str, int]) -> dict[str, Text | str]:
+        return dict(zip(tables.MIMIC_HEADINGS, map(words, tables.mimic_cells(*item)), strict=True))
+
+
+class MimicResults(View):
+    TITLE = "Mimic"
+    KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a setup"}
+
+    def compose(self) -> ComposeResult:
+        setups = Setups()
+        yield setups
+        with Horizontal():
+            yield Chart(partial(self._plot, 0))
+            yield Chart(partial(self._plot, 1))
+        yield StepTimeline(lambda: setups.current[1].example if setups.current else None)
+
+    def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        points = [point for sweep in frame.results.mimic for point in sweep.points]
+        charts, step = self.query_one(Horizontal), self.query_one(StepTimeline)
+        charts.display = any(point.link_gbit for point in points)
+        step.display, step.styles.height = any(point.example["gradient_ready_us"] for point in points), 6
+        rows = min(len(points) + 3, max(6, (height - 6 * step.display) * 2 // 5))
+        self.query_one(Setups).styles.height = rows if charts.display else "1fr"
+
+    def _plot(self, index: int, frame: Frame) -> plots.Plot:
+        setup = self.query_one(Setups).current
+        return plots.mimic(setup[0])[index] if setup else plots.Plot("", ())
