@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run demo setup lint test
+.PHONY: run demo setup lint test bench gpu-check
 
 run: setup
 	@$(BIN)/workbench run $(ARGS)
@@ -25,3 +25,9 @@ lint: setup
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: setup
+	$(BIN)/pytest tests/gpu --on-gpu --verbose

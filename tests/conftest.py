@@ -30,3 +30,10 @@ def lab(bench):
     yield made
     bench.close()
     made.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(cache_home):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache_home))
+        yield

@@ -1,6 +1,6 @@
 """One node's end of the link."""
 
-import secrets
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -50,7 +50,7 @@ class Agent:
         self.machine = machine
         self.socket = socket
         self._wake = wake
-        self._boot = secrets.token_hex(8)
+        self._boot = os.urandom(8).hex()
         self._spool = Spool(name, simulated=machine.simulated, limit_bytes=spool_bytes)
         self.commands = Commands(machine, self._spool, self.emit, watch_only=watch_only)
         self._waiting: dict[bytes, _Waiting] = {}

@@ -1,7 +1,6 @@
 """Listens for one agent, or for a whole simulated fleet, and lets in only holders of the cluster key."""
 
 import errno
-import hmac
 import os
 import socket
 import time
@@ -19,7 +18,7 @@ from workbench_agent.machine import Machine
 
 # A poll costs time for every socket, so a large simulated fleet is served in rounds.
 _MANY_AGENTS = 16
-_ROUND_S = 0.05
+_ROUND_S = 0.1
 
 
 class PortTaken(InputError):
@@ -91,7 +90,5 @@ class Server:
             version, request, _domain, _address, _identity, mechanism, *credentials = (
                 self._authenticator.recv_multipart()
             )
-            known = mechanism == b"CURVE" and hmac.compare_digest(
-                z85.encode(credentials[0]), self._key.workbench.public
-            )
+            known = mechanism == b"CURVE" and z85.encode(credentials[0]) == self._key.workbench.public
             self._authenticator.send_multipart([version, request, b"200" if known else b"400", b"", b"", b""])

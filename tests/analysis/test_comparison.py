@@ -32,8 +32,8 @@ def test_ratios_have_intervals_and_verdicts():
 
 
 def test_equal_machines_are_called_the_same_19_times_in_20():
-    verdicts = [compared(run(s, 0.2, x=100), run(-s, 0.2, x=100)).benchmarks["x"].verdict for s in range(1, 301)]
-    assert 0.88 <= verdicts.count("same") / 300 <= 0.99
+    verdicts = [compared(run(s, 0.2, x=100), run(s + 999, 0.2, x=100)).benchmarks["x"].verdict for s in range(1, 301)]
+    assert 0.92 <= verdicts.count("same") / 300 <= 0.99
 
 
 def test_other_work_is_incomparable_and_the_score_covers_the_rest():

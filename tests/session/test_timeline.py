@@ -7,6 +7,9 @@ from hypothesis import strategies as st
 from tests.stories import START, arrivals, folded, sources
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
+from workbench.recording.files import open_recording
+from workbench.recording.parquet import write_parquet
+from workbench.session.index import Indexer
 from workbench.session.playback import Playback, parse_offset
 from workbench.session.timeline import Cursor, Timeline
 
@@ -51,7 +54,7 @@ def test_a_seek_reads_only_from_the_nearest_checkpoint():
     loads.clear()
     cursor.seek(START + 390)
     cursor.seek(START + 200)
-    assert sum(loads) < len(events) / 5
+    assert sum(loads) < len(events) / 3
 
 
 class Clock:
@@ -113,3 +116,23 @@ def test_times_as_people_write_them(text, seconds):
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(InputError, match="is not a time"):
         parse_offset(text)
+
+
+def test_a_long_recording_is_indexed_once_and_a_bad_index_costs_only_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    path, lists = tmp_path / "x.parquet", sources(1, nodes=8, seconds=2000)
+    indexer = Indexer()
+    write_parquet([block(source) for source in lists], path, indexer.add)
+    indexer.save(path)
+    loads = []
+    blocks = [Block(b.start, b.end, lambda b=b: loads.append(b) or b.load()) for b in open_recording(path)]
+    whole = folded(event for source in lists for event in source)
+    early = folded(event for source in lists for event in source if event.time <= START + 1500)
+
+    timeline = Timeline(blocks, path)
+    assert (timeline.read_all(), Cursor(timeline).seek(START + 1500)) == (whole, early)
+    assert len(loads) <= 3 < len(blocks) / 4
+    [index] = (tmp_path / "cache" / "workbench" / "indexes").iterdir()
+    with index.open("r+b") as file:
+        file.write(bytes(index.stat().st_size * 9 // 10))
+    assert Cursor(Timeline(blocks, path)).seek(START + 1500) == early

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.msgpack import encode
 
 from tests.stories import START, arrivals, folded, sources
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Alert, Gpu, Job, Log, Node
-from workbench.session.timeline import _pack
 
 
 @given(st.integers(0, 10**6))
@@ -28,7 +28,7 @@ def test_memory_does_not_grow_with_time():
             )
         )
 
-    assert len(_pack(0, after(20_000)).packed) < 1.2 * len(_pack(0, after(2_000)).packed)
+    assert len(encode(after(20_000))) < 1.01 * len(encode(after(2_000)))
 
 
 def test_a_nodes_own_outcome_beats_our_guess_in_either_order():

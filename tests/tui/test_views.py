@@ -120,9 +120,11 @@ def test_a_finding_marks_its_gpu_and_the_timeline_and_enter_goes_there():
 
 
 def test_a_baseline_is_drawn_only_where_it_did_the_same_work():
-    baseline = Baseline(folded(story(x=200)))
+    baseline = Baseline(folded(story(spread=0, x=200)))
     assert re.search(
-        r"50\.0%.*baseline 200", screens(blocks_of(story(x=100)), "3", size=(160, 50), baseline=baseline)[0], re.DOTALL
+        r"50\.0%.*baseline 200",
+        screens(blocks_of(story(spread=0, x=100)), "3", size=(160, 50), baseline=baseline)[0],
+        re.DOTALL,
     )
     other = screens(blocks_of(story(options={"batch_size": 1}, x=100)), "3", size=(160, 50), baseline=baseline)[0]
     assert "no baseline: batch_size is 8 against 1" in other

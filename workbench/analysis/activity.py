@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from workbench.analysis.outcomes import Outcome
 from workbench.analysis.results import FAILURES
+from workbench.state.fold import State
 from workbench.state.history import RATE_HISTORY, Series
+from workbench.state.jobs import JobState
 
 _CHARTED_JOBS = 16
 
@@ -39,31 +41,38 @@ class Occupant:
 
     bench: str
     rate: float | None
-    unit: str | None
 
 
-def activity(jobs: Mapping[str, Sequence[Outcome]]) -> Activity | None:
-    for bench, outcomes in jobs.items():
-        if running := [job.leader for job in outcomes if job.status == "running" and job.leader.start]:
-            slowest = min(running, key=lambda job: job.progress)
-            rates = [job.rate for job in running if job.rate]
-            losses = [rate.loss for rate in rates if rate.loss is not None]
-            ends = None
-            if slowest.first_progress and slowest.progress_time and slowest.progress > slowest.first_progress[1]:
-                first_time, first = slowest.first_progress
-                pace = (slowest.progress_time - first_time) / (slowest.progress - first)
-                ends = slowest.progress_time + pace * (1 - slowest.progress)
-            return Activity(
-                bench=bench,
-                started=min(job.start.time for job in running if job.start),
-                progress=min(1.0, max(0.0, slowest.progress)),
-                ends=ends,
-                phase=slowest.phase,
-                rate=sum(rate.rate for rate in rates) if rates else None,
-                unit=rates[0].unit if rates else None,
-                loss=statistics.median(losses) if losses else None,
-            )
-    return None
+def open_jobs(state: State) -> list[JobState]:
+    return [part for parts in state.jobs.values() for part in parts.values() if part.end is None and part.start]
+
+
+def activity(parts: Sequence[JobState]) -> Activity | None:
+    starts = [(part, part.start) for part in parts if part.start]
+    # Only a job's first node measures, and a viewer may have none of those.
+    leaders = [(part, start) for part, start in starts if part.node == (start.nodes or (part.node,))[0]] or starts
+    if not leaders:
+        return None
+    bench = max(leaders, key=lambda each: each[1].time)[0].bench
+    running = [part for part, _ in leaders if part.bench == bench]
+    slowest = min(running, key=lambda job: (job.progress, job.node))
+    rates = [job.rate for job in running if job.rate]
+    losses = [rate.loss for rate in rates if rate.loss is not None]
+    ends = None
+    if slowest.first_progress and slowest.progress_time and slowest.progress > slowest.first_progress[1]:
+        first_time, first = slowest.first_progress
+        pace = (slowest.progress_time - first_time) / (slowest.progress - first)
+        ends = slowest.progress_time + pace * (1 - slowest.progress)
+    return Activity(
+        bench=bench,
+        started=min(start.time for part, start in leaders if part.bench == bench),
+        progress=min(1.0, max(0.0, slowest.progress)),
+        ends=ends,
+        phase=slowest.phase,
+        rate=sum(rate.rate for rate in rates) if rates else None,
+        unit=rates[0].unit if rates else None,
+        loss=statistics.median(losses) if losses else None,
+    )
 
 
 def spans(jobs: Mapping[str, Sequence[Outcome]]) -> tuple[Span, ...]:
@@ -85,15 +94,12 @@ def spans(jobs: Mapping[str, Sequence[Outcome]]) -> tuple[Span, ...]:
     )
 
 
-def occupants(jobs: Mapping[str, Sequence[Outcome]]) -> dict[tuple[str, int], Occupant]:
+def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], Occupant]:
     return {
-        (part.node, gpu): Occupant(bench, rate.rate if rate else None, rate.unit if rate else None)
-        for bench, outcomes in jobs.items()
-        for job in outcomes
-        if job.status == "running"
-        for part in job.parts
-        for rate in [part.rate if job.ngpu == 1 else None]
-        for gpu in (part.start.gpus if part.start else ())
+        (part.node, gpu): Occupant(part.bench, part.rate.rate if part.rate and part.start.ngpu == 1 else None)
+        for part in parts
+        if part.start
+        for gpu in part.start.gpus
     }
 
 

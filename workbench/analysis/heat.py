@@ -1,11 +1,14 @@
 """One reading of every device, for the fleet's heat map."""
 
+import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.analysis.snapshot import NodeView, Results
+import msgspec
+
+from workbench.analysis.snapshot import GpuView, NodeView, Results
 from workbench.protocol.events import Gpu, Host
 
 
@@ -38,7 +41,7 @@ METRICS = (
 )
 
 
-class Cell(NamedTuple):
+class Cell(msgspec.Struct, frozen=True, gc=False):
     gpu: int | None
     value: float | None
     share: float  # of the scale
@@ -53,63 +56,67 @@ class HeatRow(NamedTuple):
     cells: tuple[Cell, ...]
 
 
-@dataclass(frozen=True)
 class Heat:
-    metric: Metric
-    rows: Sequence[HeatRow]
-    spread: dict[str, float]
+    """Rows are made on demand, since few of a large fleet's are in sight."""
 
-    def worst_cell(self, row: int) -> int:
-        cells = self.rows[row].cells
-        return max(range(len(cells)), key=lambda index: _badness(cells[index], self.metric))
+    def __init__(self, nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> None:
+        self.metric = metric
+        self._marked = results.marked
+        latest = results.report.benchmarks.get(results.latest_rated or "")
+        rates = {(each.node, each.gpu): each.perf for each in latest.devices} if latest and not metric.of_gpu else {}
+        self._values = {node.name: _values(node, rates, metric) for node in nodes}
+        known = sorted([value for own in self._values.values() for value in own if value is not None])
+        self._middle = statistics.median(known) if known else 0.0
+        self._scale = 100 / self._middle if metric.of_gpu is None and self._middle else 1.0
+        self._span = ((metric.high or (known[-1] if known else 1) * self._scale) - metric.low) or 1
+        self._sign = -1 if metric.low_is_worse else 1
+        spread = {"min": known[0], "median": self._middle, "max": known[-1]} if known else {}
+        self.spread = {word: value * self._scale for word, value in spread.items()}
+        self._found = {node for node, _ in self._marked}
+        self.nodes = sorted(nodes, key=self._node_badness, reverse=True) if worst_first else nodes
 
+    def row(self, index: int) -> HeatRow:
+        node = self.nodes[index]
+        cells = (self._cell(node, *each) for each in zip(node.gpus or (None,), self._values[node.name], strict=True))
+        return HeatRow(node.name, node.status, tuple(cells))
 
-def heat(nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> Heat:
-    latest = results.report.benchmarks.get(results.latest_rated or "")
-    rates = {(each.node, each.gpu): each.perf for each in latest.devices} if latest and not metric.of_gpu else {}
-    readings = [list(_readings(node, rates, metric)) for node in nodes]
-    values = [value for node in readings for _, value, _ in node if value is not None]
-    middle = statistics.median(values) if values else 0.0
-    scale = 100 / middle if metric.of_gpu is None and middle else 1.0
-    span = ((metric.high or max(values, default=1) * scale) - metric.low) or 1
-    sign = -1 if metric.low_is_worse else 1
+    def worst_cell(self, index: int) -> int:
+        ranks = [
+            (bool(cell.trouble), bool(cell.finding), -math.inf if cell.value is None else self._sign * cell.value)
+            for cell in self.row(index).cells
+        ]
+        return ranks.index(max(ranks))
 
-    def cell(node: str, gpu: int | None, raw: float | None, trouble: str | None) -> Cell:
-        finding = results.marked.get((node, gpu)) if results.marked else None
-        code = finding.code if finding else None
+    def _node_badness(self, node: NodeView) -> tuple[bool, bool, float]:
+        known = [self._sign * value for value in self._values[node.name] if value is not None]
+        troubled = len(known) < (len(node.gpus) or 1) and any(_trouble(node, gpu) for gpu in node.gpus or (None,))
+        return troubled, node.name in self._found, max(known, default=-math.inf)
+
+    def _cell(self, node: NodeView, gpu: GpuView | None, raw: float | None) -> Cell:
+        index = gpu.index if gpu else None
+        code = finding.code if (finding := self._marked.get((node.name, index))) else None
         if raw is None:
-            return Cell(gpu, None, 0.0, False, trouble, code)
-        share = min(1.0, max(0.0, (raw * scale - metric.low) / span))
-        return Cell(gpu, raw * scale, share, bool(code) or sign * (raw - middle) * scale > metric.margin, trouble, code)
+            return Cell(index, None, 0.0, False, _trouble(node, gpu), code)
+        share = min(1.0, max(0.0, (raw * self._scale - self.metric.low) / self._span))
+        odd = self._sign * (raw - self._middle) * self._scale > self.metric.margin
+        return Cell(index, raw * self._scale, share, odd or bool(code), None, code)
 
-    rows = [
-        HeatRow(node.name, node.status, tuple(cell(node.name, *reading) for reading in own))
-        for node, own in zip(nodes, readings, strict=True)
+
+def _trouble(node: NodeView, gpu: GpuView | None) -> str | None:
+    status = gpu.sample.status if gpu and gpu.sample else "ok"
+    return node.status if node.status != "up" else None if status == "ok" else status
+
+
+def _values(node: NodeView, rates: Mapping[tuple[str, int | None], float], metric: Metric) -> list[float | None]:
+    """One for each GPU, or one for a host that has none."""
+    read, whole = metric.of_gpu, rates.get((node.name, None))
+    if node.status != "up":
+        return [None] * (len(node.gpus) or 1)
+    if not node.gpus:
+        return [rates.get((node.name, 0), whole) if read is None else metric.of_host(node.host) if node.host else None]
+    return [
+        (read(gpu.sample) if read else rates.get((node.name, gpu.index), whole))
+        if gpu.sample and gpu.sample.status == "ok"
+        else None
+        for gpu in node.gpus
     ]
-    if worst_first:
-        rows.sort(key=lambda row: max(_badness(each, metric) for each in row.cells), reverse=True)
-    spread = {"min": min(values), "median": middle, "max": max(values)} if values else {}
-    return Heat(metric, rows, {word: value * scale for word, value in spread.items()})
-
-
-def _badness(cell: Cell, metric: Metric) -> tuple[bool, bool, float]:
-    value = float("-inf") if cell.value is None else -cell.value if metric.low_is_worse else cell.value
-    return cell.trouble is not None, cell.finding is not None, value
-
-
-def _readings(
-    node: NodeView, rates: Mapping[tuple[str, int | None], float], metric: Metric
-) -> Iterator[tuple[int | None, float | None, str | None]]:
-    for gpu in node.gpus or (None,):
-        index, sample = (gpu.index, gpu.sample) if gpu else (None, None)
-        trouble = node.status if node.status != "up" else sample.status if sample and sample.status != "ok" else None
-        value = None
-        if trouble:
-            pass
-        elif metric.of_gpu is None:
-            value = rates.get((node.name, index or 0), rates.get((node.name, None)))
-        elif sample:
-            value = metric.of_gpu(sample)
-        elif gpu is None and node.host:
-            value = metric.of_host(node.host)
-        yield index, value, trouble

@@ -1,7 +1,8 @@
 """Jobs as wholes: a job on several nodes has one outcome and one result."""
 
 import re
-from dataclasses import dataclass
+
+import msgspec
 
 from workbench.analysis.results import FAILURES
 from workbench.protocol.events import JobStatus
@@ -11,8 +12,7 @@ from workbench.state.jobs import JobState
 _ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     job: str
     status: JobStatus
     message: str | None
@@ -45,6 +45,10 @@ def outcomes(state: State, *, live: bool) -> dict[str, list[Outcome]]:
 
 
 def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome | None:
+    if len(by_node) == 1:  # nearly all of a large fleet's jobs
+        [only] = by_node.values()
+        if end := only.end:
+            return Outcome(job, end.status, end.message, end.nodes or (only.node,), end.gpu, end.ngpu, only, (only,))
     parts = tuple(by_node[node] for node in sorted(by_node))
     described = next((part.described for part in parts if part.described), None)
     if described is None:

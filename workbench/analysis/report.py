@@ -21,7 +21,12 @@ _LINK_FIELDS = {"node", "status", "message", "boot"}
 
 
 def build_report(
-    state: State, *, formula: Formula = "plus-one", weights: Mapping[str, float] | None = None, live: bool = False
+    state: State,
+    *,
+    formula: Formula = "plus-one",
+    weights: Mapping[str, float] | None = None,
+    live: bool = False,
+    jobs: Mapping[str, list[Outcome]] | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
@@ -30,7 +35,7 @@ def build_report(
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
     weights = {name: weight for name, weight in weights.items() if weight > 0}
-    jobs = outcomes(state, live=live)
+    jobs = outcomes(state, live=live) if jobs is None else jobs
     names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *sorted(jobs)]))
     figures = {name: node_figures(jobs.get(name, ())) for name in names}
 

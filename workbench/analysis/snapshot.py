@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, rate_series, spans
+import msgspec
+
+from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, open_jobs, rate_series, spans
 from workbench.analysis.baseline import Backdrop, Baseline
 from workbench.analysis.names import natural
 from workbench.analysis.outcomes import outcomes
@@ -28,18 +30,17 @@ from workbench.state.nodes import NodeState
 # Up to this many nodes are listed row by row, and all have their history at hand.
 LISTED_NODES = 4
 # On a large fleet, working out results may take this share of the time, and they are redone less often.
-_RESULTS_DUTY = 0.08
+_RUNNING_DUTY, _WATCHING_DUTY = 0.1, 0.02
 
 
-@dataclass(frozen=True)
-class GpuView:
+class GpuView(msgspec.Struct, frozen=True, gc=False):
     node: str
     index: int
     device: Device | None
     sample: Gpu | None
     packed: bytes
 
-    @cached_property
+    @property
     def history(self) -> dict[str, Series]:
         return GPU_HISTORY.series(self.packed)
 
@@ -66,9 +67,7 @@ class NodeView:
 @dataclass(frozen=True)
 class Results:
     report: Report
-    activity: Activity | None
     spans: tuple[Span, ...]
-    occupants: Mapping[tuple[str, int], Occupant]
     rates: Mapping[str, tuple[Series, ...]]
     ticks: tuple[TicksSweep, ...]
     collectives: tuple[CollectiveSweep, ...]
@@ -92,6 +91,8 @@ class Snapshot:
     start: float
     time: float
     nodes: tuple[NodeView, ...]
+    activity: Activity | None
+    occupants: Mapping[tuple[str, int], Occupant]
     results: Results
     notable: tuple[Notable, ...]
     logs: tuple[Log, ...]
@@ -108,6 +109,7 @@ class Photographer:
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None
         self._rest_until = 0.0
+        self.behind = False  # the last results were of an earlier moment
         self._order: dict[str, None] = {}
 
     def take(self, state: State, *, start: float, now: float, focus: str | None, ongoing: bool) -> Snapshot:
@@ -116,10 +118,13 @@ class Photographer:
         if known.keys() != self._order.keys():
             self._order = dict.fromkeys(sorted(known, key=natural))
         detailed = known.keys() if len(known) <= LISTED_NODES else {focus, next(iter(self._order))}
+        running = open_jobs(state) if ongoing and state.run_end is None else []
         return Snapshot(
             start=start,
             time=now,
             nodes=tuple(_node(name, known[name], detailed=name in detailed) for name in self._order),
+            activity=activity(running),
+            occupants=occupants(running) if len(known) <= LISTED_NODES else {},
             results=self.results(state, ongoing=ongoing),
             notable=tuple(state.notable),
             logs=tuple(state.logs),
@@ -129,14 +134,13 @@ class Photographer:
         begun = time.monotonic()
         same_source = self._of is not None and self._of[0] is state and self._of[2] == ongoing
         if self._results and self._of and same_source and (self._of[1] == state.events or begun < self._rest_until):
+            self.behind = self._of[1] != state.events
             return self._results
         jobs = outcomes(state, live=ongoing and state.run_end is None)
-        report = build_report(state, live=ongoing)
+        report = build_report(state, live=ongoing, jobs=jobs)
         self._results = Results(
             report=report,
-            activity=activity(jobs),
             spans=spans(jobs),
-            occupants=occupants(jobs),
             rates={bench: rate_series(each) for bench, each in jobs.items()},
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
@@ -144,9 +148,9 @@ class Photographer:
             mimic=mimic_sweeps(report.mimic),
             backdrop=self._baseline.behind(state) if self._baseline else None,
         )
-        self._of = state, state.events, ongoing
+        self._of, self.behind = (state, state.events, ongoing), False
         took = time.monotonic() - begun
-        self._rest_until = begun + took / _RESULTS_DUTY if took > 0.02 else 0.0
+        self._rest_until = begun + took / (_RUNNING_DUTY if state.run else _WATCHING_DUTY) if took > 0.03 else 0.0
         return self._results
 
 

@@ -86,8 +86,10 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
     try:
         from workbench.tui.watching import LiveApp
 
-        LiveApp(session, leave_after_run=leave_after_run, baseline=baseline).run()
+        LiveApp(session, leave_after_run=leave_after_run, baseline=baseline).show()
     finally:
+        if not on_terminal():  # It has hung up, and the app noticed before the signal came.
+            session.detach()
         session.finish(interrupted=session.running)
         thread.join()
     if crashes:

@@ -1,5 +1,6 @@
 """The `workbench` command."""
 
+import gc
 import io
 import sys
 
@@ -31,6 +32,8 @@ for command in (run, replay, report, compare, import_, predict, suite, demo, doc
 
 
 def main() -> int:
+    # A large fleet's state is millions of objects with no cycles, which the default thresholds would scan all day.
+    gc.set_threshold(50_000, 20, 50)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -1,11 +1,12 @@
 """Puts a node's timestamps on the workbench's clock."""
 
+import math
 import time
-from collections import deque
 
 from workbench.protocol.messages import Answer
 
 _SLACK_S = 0.1
+_AGEING_S = 0.0002  # with each exchange, since clocks drift apart
 
 
 class Stamps:
@@ -23,14 +24,13 @@ class Offset:
     """As NTP does: the exchange with the shortest round trip bounds the offset best."""
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[float, float]] = deque(maxlen=32)
+        self._trip_s = math.inf
         self.seconds = 0.0  # add this to the node's time
 
     def measure(self, answer: Answer, received_at: float) -> None:
-        trip = max(0.0, received_at - answer.asked_at - answer.held_s)
-        offset = received_at - trip / 2 - answer.agent_time
-        # An offset that the old ones rule out means that a clock jumped, as it does when a laptop sleeps.
-        if self._recent and abs(offset - self.seconds) > (trip + min(self._recent)[0]) / 2 + _SLACK_S:
-            self._recent.clear()
-        self._recent.append((trip, offset))
-        self.seconds = min(self._recent)[1]
+        trip_s = max(0.0, received_at - answer.asked_at - answer.held_s)
+        offset_s = received_at - trip_s / 2 - answer.agent_time
+        self._trip_s += _AGEING_S
+        # An offset that the old one rules out means that a clock jumped, as it does when a laptop sleeps.
+        if trip_s <= self._trip_s or abs(offset_s - self.seconds) > (trip_s + self._trip_s) / 2 + _SLACK_S:
+            self._trip_s, self.seconds = trip_s, offset_s

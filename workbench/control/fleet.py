@@ -10,7 +10,7 @@ from workbench.control.dialing import Endpoint
 from workbench.control.link import Link, Switchboard
 from workbench.control.stream import Position
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Benchmark, Event, JobEvent, Run
+from workbench.protocol.events import Benchmark, Event, Gpu, JobEvent, Run
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import Dismiss
 from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
@@ -18,7 +18,7 @@ from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
 _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
 _MANY_NODES = 16
-_ROUND_S = 0.05
+_ROUND_S = 0.1
 
 
 class Fleet:
@@ -68,7 +68,7 @@ class Fleet:
     def poll(self, timeout_s: float) -> list[Event]:
         self._turn(0 if self._board.events else timeout_s)
         events, self._board.events = self._board.events, []
-        return [passed for event in events if (passed := self._pass(event))]
+        return [passed for event in events if (passed := event if type(event) is Gpu else self._pass(event))]
 
     def dismiss(self) -> None:
         """Tell launched agents to end. Their ssh connection may be long gone, so this goes over the link."""

@@ -23,7 +23,7 @@ from workbench.protocol.text import one_line
 STALE_S = 2.5
 _RETRY_S = 1.0
 _LONGEST_PATIENCE_S = 20.0
-_MESSAGES_PER_TURN = 16
+_NO_WAIT = int(zmq.NOBLOCK)
 
 
 @dataclass
@@ -96,21 +96,20 @@ class Link:
                 self._redial(found, now)
 
     def receive(self) -> None:
-        for _ in range(_MESSAGES_PER_TURN):
-            if self._socket is None:
-                return
-            try:
-                self._handle(messages.decode_from_agent(self._socket.recv(zmq.NOBLOCK)))
-            except zmq.Again:
-                return
-            except OtherVersion as other:
-                ours = messages.PROTOCOL_VERSION
-                cause = f"it speaks protocol version {other.version} and this workbench speaks {ours}"
-                self._fail(Problem(f"{cause}; install the same workbench version on both", certain=True, refused=True))
-            except BadMessage:
-                self._bad_messages += 1
-                if self._bad_messages & (self._bad_messages - 1) == 0:  # 1, 2, 4, …: a flood stays a few lines
-                    self._say(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
+        """Take one message. There is rarely a second, and the next poll finds it."""
+        try:
+            if self._socket is not None:
+                self._handle(messages.decode_from_agent(self._socket.recv(_NO_WAIT)))
+        except zmq.Again:
+            pass
+        except OtherVersion as other:
+            ours = messages.PROTOCOL_VERSION
+            cause = f"it speaks protocol version {other.version} and this workbench speaks {ours}"
+            self._fail(Problem(f"{cause}; install the same workbench version on both", certain=True, refused=True))
+        except BadMessage:
+            self._bad_messages += 1
+            if self._bad_messages & (self._bad_messages - 1) == 0:  # 1, 2, 4, …: a flood stays a few lines
+                self._say(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
 
     def _handle(self, message: messages.FromAgent) -> None:
         if isinstance(message, Response):
@@ -202,4 +201,4 @@ class Link:
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:
             with suppress(zmq.Again):
-                self._socket.send(messages.encode(message), zmq.NOBLOCK)
+                self._socket.send(messages.encode(message), _NO_WAIT)

@@ -1,10 +1,9 @@
 """The cluster key: one secret from which both ends derive their CURVE key pairs."""
 
-import hashlib
 import os
 import re
-import secrets
 import tempfile
+from _blake2 import blake2b  # hashlib would load OpenSSL, a tenth of an idle agent's memory
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +31,7 @@ class ClusterKey:
 
     @classmethod
     def generate(cls) -> "ClusterKey":
-        return cls(secrets.token_bytes(32))
+        return cls(os.urandom(32))
 
     @classmethod
     def parse(cls, text: str, origin: str) -> "ClusterKey":
@@ -56,7 +55,7 @@ class ClusterKey:
         return self._derive(b"workbench")
 
     def _derive(self, role: bytes) -> KeyPair:
-        secret = z85.encode(hashlib.blake2b(role, key=self.secret, digest_size=32).digest())
+        secret = z85.encode(blake2b(role, key=self.secret, digest_size=32).digest())
         return KeyPair(zmq.curve_public(secret), secret)
 
 

@@ -2,9 +2,11 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain, islice
 from pathlib import Path
+from types import GenericAlias
 
 import msgspec
 import polars as pl
@@ -17,7 +19,8 @@ from workbench.protocol.events import KINDS, Event, as_row
 from workbench.recording.blocks import FORMAT_VERSION, Block, in_time_order
 
 FORMAT_KEY = "workbench.format_version"
-_GROUP_ROWS = 16384
+_GROUP_ROWS = 32768  # larger groups compress better, and take more memory to write
+_BLOCK_ROWS = 4096
 _TIME = pl.Datetime("us", "UTC")
 _SCALARS: dict[type[inspect.Type], pl.DataType] = {
     inspect.IntType: pl.Int64(),
@@ -27,6 +30,7 @@ _SCALARS: dict[type[inspect.Type], pl.DataType] = {
     inspect.LiteralType: pl.String(),
 }
 _MICROSECONDS = pl.col("time").dt.epoch("us")
+_LISTS = {name: GenericAlias(list, kind) for name, kind in KINDS.items()}
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
@@ -49,20 +53,22 @@ def _dtype(info: inspect.Type) -> pl.DataType:
     return _SCALARS[type(info)]
 
 
-def write_parquet(blocks: Sequence[Block], path: Path) -> None:
-    """Stream the blocks into a new file, which then takes the name. On any error the name is left as it was."""
+def write_parquet(
+    blocks: Sequence[Block], path: Path, observe: Callable[[Sequence[Event]], None] | None = None
+) -> None:
+    """Stream the blocks into a new file, which then takes the name. On any error the name is left as it was.
+
+    `observe` is shown each block that reading the file will give.
+    """
     simulated = False
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
         nonlocal simulated
-        rows: list[Event] = []
-        for events in in_time_order(blocks):
-            simulated = simulated or any(event.simulated for event in events)
-            rows += events
-            if len(rows) >= _GROUP_ROWS:
-                yield _frame(rows)
-                rows = []
-        if rows:
+        events = chain.from_iterable(in_time_order(blocks))
+        while rows := list(islice(events, _BLOCK_ROWS)):
+            simulated = simulated or any(event.simulated for event in rows)
+            if observe:
+                observe(rows)
             yield _frame(rows)
 
     draft = path.with_name(f".{path.name}.draft")
@@ -71,7 +77,7 @@ def write_parquet(blocks: Sequence[Block], path: Path) -> None:
             register_io_source(frames, schema=columns()).sink_parquet(
                 file,
                 row_group_size=_GROUP_ROWS,
-                compression_level=9,
+                compression_level=12,
                 metadata=lambda context: {
                     "ARROW:schema": context.arrow_schema,
                     FORMAT_KEY: str(FORMAT_VERSION),
@@ -103,7 +109,7 @@ def read_parquet(path: Path) -> list[Block]:
         spans = (
             table.select(_MICROSECONDS)
             .with_row_index()
-            .group_by(group=pl.col("index") // _GROUP_ROWS)
+            .group_by(group=pl.col("index") // _BLOCK_ROWS)
             .agg(start=pl.col("time").min(), end=pl.col("time").max())
             .sort("group")
             .collect(engine="streaming")
@@ -127,17 +133,19 @@ def _check_format(path: Path, version: str | None) -> None:
 def _load(table: pl.LazyFrame, path: Path, group: int) -> list[Event]:
     try:
         frame = (
-            table.slice(group * _GROUP_ROWS, _GROUP_ROWS).with_columns(_MICROSECONDS).collect().with_row_index("_row")
+            table.slice(group * _BLOCK_ROWS, _BLOCK_ROWS).with_columns(_MICROSECONDS).collect().with_row_index("_row")
         )
         events: list[Event | None] = [None] * len(frame)
         for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
             if kind not in KINDS:  # A later version may add kinds without changing the format.
                 continue
-            names = [n for n in KINDS[kind].__struct_fields__ if n in rows.columns and rows[n].null_count() < len(rows)]
-            for row, fields in zip(rows["_row"], rows.select(names).iter_rows(named=True), strict=True):
-                # Divided here because polars multiplies by the reciprocal, which is off in the last bit.
-                fields["time"] /= 1e6
-                events[row] = msgspec.convert(fields, KINDS[kind])
+            present = (rows[name] for name in KINDS[kind].__struct_fields__ if name in rows.columns)
+            values = {column.name: column.to_list() for column in present if column.null_count() < len(column)}
+            # Divided here because polars multiplies by the reciprocal, which is off in the last bit.
+            values["time"] = [microseconds / 1e6 for microseconds in values["time"]]
+            records = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+            for row, event in zip(rows["_row"].to_list(), msgspec.convert(records, _LISTS[kind]), strict=True):
+                events[row] = event
     except (*_UNREADABLE, msgspec.ValidationError, TypeError, KeyError) as error:
         raise _damaged(path, error) from None
     return [event for event in events if event is not None]

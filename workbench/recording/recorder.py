@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -64,7 +64,7 @@ class Recorder:
             [Gap(message=f"{dropped} events were not recorded: the disk was full.", count=dropped)] if dropped else []
         )
 
-    def finish(self) -> str | None:
+    def finish(self, observe: Callable[[Sequence[Event]], None] | None = None) -> str | None:
         """Turn the journal into the Parquet file. Returns a warning if that failed."""
         try:
             if self.path is None:
@@ -73,7 +73,7 @@ class Recorder:
             if self.blocks:
                 from workbench.recording.parquet import write_parquet
 
-                write_parquet(self.blocks, self.path)
+                write_parquet(self.blocks, self.path, observe)
             journal_path(self.path).unlink(missing_ok=True)
         except OSError as error:
             return (

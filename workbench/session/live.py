@@ -17,6 +17,7 @@ from workbench.protocol.events import Alert, Event, Run
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder
+from workbench.session.index import Indexer
 from workbench.session.timeline import Timeline
 
 _POLL_S = 0.2
@@ -170,7 +171,9 @@ class LiveSession:
         return self._take([replace(event, time=run.time) for event in known])
 
     def _save(self, recorder: Recorder) -> None:
-        if warning := recorder.finish():
+        indexer = Indexer()
+        if warning := recorder.finish(indexer.add):
             self.notices.put(warning)
         elif recorder.path and recorder.blocks:
+            indexer.save(recorder.path)
             self.saved.append(recorder.path)

@@ -2,12 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
-from workbench.session.timeline import Cursor, Timeline
-from workbench.state.fold import State
+from workbench.session.timeline import Timeline
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 # The newest events are still on their way to the journal, so a cursor this close to now simply follows it.
@@ -32,7 +31,6 @@ class Playback:
         self.speed = 1.0
         self._clock = clock
         self._ticked = clock()
-        self._cursor: Cursor | None = None
         blocks = timeline.blocks
         self._span = None if live else (min(block.start for block in blocks), max(block.end for block in blocks))
         self.time = self.end if live else self.start
@@ -67,7 +65,7 @@ class Playback:
     def go_to_end(self) -> None:
         self.time = self.end
         if self.live:
-            self.following, self.playing, self.speed, self._cursor = True, True, 1.0, None
+            self.following, self.playing, self.speed = True, True, 1.0
 
     def toggle(self) -> None:
         if not self.playing and not self.live and self.time >= self.end:
@@ -82,12 +80,16 @@ class Playback:
         ahead = [speed for speed in SPEEDS[::steps] if (speed - self.speed) * steps > 0]
         self.speed = ahead[0] if ahead else self.speed
 
-    @contextmanager
-    def state(self) -> Iterator[State]:
-        """The state at the cursor. Read it inside the block, and keep none of its mutable parts."""
-        if self.following:
-            with self.timeline.lock:
-                yield self.timeline.head
-        else:
-            self._cursor = self._cursor or Cursor(self.timeline)
-            yield self._cursor.seek(self.time)
+    @property
+    def moment(self) -> "Moment":
+        return Moment(self.start, self.time, self.following, ongoing=self.live or self.time < self.end)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where a playback stood. It is not `ongoing` at the end of a recording."""
+
+    start: float
+    time: float
+    following: bool
+    ongoing: bool

@@ -3,15 +3,13 @@
 from pathlib import Path
 
 from workbench.analysis.baseline import Baseline
-from workbench.recording.files import open_recording
+from workbench.recording.files import open_recording, recording_path
+from workbench.session.timeline import Timeline
 from workbench.state.fold import State
 
 
 def read_state(recording: Path) -> State:
-    state = State()
-    for block in open_recording(recording):
-        state.apply(block.load())
-    return state
+    return Timeline(open_recording(recording), recording_path(recording)).read_all()
 
 
 def read_baseline(recording: Path | None) -> Baseline | None:

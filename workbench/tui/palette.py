@@ -69,7 +69,7 @@ class Palette:
         }.get(status, self.bad)
 
     def tint(self, colour: str, strength: float) -> str:
-        return _blend(self.background, colour, round(strength, 2))
+        return _blend(self.background, colour, int(strength * 100) / 100)
 
 
 def palette_of(theme: Theme) -> Palette:

@@ -30,4 +30,4 @@ def _about(path: Path) -> str:
 
 
 def pick_recording(recordings: Sequence[Path]) -> Path | None:
-    return Picker(recordings).run()
+    return Picker(recordings).show()

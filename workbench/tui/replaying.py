@@ -12,6 +12,7 @@ from textual.binding import Binding, BindingType
 from workbench.analysis.baseline import Baseline
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
+from workbench.recording.files import recording_path
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
 from workbench.tui.glyphs import badge, words
@@ -40,7 +41,7 @@ class ReplayApp(Viewer):
 
 
 def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
-    timeline, stop = Timeline(blocks), threading.Event()
+    timeline, stop = Timeline(blocks, recording_path(path)), threading.Event()
 
     def survey() -> None:
         """Reads ahead for the timeline's marks and for checkpoints. Damage is reported when the cursor meets it."""
@@ -54,7 +55,7 @@ def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float, 
     surveyor.start()
     try:
         app = ReplayApp(playback, path.name, baseline)
-        app.run()
+        app.show()
         return app.return_code or 0
     finally:
         stop.set()

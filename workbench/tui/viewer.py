@@ -1,19 +1,21 @@
 """The screens over a playback. A live view and a replay differ only in what feeds it."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
-from textual import events
+from textual import events, on
 from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
 from workbench.analysis.baseline import Baseline
-from workbench.analysis.snapshot import Photographer, Results
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
+from workbench.session.darkroom import Darkroom, Print, Request
 from workbench.session.playback import Playback, parse_offset
 from workbench.tui.dialogs.asking import Ask
 from workbench.tui.dialogs.help import Help
@@ -43,6 +45,11 @@ VIEWS: tuple[type[View], ...] = (
     MimicResults,
 )
 _FRAME_S = 0.25
+_QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
+
+
+class _Developed(Message):
+    pass
 
 
 class Viewer(Shell[None]):
@@ -71,7 +78,8 @@ class Viewer(Shell[None]):
     def __init__(self, playback: Playback, baseline: Baseline | None) -> None:
         super().__init__()
         self.playback = playback
-        self._photographer, self._surveyor = Photographer(baseline), Photographer()
+        self._darkroom = Darkroom(baseline, lambda: self.post_message(_Developed()))
+        self._painted: Print | None = None
         self._views = [view() for view in VIEWS]
         self._masthead, self._scrubber = Masthead([view.TITLE for view in VIEWS]), Scrubber()
         self._footer = Footer(show_command_palette=False)
@@ -93,51 +101,75 @@ class Viewer(Shell[None]):
 
     def compose(self) -> ComposeResult:
         yield self._masthead
-        for index, view in enumerate(self._views):
-            view.display = index == 0
-            yield view
+        yield self._views[0]  # The others are mounted when first shown, so that the first frame comes sooner.
         yield self._scrubber
         yield self._footer
 
-    def on_mount(self) -> None:
+    async def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, lambda _: self.paint())
         self.set_interval(_FRAME_S, self._tick)
-        self.action_view(0)
+        self._tick()
+        await self.action_view(0)
+
+    def on_unmount(self) -> None:
+        self._darkroom.close()
 
     async def on_event(self, event: events.Event) -> None:
         await super().on_event(event)
         if isinstance(event, events.Key | events.MouseUp) and self.is_running:
-            self._drawn = None
-            self.call_after_refresh(self._tick)
+            self.call_after_refresh(self._react)
 
     def on_resize(self, event: events.Resize) -> None:
         self._footer.compact = event.size.width < 100
 
+    def _react(self) -> None:
+        self._tick()
+        self.paint()
+
     def _tick(self) -> None:
         self.advance()
-        playback = self.playback
-        # A live view changes when events come, and otherwise only as its clock turns.
-        moment = int(playback.time - playback.start) if playback.following else playback.time
-        shown = playback.timeline.head.events, moment, playback.playing
-        if shown != self._drawn:
+        playback, latest = self.playback, self._darkroom.latest
+        # A live view is drawn as its clock turns: samples come once a second, and more paints would show nothing new.
+        when = int(playback.time - playback.start) if playback.following else playback.time
+        has_data = (
+            bool(playback.timeline.head.nodes) and all(node.host for node in latest.snapshot.nodes[:1])
+            if latest
+            else None
+        )
+        read = None if playback.following and has_data else playback.timeline.head.events
+        shown = playback.timeline, when, read, playback.following, self._place.node
+        if shown != self._drawn or (latest and not latest.settled and not playback.following):
             self._drawn = shown
+            self.develop(0 if self._darkroom.busy else _QUICK_S)
+
+    def develop(self, wait_s: float) -> None:
+        self._darkroom.ask(Request(self.playback.timeline, self.playback.moment, self._place.node), wait_s=wait_s)
+
+    @on(_Developed)
+    def _show_developed(self) -> None:
+        error = self._darkroom.error
+        if isinstance(error, InputError):
+            self.exit(return_code=error.exit_code, message=Text(one_line(f"workbench: {error}")))
+        elif error:
+            raise error
+        elif self._darkroom.latest is not self._painted:
             self.paint()
 
     def paint(self) -> None:
         playback, palette = self.playback, palette_of(self.current_theme)
-        ongoing = playback.live or playback.time < playback.end
-        try:
-            with playback.state() as state:
-                snapshot = self._photographer.take(
-                    state, start=playback.start, now=playback.time, focus=self._place.node, ongoing=ongoing
-                )
-        except InputError as error:
-            self.exit(return_code=error.exit_code, message=Text(one_line(f"workbench: {error}")))
+        if (latest := self._darkroom.latest) is None:
             return
-        frame = Frame(snapshot, palette, self._place, self._filter, self.can_run)
-        whole = snapshot.results if playback.following else self._whole()
+        self._painted = latest
+        frame = Frame(latest.snapshot, palette, self._place, self._filter, self.can_run)
         self._scrubber.transport = Transport(
-            playback.end, whole.spans, whole.report.findings, playback.playing, playback.speed, playback.looping
+            playback.time,
+            playback.end,
+            latest.whole.spans,
+            latest.whole.report.findings,
+            playback.playing,
+            playback.speed,
+            playback.looping,
+            seeking=abs(latest.snapshot.time - playback.time) > 2 * max(1, playback.speed) and not playback.following,
         )
         self._masthead.source = self.source(palette)
         for part in (self._masthead, self._scrubber, self._views[self._masthead.active]):
@@ -146,17 +178,9 @@ class Viewer(Shell[None]):
     def warn(self, message: str) -> None:
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)
 
-    def _whole(self) -> Results:
-        """The results at the end of the timeline, wherever the cursor is."""
-        timeline = self.playback.timeline
-        with timeline.lock:
-            return self._surveyor.results(timeline.head, ongoing=True)
-
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         for index, view in enumerate(VIEWS):
-            yield SystemCommand(
-                view.TITLE, f"Show this view ({index + 1})", lambda index=index: self.action_view(index)
-            )
+            yield SystemCommand(view.TITLE, f"Show this view ({index + 1})", partial(self.action_view, index))
         yield SystemCommand("Pause or play", "Recording goes on (Space)", self.action_toggle_play)
         yield SystemCommand("Go to a time", "Seconds or minutes from the start (g)", self.action_go_to)
         yield SystemCommand("Keys", "List the keys (?)", self.action_help)
@@ -164,30 +188,37 @@ class Viewer(Shell[None]):
             each for each in super().get_system_commands(screen) if each.title in ("Theme", "Screenshot", "Quit")
         )
 
-    def on_masthead_picked(self, message: Masthead.Picked) -> None:
-        self.action_view(message.index)
+    async def on_masthead_picked(self, message: Masthead.Picked) -> None:
+        await self.action_view(message.index)
 
-    def on_visit(self, message: Visit) -> None:
+    async def on_visit(self, message: Visit) -> None:
         self._place = message.place
-        self.action_view(VIEWS.index(NodeDetail)) if message.enter else self.paint()
+        self._tick()
+        if message.enter:
+            await self.action_view(VIEWS.index(NodeDetail))
+        self.paint()
 
     def on_seek(self, message: Seek) -> None:
         self.playback.playing = False
         self.playback.go_to(message.moment)
-        self.paint()
+        self._react()
 
-    def action_view(self, index: int) -> None:
-        self._masthead.active = index
-        for position, view in enumerate(self._views):
-            view.display = position == index
-        self.paint()
-        self._views[index].take_focus()
+    async def action_view(self, index: int) -> None:
+        chosen = self._views[index]
+        with self.batch_update():
+            if not chosen.is_attached:
+                await self._scrubber.screen.mount(chosen, before=self._scrubber)
+            self._masthead.active = index
+            for view in self._views:
+                view.display = view is chosen
+            self.paint()
+            chosen.take_focus()
 
-    def action_leave(self) -> None:
+    async def action_leave(self) -> None:
         if self._filter:
             self._filter = ""
         else:
-            self.action_view(0)
+            await self.action_view(0)
 
     def action_help(self) -> None:
         view = self._views[self._masthead.active]
@@ -218,7 +249,7 @@ class Viewer(Shell[None]):
 
     def action_benchmark(self, step: int) -> None:
         playback = self.playback
-        starts = [span.start for span in self._whole().spans]
+        starts = [span.start for span in self._painted.whole.spans] if self._painted else []
         if step > 0:
             playback.go_to(next((start for start in starts if start > playback.time), playback.end))
         else:  # Just after a benchmark's start, "previous" means the one before it.

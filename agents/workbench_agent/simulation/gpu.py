@@ -7,6 +7,7 @@ from random import Random
 import msgspec
 
 from workbench.protocol.events import Device, Gpu
+from workbench_agent.telemetry.rounding import three_digits
 
 MODEL = "Simulated A100-80GB"
 MEMORY_BYTES = 80 * 2**30
@@ -103,7 +104,7 @@ class SimulatedGpu:
         settled_c = min(HOTTEST_C, self._inlet_c + self.heating_c_per_w * power_w)
         self.temp_c = settled_c + (self.temp_c - settled_c) * math.exp(-span_s / THERMAL_LAG_S)
         pcie_bytes_s = load.pcie_bytes_s * (1 + 0.15 * wobble)
-        nvlink_bytes_s = load.nvlink_bytes_s * (1 + 0.02 * wobble) // 1
+        nvlink_bytes_s = three_digits(load.nvlink_bytes_s * (1 + 0.02 * wobble))
         return Gpu(
             gpu=self.device.gpu,
             status="ok",
@@ -125,8 +126,8 @@ class SimulatedGpu:
             pcie_gen=4 if holder else 1,
             pcie_width=self.pcie_width,
             pcie_replays=0,
-            pcie_rx_bytes_s=pcie_bytes_s // 1,
-            pcie_tx_bytes_s=pcie_bytes_s // 8,
+            pcie_rx_bytes_s=three_digits(pcie_bytes_s),
+            pcie_tx_bytes_s=three_digits(pcie_bytes_s / 8),
             nvlink_rx_bytes_s=nvlink_bytes_s,
             nvlink_tx_bytes_s=nvlink_bytes_s,
             process_ids=(holder.pid,) if holder else (),

@@ -5,6 +5,7 @@ from random import Random
 from workbench.protocol import VERSION
 from workbench.protocol.events import Device, Event, Host, Node
 from workbench_agent.simulation.gpu import MODEL, SimulatedGpu
+from workbench_agent.telemetry.rounding import three_digits
 
 CORES = 128
 MEMORY_BYTES = 2**40
@@ -48,10 +49,10 @@ class SimulatedNode:
             mem_used_bytes=(18_000 + 9_000 * len(loads) + int(200 * wobble)) * 2**20,
             mem_total_bytes=MEMORY_BYTES,
             swap_used_bytes=0,
-            net_rx_bytes_s=(network_bytes_s + 24e3 * wobble) // 1,
-            net_tx_bytes_s=(network_bytes_s + 31e3 * wobble) // 1,
-            disk_read_bytes_s=sum(load.pcie_bytes_s for load in loads) * wobble // 20,
-            disk_write_bytes_s=90e3 * wobble // 1,
+            net_rx_bytes_s=three_digits(network_bytes_s + 24e3 * wobble),
+            net_tx_bytes_s=three_digits(network_bytes_s + 31e3 * wobble),
+            disk_read_bytes_s=three_digits(sum(load.pcie_bytes_s for load in loads) * wobble / 20),
+            disk_write_bytes_s=three_digits(90e3 * wobble),
         )
         alerts, self.alerts = self.alerts, []
         return [host, *(gpu.sample(span_s) for gpu in self.gpus), *alerts]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import psutil
 
 from workbench.protocol.events import Host
+from workbench_agent.telemetry.rounding import three_digits
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Traffic:
         self._totals, self._time_s = totals, now_s
         if not pairs or span_s <= 0 or any(new[0] < old[0] or new[1] < old[1] for old, new in pairs):
             return None, None
-        inward, outward = (float(round(sum(new[way] - old[way] for old, new in pairs) / span_s)) for way in (0, 1))
+        inward, outward = (three_digits(sum(new[way] - old[way] for old, new in pairs) / span_s) for way in (0, 1))
         return inward, outward
 
 

@@ -1,8 +1,10 @@
 """The base of every widget here: lines of text, drawn from a frame and repainted only when they change."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from rich.text import Text
+from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -30,9 +32,12 @@ class Canvas(Widget):
         width, height = self.content_size
         if self._frame and width and height:
             lines = self.draw(self._frame, width, height)
-            if lines is not self._lines and list(map(_look, lines)) != list(map(_look, self._lines)):
+            if lines is not self._lines:
+                pairs = zip_longest(map(_look, lines), map(_look, self._lines))
+                changed = [Region(0, y, width, 1) for y, (new, old) in enumerate(pairs) if new != old]
                 self._lines = lines
-                self.refresh()
+                if changed:
+                    self.refresh(*changed)
 
     def caption(self, title: str, subtitle: Text | None = None) -> None:
         if (title, subtitle) != self._captions:

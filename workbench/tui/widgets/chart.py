@@ -1,6 +1,7 @@
 """Line charts, drawn by plotext."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from rich.text import Text
@@ -14,6 +15,9 @@ from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
+
+_PIECE = re.compile(r"((?:\x1b\[[0-9;]*m)*)([^\x1b]+)")
+_INK = re.compile(r"38;2;(\d+);(\d+);(\d+)")
 
 
 def over_time(series: Series, start: float, scale: float = 1.0) -> Points:
@@ -43,6 +47,8 @@ class Chart(Panel):
         lines = plot.drawable()
         if not lines:
             return self.centred(plot.empty, frame)
+        if not plot.dots and all(len(line.points) < 2 for line in lines):
+            return []
         return _render(plot, lines, palette, width, height) if width >= 16 and height >= 3 else []
 
 
@@ -54,11 +60,9 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
     plotext.terminal.limit(False, False)
     figure.theme("colorless")
     figure.plot_size(width, height)
-    # plotext paints a white background behind any ink that has none.
-    paper = Color.parse(palette.background).rgb
-    muted = plotext.pixel(Color.parse(palette.muted).rgb, paper)
+    muted = plotext.pixel(Color.parse(palette.muted).rgb)
     figure.axes(False)
-    figure.axes(pixel=plotext.pixel(Color.parse(palette.faint).rgb, paper), axis=[0, 1] if height > 8 else 1, side=0)
+    figure.axes(pixel=plotext.pixel(Color.parse(palette.faint).rgb), axis=[0, 1] if height > 8 else 1, side=0)
     for index, (name, axis, count) in enumerate((("x", plot.x, width // 12), ("y", plot.y, (height + 1) // 3))):
         low, high, marks = axis.scale([point[index] for line in lines for point in line.points], count)
         labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4}" for mark in marks]
@@ -73,7 +77,17 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
         figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", pixel)).lines())
         if plot.dots and line.colour is not None:
             figure.draw(figure.signal(xs, ys, marker=plotext.marker("•", pixel)))
-    return [Text.from_ansi(row) for row in figure.build().string().split("\n")[:height]]
+    return [_parsed(row) for row in figure.build().string().split("\n")[:height]]
+
+
+def _parsed(row: str) -> Text:
+    """Only the ink's colour is kept. Rich's own ANSI parser takes as long as drawing the chart does."""
+    line, style = Text(), ""
+    for codes, text in _PIECE.findall(row):
+        if ink := _INK.search(codes):
+            style = "#{:02x}{:02x}{:02x}".format(*map(int, ink.groups()))
+        line.append(text, "" if text.isspace() else style)
+    return line
 
 
 def _colour(palette: Palette, index: int | None) -> str:

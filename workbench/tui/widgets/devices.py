@@ -84,7 +84,7 @@ class Devices(Rows[Row]):
         (node, gpu), palette = item, frame.palette
         cells = _gpu_cells(gpu, widths, palette) if gpu else _host_cells(node, widths, palette)
         slots = range(node.inventory.cpu_slots or 0) if node.inventory else ()
-        held = [frame.results.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots)]
+        held = [frame.snapshot.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots)]
         if jobs := [job for job in held if job]:
             rates = [job.rate for job in jobs if job.rate is not None]
             cells["doing"] = words(jobs[0].bench)

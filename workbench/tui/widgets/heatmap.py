@@ -2,7 +2,8 @@
 
 import math
 import re
-from itertools import takewhile
+from itertools import groupby, takewhile
+from operator import itemgetter
 from typing import ClassVar
 
 from rich.cells import cell_len, set_cell_size
@@ -10,11 +11,12 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.heat import METRICS, Cell, Heat, HeatRow, heat
+from workbench.analysis.heat import METRICS, Cell, Heat, HeatRow
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.tui.frame import Frame, Place, Visit
 from workbench.tui.glyphs import LEVELS, apart, level, words
+from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
 _CELL_WIDTHS = (5, 4, 2, 1)  # the first two hold a number, the others a bar
@@ -34,6 +36,8 @@ class HeatMap(Panel, can_focus=True):
     ]
     _metric = 0
     _prefix = ""
+    _heat_of: object = None
+    _choice: object = None
     _worst_first = False
     _row = _cell = _first = 0
     _heat: Heat | None = None
@@ -46,25 +50,29 @@ class HeatMap(Panel, can_focus=True):
         return math.ceil(len(nodes) / max(1, width // block)) + 4
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
-        nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]
-        self._heat = shown = heat(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
+        choice = self._metric, self._worst_first, frame.filter
+        if self._heat is None or frame.snapshot is not self._heat_of or choice != self._choice:
+            nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]
+            self._heat = Heat(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
+            self._heat_of, self._choice = frame.snapshot, choice
+        shown = self._heat
         title = f"{shown.metric.title}, {'worst first' if self._worst_first else 'by name'}"
-        if not shown.rows:
+        if not shown.nodes:
             self.caption(title)
             return self.centred(frame.hint("nodes"), frame)
-        rows, tall = shown.rows, max(1, height - 1)
-        name, cells = _name_width([row.node for row in rows]), max(len(row.cells) for row in rows)
+        rows, tall = shown.nodes, max(1, height - 1)
+        name, cells = _name_width([row.name for row in rows]), max(len(row.gpus) or 1 for row in rows)
         cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 0)
         # Where even single characters do not fit, the start that all names share is said once.
-        self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.node for row in rows]))
-        name, cell = _name_width([row.node.removeprefix(self._prefix) for row in rows]), cell or 1
+        self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.name for row in rows]))
+        name, cell = _name_width([row.name.removeprefix(self._prefix) for row in rows]), cell or 1
         title += f", {self._prefix}…" if self._prefix else ""
         block = name + cells * cell + 2
         across = max(1, (width + 2) // block)
         tall = min(tall, math.ceil(len(rows) / across))
         self._grid = tall, block, name, cell
         self._row = min(self._row, len(rows) - 1)
-        self._cell = min(self._cell, len(rows[self._row].cells) - 1)
+        self._cell = min(self._cell, len(shown.row(self._row).cells) - 1)
         column = self._row // tall
         self._first = min(max(self._first, column - across + 1), column)
         start = self._first * tall
@@ -72,7 +80,7 @@ class HeatMap(Panel, can_focus=True):
         self.caption(title, Text(f"nodes {start + 1}–{end} of {len(rows)}" if end - start < len(rows) else ""))
         lines = [Text() for _ in range(max(1, height - 1))]
         for index in range(start, end):
-            drawn = self._draw_row(frame, rows[index], self._cell if index == self._row else None)
+            drawn = self._draw_row(frame, shown.row(index), self._cell if index == self._row else None)
             drawn.truncate(block, pad=True)
             lines[index % tall].append_text(drawn)
         return [*lines, self._footnote(frame, shown, width)]
@@ -85,19 +93,22 @@ class HeatMap(Panel, can_focus=True):
         line = Text.assemble(
             (set_cell_size(one_line(row.node.removeprefix(self._prefix)), name - 1) + " !"[marked], style)
         )
-        for index, cell in enumerate(row.cells):
-            text, style = _look(cell, width, frame)
-            line.append(text, f"{style} reverse bold" if index == cursor else style)
+        looks = [_look(cell, width, palette) for cell in row.cells]
+        if cursor is not None:
+            looks[cursor] = looks[cursor][0], f"{looks[cursor][1]} reverse bold"
+        # Cells that look alike share a span, which is what drawing thousands of them costs.
+        for style, alike in groupby(looks, key=itemgetter(1)):
+            line.append("".join(text for text, _ in alike), style)
         return line
 
     def _footnote(self, frame: Frame, shown: Heat, width: int) -> Text:
-        row, palette, unit = shown.rows[self._row], frame.palette, shown.metric.unit
+        row, palette, unit = shown.row(self._row), frame.palette, shown.metric.unit
         cell = row.cells[self._cell]
         where = f"{row.node} {'CPU' if cell.gpu is None else f'GPU {cell.gpu}'}"
         reading = ", ".join(filter(None, (cell.trouble or units.whole(cell.value, unit), cell.finding)))
         spread = " · ".join(f"{word} {units.whole(value, unit)}" for word, value in shown.spread.items())
         scale = Text.assemble(
-            *((bar, _colour(i / 7, frame)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
+            *((bar, _colour(i / 7, palette)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
         )
         return apart(words(f"{where}: {reading}", "bold"), scale, width)
 
@@ -108,14 +119,14 @@ class HeatMap(Panel, can_focus=True):
     def action_order(self) -> None:
         self._worst_first, self._row = not self._worst_first, 0
         self.redraw()
-        self._cell = self._heat.worst_cell(0) if self._heat and self._heat.rows and self._worst_first else 0
+        self._cell = self._heat.worst_cell(0) if self._heat and self._heat.nodes and self._worst_first else 0
         self.action_move(0, 0)
 
     def action_move(self, rows: int, cells: int) -> None:
-        if self._heat and self._heat.rows:
-            count, tall = len(self._heat.rows), self._grid[0]
+        if self._heat and self._heat.nodes:
+            count, tall = len(self._heat.nodes), self._grid[0]
             self._row, self._cell = max(0, min(count - 1, self._row + rows)), self._cell + cells
-            if self._cell >= len(self._heat.rows[self._row].cells) and cells and self._row + tall < count:
+            if self._cell >= len(self._heat.row(self._row).cells) and cells and self._row + tall < count:
                 self._row, self._cell = self._row + tall, 0
             elif self._cell < 0:
                 self._row, self._cell = (self._row - tall, 99) if self._row >= tall else (self._row, 0)
@@ -126,8 +137,8 @@ class HeatMap(Panel, can_focus=True):
         self._visit(enter=True)
 
     def _visit(self, *, enter: bool) -> None:
-        if self._heat and self._heat.rows:
-            row = self._heat.rows[self._row]
+        if self._heat and self._heat.nodes:
+            row = self._heat.row(self._row)
             self.post_message(Visit(Place(row.node, row.cells[self._cell].gpu), enter))
 
     def on_click(self, event: events.Click) -> None:
@@ -154,19 +165,19 @@ def _shared_start(names: list[str]) -> str:
     return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))[: min(map(len, names)) - 1]
 
 
-def _colour(share: float, frame: Frame) -> str:
-    return frame.palette.tint(frame.palette.primary, 0.3 + 0.7 * round(share * 10) / 10)
+def _colour(share: float, palette: Palette) -> str:
+    return palette.tint(palette.primary, 0.35 + 0.65 * min(3, int(share * 4)) / 3)
 
 
-def _look(cell: Cell, width: int, frame: Frame) -> tuple[str, str]:
-    palette = frame.palette
+def _look(cell: Cell, width: int, palette: Palette) -> tuple[str, str]:
     if cell.trouble:
         return "✗".center(width), f"bold {palette.background} on {palette.bad}"
     if cell.value is None:
         return (units.UNKNOWN if width > 2 else "·").center(width), palette.muted
     if width <= 2:
-        odd = "!".ljust(width), f"bold {palette.background} on {palette.warn}"
-        return odd if cell.odd else (level(cell.share * 0.87) * width, _colour(cell.share, frame))
+        if cell.odd:
+            return "!".ljust(width), f"bold {palette.background} on {palette.warn}"
+        return level(cell.share * 0.87) * width, _colour(cell.share, palette)
     text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"
     if cell.odd:
         return f"{text:>{width - 1}}!", f"bold {palette.background} on {palette.warn}"

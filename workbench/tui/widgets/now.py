@@ -11,15 +11,19 @@ from workbench.tui.widgets.canvas import Panel
 
 class Now(Panel):
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
-        report, palette, activity = frame.report, frame.palette, frame.results.activity
+        report, palette, activity = frame.report, frame.palette, frame.snapshot.activity
         names = list(report.benchmarks)
         steps = Text(" ").join(
             Text(phrases.MARKS[r.status], palette.status(r.status)) for r in report.benchmarks.values()
         )
-        if activity:
+        if activity and activity.bench in names:
             self.caption(f"Running {names.index(activity.bench) + 1} of {len(names)}", steps)
             lines = _running(frame, activity, width)
-            waiting = [name for name, result in report.benchmarks.items() if result.status == "pending"]
+            waiting = [
+                name
+                for name, result in report.benchmarks.items()
+                if result.status == "pending" and name != activity.bench
+            ]
             third = words(f"next: {', '.join(waiting)}" if waiting else "the last benchmark", palette.muted)
         else:
             self.caption("Run", steps)

@@ -17,12 +17,14 @@ from workbench.tui.widgets.canvas import Canvas
 
 @dataclass(frozen=True)
 class Transport:
+    time: float = 0.0
     end: float = 0.0
     spans: Sequence[Span] = ()
     findings: Sequence[Finding] = ()
     playing: bool = True
     speed: float = 1.0
     looping: bool = False
+    seeking: bool = False  # the views still show another time
 
 
 class Scrubber(Canvas):
@@ -31,11 +33,12 @@ class Scrubber(Canvas):
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
         transport, palette = self.transport, frame.palette
-        start, now = frame.snapshot.start, frame.snapshot.time
+        start, now = frame.snapshot.start, transport.time
         length = max(transport.end - start, 1e-3)
         total = units.clock(length)
         left = f" {'▶' if transport.playing else '‖'} {units.clock(now - start):>{len(total)}} "
         right = f" {total} {f'{transport.speed:g}× ' if transport.speed != 1 else ''}{'loop ' * transport.looping}"
+        right += "seeking… " * transport.seeking
         room = max(1, width - len(left) - len(right))
         self._track = len(left), room
 

@@ -8,6 +8,7 @@ import pynvml
 
 from workbench.protocol.events import Device
 from workbench_agent.telemetry.nvml.queries import GONE, PERMANENT, GpuLostError, Query
+from workbench_agent.telemetry.rounding import three_digits
 
 ALL_LINKS = 2**32 - 1
 PCIE = (pynvml.NVML_FI_DEV_PCIE_COUNT_RX_BYTES, pynvml.NVML_FI_DEV_PCIE_COUNT_TX_BYTES)
@@ -46,14 +47,14 @@ def pcie_bytes_s(before: Count | None, after: Count | None, modulus: int, ceilin
         return None
     most = (after.ended_s - before.began_s) * ceiling_bytes_s
     moved = (after.value - before.value) % modulus
-    return float(round(moved / span_s)) if moved <= most < modulus else None
+    return three_digits(moved / span_s) if moved <= most < modulus else None
 
 
 def nvlink_bytes_s(before: Count | None, after: Count | None) -> float | None:
     if before is None or after is None or after.value < before.value:
         return None
     span_s = after.seconds_since(before)
-    return float(round(1024 * (after.value - before.value) / span_s)) if span_s else None
+    return three_digits(1024 * (after.value - before.value) / span_s) if span_s else None
 
 
 class Traffic:

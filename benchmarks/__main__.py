@@ -1,0 +1,33 @@
+"""Usage: python -m benchmarks [NAME...]. Prints a Markdown table; run it on a machine that is otherwise idle."""
+
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from benchmarks import lightness, overhead, recordings, scale
+from tests.harness import Bench
+
+_ALL = (
+    *(overhead.training, overhead.allreduce, overhead.links, overhead.ticks, overhead.helper),
+    *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
+)
+
+
+def main(names: list[str]) -> None:
+    known = {each.__name__: each for each in _ALL}
+    if unknown := set(names) - set(known):
+        sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}: choose from {', '.join(known)}.")
+    print("| What | Median (range) | Baseline | Ratio | Target | |\n|---|---|---|---|---|---|")
+    for name in names or known:
+        with tempfile.TemporaryDirectory() as folder, closing(Bench(Path(folder), Path(folder) / "cache")) as bench:
+            try:
+                for figure in known[name](bench):
+                    print(figure.row(), flush=True)
+            except (pytest.skip.Exception, FileNotFoundError) as lack:
+                print(f"| {name} | not measured: {lack} | | | | |", flush=True)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,99 @@
+"""Whether measuring disturbs what is measured, and whether the figures are true."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import Figure, interleaved
+from tests.harness import Bench, free_port, nodes
+from tests.namespaces import Lab
+
+BARE = (sys.executable, Path(__file__).with_name("bare.py"))
+_CORES = sorted(os.sched_getaffinity(0))
+
+
+def training(bench: Bench) -> Iterator[Figure]:
+    argv = {"--model": "resnet18", "--batch-size": 8, "--image-size": 64, "--fixed-batch": True}
+    suite = bench.suite(
+        x={"definition": "torchvision", "argv": argv, "voir": {"options": {"interval": 5, "skip": 2, "stop": 9}}}
+    )
+    ours, bare = interleaved(
+        6,
+        lambda: bench.run("run", suite, "--json").report["benchmarks"]["x"]["perf"],
+        lambda: float(bench.spawn(*BARE, "training", env={"OMP_NUM_THREADS": str(len(_CORES))}).finish().stdout),
+    )
+    yield Figure("Training rate, against a bare loop", "items/s", ours, bare, least=0.99)
+
+
+def allreduce(bench: Bench) -> Iterator[Figure]:
+    suite = bench.suite(
+        x={"definition": "collectives", "argv": {"--minbytes": "16M", "--maxbytes": "16M", "--iters": 200}}
+    )
+
+    def bare() -> float:
+        half = max(1, len(_CORES) // 2)
+        env = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "WORLD_SIZE": "2",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        ranks = [
+            bench.spawn(
+                *("taskset", "-c", ",".join(map(str, cores)), *BARE, "allreduce"),
+                env=env | {"RANK": str(rank), "OMP_NUM_THREADS": str(half)},
+            )
+            for rank, cores in enumerate((_CORES[:half], _CORES[-half:]))
+        ]
+        return max(float(rank.finish().stdout) for rank in ranks)
+
+    ours, theirs = interleaved(
+        6, lambda: bench.run("run", suite, "--json").report["collectives"][0]["time_us"] / 1e3, bare
+    )
+    yield Figure("Allreduce of 16 MiB, against a bare loop", "ms", ours, theirs, most=1.03)
+
+
+def links(bench: Bench) -> Iterator[Figure]:
+    lab = Lab(bench)
+    try:
+        agents = [lab.agent(name, "--allow-shaping", "eth0") for name in ("host-1", "host-2")]
+        suite = Path(__file__).with_name("mimic_links.yaml")
+        report = lab.start("run", suite, "--nodes", nodes(*agents), "--json").finish().report
+    finally:
+        bench.close()
+        lab.close()
+    busbw_gbit = report["collectives"][0]["busbw_gb_s"] * 8
+    yield Figure("Bus bandwidth at 16 MiB, against a link of 1 Gbit/s", "Gbit/s", [busbw_gbit], [1], 0.9, 1.02)
+    for row in report["mimic"]:
+        link = f"{row['link_gbit']:g} Gbit/s" if row["link_gbit"] else "no limit"
+        yield Figure(
+            f"ResNet-50 under DDP at {link}, against its mimic",
+            "ms",
+            [row["framework_us"] / 1e3],
+            [row["mimic_us"] / 1e3],
+        )
+
+
+def ticks(bench: Bench) -> Iterator[Figure]:
+    suite = bench.suite(
+        x={"definition": "ticks", "argv": {"--batch-sizes": 64, "--modes": "eager,compiled", "--ticks": 128}}
+    )
+    runs = [bench.run("run", suite, "--json").report["ticks"] for _ in range(3)]
+    eager, compiled = (
+        [point["ticks_per_s"] for run in runs for point in run if point["mode"] == mode]
+        for mode in ("eager", "compiled")
+    )
+    yield Figure("Compiled ticks at B = 64, against eager", "ticks/s", compiled, eager, least=1.8)
+
+
+def helper(bench: Bench) -> Iterator[Figure]:
+    script = (
+        "import itertools, time\nfrom workbench import measure\n"
+        "def step_us(batches):\n    start = time.perf_counter()\n    for _ in batches: pass\n"
+        "    return (time.perf_counter() - start) / 0.2\n"
+        "batches = [([0] * 8, [0] * 8)] * 200_000\n"
+        "for _ in range(5): print(step_us(measure(batches)) - step_us(batches))\nprint('{\"rate\": 1}')"
+    )
+    run = bench.run("run", bench.suite(x={"command": [sys.executable, "-c", script]}), "--json")
+    yield Figure("`measure`, for each step", "µs", [float(log["message"]) for log in run.events("log")], most=5)

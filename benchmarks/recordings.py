@@ -1,0 +1,98 @@
+"""A recording's size, and the time to open it and to seek in it."""
+
+import itertools
+import os
+import random
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from benchmarks.figures import Figure, interleaved
+from benchmarks.terminal import Terminal
+from tests.harness import BIN, Bench
+from workbench.protocol.events import Emit, Event, as_row
+from workbench.protocol.jobs import Order, Windows, Work
+from workbench.recording.files import open_recording
+from workbench.recording.recorder import Recorder
+from workbench.session.darkroom import Darkroom, Request
+from workbench.session.index import Indexer
+from workbench.session.playback import Playback
+from workbench.session.timeline import Timeline
+from workbench_agent.simulation.fleet import SimulatedFleet
+
+_NODES, _START = 64, 1_800_000_000.0
+
+
+def _telemetry(seconds: int) -> Iterator[list[Event]]:
+    """Second by second, from a simulated fleet under load. Its jobs only make the noise, and are left out."""
+    now = _START
+    fleet, events = SimulatedFleet(_NODES, 8, 1.0, clock=lambda: now), list[Event]()
+    work = Work(windows=Windows(interval_s=seconds), max_duration_s=2 * seconds)
+
+    def emitter(node: str) -> Emit:
+        numbers = itertools.count(1)
+        return lambda said: events.extend(
+            msgspec.structs.replace(each, time=round(now, 3), node=node, seq=next(numbers), simulated=True)
+            for each in said
+            if each.kind in ("gpu", "host")
+        )
+
+    for number, machine in enumerate(fleet.machines, 1):
+        machine.open(emitter(f"sim-{number}"))
+        machine.start(
+            Order(job=f"j{number}", bench="load", work=work, nodes=("",), devices=tuple(range(8)), on_cpu=False)
+        )
+    for _ in range(seconds):
+        for _ in range(_NODES):
+            now += 1 / _NODES
+            fleet.step()
+        yield events.copy()
+        events.clear()
+
+
+def _record(path: Path, seconds: int) -> Path:
+    recorder, indexer = Recorder(path), Indexer()
+    for events in _telemetry(seconds):
+        recorder.add(events)
+        recorder.flush()
+    recorder.finish(indexer.add)
+    indexer.save(path)
+    return path
+
+
+def size(bench: Bench) -> Iterator[Figure]:
+    path = _record(bench.folder / "size.parquet", 300)
+    rows = [as_row(event) for events in _telemetry(300) for event in events]
+    lines = msgspec.json.Encoder().encode_lines(rows)
+    packed = subprocess.run(["zstd", "-3"], input=lines, capture_output=True, check=True).stdout
+    ours, theirs = path.stat().st_size / len(rows), len(packed) / len(rows)
+    yield Figure("Recording's size, against zstd JSON Lines", "bytes an event", [ours], [theirs], most=0.5)
+
+
+def seeking(bench: Bench) -> Iterator[Figure]:
+    os.environ["XDG_CACHE_HOME"] = bench.env["XDG_CACHE_HOME"]
+    long, short = (_record(bench.folder / f"{seconds}.parquet", seconds) for seconds in (7200, 720))
+
+    def opening(path: Path) -> float:
+        with Terminal((BIN / "workbench", "replay", path, "--at", 300), bench.env, bench.folder) as terminal:
+            return terminal.until("median")
+
+    def seeks(path: Path) -> Iterator[float]:
+        timeline, chance = Timeline(open_recording(path), path), random.Random(0)
+        timeline.read_all()
+        playback, darkroom = Playback(timeline, live=False), Darkroom(None, lambda: None)
+        while True:
+            playback.go_to(chance.uniform(playback.start, playback.end))
+            start = time.perf_counter()
+            darkroom.ask(Request(timeline, playback.moment, None), wait_s=600)
+            yield 1e3 * (time.perf_counter() - start)
+
+    opened = interleaved(5, lambda: opening(long), lambda: opening(short))
+    sought = interleaved(21, seeks(long).__next__, seeks(short).__next__)
+    yield Figure("Open 64 nodes × 2 hours, against a tenth as long", "s", *opened, most=2)
+    yield Figure("Open 64 nodes × 2 hours, to the first frame", "s", opened[0], most=1)
+    yield Figure("Seek in it, against a tenth as long", "ms", *sought, most=2)
+    yield Figure("Seek in it", "ms", sought[0], most=100)

@@ -1,0 +1,106 @@
+"""A long recording's checkpoints, kept in the user's cache so that it opens and seeks quickly.
+
+They stay out of the recording, which is kept forever, while they are only good for the code that made them.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import msgspec
+import platformdirs
+
+import workbench
+from workbench.protocol.events import Event
+from workbench.session.checkpoints import Checkpoint, Checkpoints
+from workbench.state.fold import State
+
+_LEAST_EVENTS = 50_000  # a shorter recording is read whole in a second
+_CACHE_BYTES = 2 << 30
+_TAIL_BYTES = 1 << 20
+_SOURCES = ("state/*.py", "protocol/events.py", "recording/parquet.py", "session/checkpoints.py")
+
+
+class Indexer:
+    """Folds a recording's blocks in order, and leaves checkpoints."""
+
+    def __init__(self, *, spacing: int = 5000) -> None:
+        self.state = State()
+        self.blocks = 0
+        self.checkpoints = Checkpoints(_scratch_file(), spacing=spacing)
+
+    def add(self, events: Sequence[Event]) -> None:
+        self.state.apply(events)
+        self.blocks += 1
+        self.checkpoints.offer(self.state, self.blocks)
+
+    def save(self, recording: Path) -> None:
+        file, checkpoints = self.checkpoints.file, self.checkpoints
+        if file is None or self.state.events < _LEAST_EVENTS:
+            return
+        checkpoints.offer(self.state, self.blocks, always=True)
+        table = msgspec.msgpack.encode(checkpoints.known)
+        with suppress(OSError):
+            os.pwrite(file.fileno(), table + len(table).to_bytes(8), checkpoints.size)
+            folder = os.open(_folder(), os.O_RDONLY)
+            try:
+                # Given a folder's descriptor, Python calls linkat, which can name a file that has no name.
+                os.link(f"/proc/self/fd/{file.fileno()}", _path(recording).name, dst_dir_fd=folder)
+            finally:
+                os.close(folder)
+            _prune()
+
+
+def load_index(recording: Path) -> Checkpoints | None:
+    with suppress(OSError, msgspec.DecodeError, MemoryError):
+        path = _path(recording)
+        file = path.open("rb")
+        file.seek(-8, os.SEEK_END)
+        length = int.from_bytes(file.read(8)) % (1 << 32)
+        file.seek(-8 - length, os.SEEK_END)
+        known = msgspec.msgpack.decode(file.read(length), type=list[Checkpoint])
+        os.utime(path)
+        return Checkpoints(file, known)
+    return None
+
+
+def _folder() -> Path:
+    return platformdirs.user_cache_path("workbench") / "indexes"
+
+
+def _scratch_file() -> BinaryIO | None:
+    """It has no name until it is whole, so a crash leaves nothing behind."""
+    with suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        return os.fdopen(os.open(_folder(), os.O_TMPFILE | os.O_RDWR, 0o600), "r+b")
+    with suppress(OSError):
+        return cast(BinaryIO, tempfile.TemporaryFile())
+    return None
+
+
+def _path(recording: Path) -> Path:
+    """A Parquet file's end describes all its row groups, and so stands for its content."""
+    with recording.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL_BYTES))
+        return _folder() / hashlib.sha256(_code() + b"%d" % size + file.read()).hexdigest()[:32]
+
+
+@cache
+def _code() -> bytes:
+    root = Path(workbench.__file__).parent
+    return b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(root.glob(pattern)))
+
+
+def _prune() -> None:
+    total = 0
+    for path in sorted(_folder().iterdir(), key=lambda each: each.stat().st_mtime, reverse=True):
+        if total > _CACHE_BYTES:
+            path.unlink()
+        else:
+            total += path.stat().st_size
