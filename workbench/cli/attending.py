@@ -16,6 +16,7 @@ from workbench.recording.recorder import check_destination
 from workbench.session.live import Destination, LiveSession
 
 INTERRUPTED = 130
+_SLOW_TO_FINISH = 100_000
 
 
 def destination(record: Path | None, no_record: bool, force: bool, *, simulated: bool = False) -> Destination:
@@ -43,6 +44,8 @@ def attend(
             else:
                 _headless(session, printer, leave_after_run=leave_after_run)
         finally:
+            if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
+                say(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
             session.close()
             _say_notices(session)
         report = (gates or Gates()).report(session.timeline.head)

@@ -91,7 +91,13 @@ class HeatMap(Panel, can_focus=True):
         style = palette.muted if cursor is None else f"bold {palette.text}"
         style = palette.bad if row.status != "up" else f"bold {palette.warn}" if marked else style
         line = Text.assemble(
-            (set_cell_size(one_line(row.node.removeprefix(self._prefix)), name - 1) + " !"[marked], style)
+            (
+                set_cell_size(
+                    one_line(row.node.removeprefix(self._prefix).rjust(name - 1 if self._prefix else 0)), name - 1
+                )
+                + " !"[marked],
+                style,
+            )
         )
         looks = [_look(cell, width, palette) for cell in row.cells]
         if cursor is not None:
@@ -166,7 +172,7 @@ def _shared_start(names: list[str]) -> str:
 
 
 def _colour(share: float, palette: Palette) -> str:
-    return palette.tint(palette.primary, 0.35 + 0.65 * min(3, int(share * 4)) / 3)
+    return palette.tint(palette.primary, 0.25 + 0.4 * min(3, int(share * 4)) / 3)
 
 
 def _look(cell: Cell, width: int, palette: Palette) -> tuple[str, str]:
