@@ -1,5 +1,6 @@
 """Usage: python -m benchmarks [NAME...]. Prints a Markdown table; run it on a machine that is otherwise idle."""
 
+import gc
 import sys
 import tempfile
 from contextlib import closing
@@ -17,6 +18,7 @@ _ALL = (
 
 
 def main(names: list[str]) -> None:
+    gc.set_threshold(50_000, 20, 50)  # as the command does
     known = {each.__name__: each for each in _ALL}
     if unknown := set(names) - set(known):
         sys.exit(f"There is no benchmark {', '.join(sorted(unknown))}: choose from {', '.join(known)}.")

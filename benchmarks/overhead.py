@@ -11,6 +11,14 @@ from tests.namespaces import Lab
 
 BARE = (sys.executable, Path(__file__).with_name("bare.py"))
 _CORES = sorted(os.sched_getaffinity(0))
+_HALF = max(1, len(_CORES) // 2)
+_HALVES = [("taskset", "-c", ",".join(map(str, cores))) for cores in (_CORES[:_HALF], _CORES[-_HALF:])]
+# Left to itself, glibc returns memory by a rule that depends on a process's past, and page faults swamp the rate.
+_STEADY = {
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    "OMP_NUM_THREADS": str(len(_CORES)),
+}
 
 
 def training(bench: Bench) -> Iterator[Figure]:
@@ -20,8 +28,8 @@ def training(bench: Bench) -> Iterator[Figure]:
     )
     ours, bare = interleaved(
         6,
-        lambda: bench.run("run", suite, "--json").report["benchmarks"]["x"]["perf"],
-        lambda: float(bench.spawn(*BARE, "training", env={"OMP_NUM_THREADS": str(len(_CORES))}).finish().stdout),
+        lambda: bench.run("run", suite, "--json", env=_STEADY).report["benchmarks"]["x"]["perf"],
+        lambda: float(bench.spawn(*BARE, "training", env=_STEADY).finish().stdout),
     )
     yield Figure("Training rate, against a bare loop", "items/s", ours, bare, least=0.99)
 
@@ -32,7 +40,6 @@ def allreduce(bench: Bench) -> Iterator[Figure]:
     )
 
     def bare() -> float:
-        half = max(1, len(_CORES) // 2)
         env = {
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
@@ -41,10 +48,10 @@ def allreduce(bench: Bench) -> Iterator[Figure]:
         }
         ranks = [
             bench.spawn(
-                *("taskset", "-c", ",".join(map(str, cores)), *BARE, "allreduce"),
-                env=env | {"RANK": str(rank), "OMP_NUM_THREADS": str(half)},
+                *(*pinned, *BARE, "allreduce"),
+                env=env | {"RANK": str(rank), "OMP_NUM_THREADS": str(_HALF)},
             )
-            for rank, cores in enumerate((_CORES[:half], _CORES[-half:]))
+            for rank, pinned in enumerate(_HALVES)
         ]
         return max(float(rank.finish().stdout) for rank in ranks)
 
@@ -57,7 +64,10 @@ def allreduce(bench: Bench) -> Iterator[Figure]:
 def links(bench: Bench) -> Iterator[Figure]:
     lab = Lab(bench)
     try:
-        agents = [lab.agent(name, "--allow-shaping", "eth0") for name in ("host-1", "host-2")]
+        agents = [
+            bench.agent(name, "--allow-shaping", "eth0", listen=lab.host(name), prefix=(*lab.inside(name), *pinned))
+            for name, pinned in zip(("host-1", "host-2"), _HALVES, strict=True)
+        ]
         suite = Path(__file__).with_name("mimic_links.yaml")
         report = lab.start("run", suite, "--nodes", nodes(*agents), "--json").finish().report
     finally:

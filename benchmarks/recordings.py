@@ -15,8 +15,9 @@ from benchmarks.terminal import Terminal
 from tests.harness import BIN, Bench
 from workbench.protocol.events import Emit, Event, as_row
 from workbench.protocol.jobs import Order, Windows, Work
+from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
-from workbench.recording.recorder import Recorder
+from workbench.recording.parquet import write_parquet
 from workbench.session.darkroom import Darkroom, Request
 from workbench.session.index import Indexer
 from workbench.session.playback import Playback
@@ -54,11 +55,10 @@ def _telemetry(seconds: int) -> Iterator[list[Event]]:
 
 
 def _record(path: Path, seconds: int) -> Path:
-    recorder, indexer = Recorder(path), Indexer()
-    for events in _telemetry(seconds):
-        recorder.add(events)
-        recorder.flush()
-    recorder.finish(indexer.add)
+    source, indexer = _telemetry(seconds), Indexer()
+    # Blocks are loaded in order, so each can be made when it is asked for.
+    blocks = [Block(_START + second, _START + second + 1, source.__next__) for second in range(seconds)]
+    write_parquet(blocks, path, indexer.add)
     indexer.save(path)
     return path
 

@@ -15,7 +15,8 @@ from benchmarks.terminal import Terminal, cost
 from tests.harness import BIN, Bench
 
 _FIRST_PORT = 21000  # below the kernel's ephemeral range
-_KEYS = (("m", "Rate against"), ("mmmmm", "Utilization, by"), ("2", "throttle"), ("1", "Utilization, by"))
+_METRICS = ("Rate against", "Temperature, by", "Power, by", "Memory used, by", "Clock, by", "Utilization, by")
+_KEYS = (*(("m", title) for title in _METRICS), ("2", "throttle"), ("1", "Utilization, by"))
 
 
 class Watch(NamedTuple):
@@ -42,11 +43,10 @@ def fleet(bench: Bench) -> Iterator[Figure]:
             time.sleep(10)
             [(cpu_pct, pss_mb)] = cost([terminal.process.pid], 20)
             waits = []
-            for keys, text in _KEYS * 13:
-                terminal.press(keys)
-                waited_s = terminal.until(text)
-                waits += [waited_s] * (len(keys) == 1)
-                time.sleep(0.23)
+            for key, text in _KEYS * 5:
+                terminal.press(key)
+                waits.append(terminal.until(text))
+                time.sleep(0.37)
             terminal.press("q")
             terminal.process.wait()
         agent.close()

@@ -37,3 +37,7 @@ def _private_cache(cache_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache_home))
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-gpu", action="store_true", help="also run tests/gpu, which needs an NVIDIA GPU")

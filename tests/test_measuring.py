@@ -47,6 +47,7 @@ def machine(monkeypatch):
 
 @pytest.fixture
 def in_a_run(monkeypatch, capfd):
+    monkeypatch.setattr(measuring, "_meters", {})
     """Sets the order's windows, and gives a function that returns the lines printed since."""
 
     def in_a_run(rank=0, ranks=1, **windows):

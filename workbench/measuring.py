@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 Batch = TypeVar("Batch")
 _ORDER_VARIABLE = "WORKBENCH_ORDER"  # as in protocol.jobs, which would bring msgspec with it
+_meters: dict[object, "_Meter"] = {}
 
 
 def measure(
@@ -17,21 +18,27 @@ def measure(
     """Wraps `loader`, so that iterating over it inside a workbench run reports the job's rate.
 
     `batch_size` is this rank's items in a batch, or a function that counts them; by default it is read from each
-    batch. Wrap the loader once and iterate for as many epochs as you like. Outside a run nothing is measured.
+    batch. Wrap the loader once, or anew for each epoch. Outside a run nothing is measured.
     """
     if batch_size is not None and not callable(batch_size) and not batch_size > 0:
         raise ValueError(f"batch_size is {batch_size!r}; give a number above 0, or a function of the batch.")
-    return Measured(loader, batch_size, unit)
+    order, caller = os.environ.get(_ORDER_VARIABLE), sys._getframe(1)
+    # One meter for each line that calls us, or a loop that wraps its loader every epoch would warm up for ever.
+    site = caller.f_code.co_filename, caller.f_lineno, order
+    if order and site not in _meters:
+        _meters[site] = _Meter(json.loads(order)["work"]["windows"], unit)
+    return Measured(loader, batch_size, _meters.get(site))
 
 
 class Measured(Generic[Batch]):
     """Stands in for the loader: its batches, length and attributes are the loader's."""
 
-    def __init__(self, loader: Iterable[Batch], batch_size: int | Callable[[Batch], int] | None, unit: str) -> None:
+    def __init__(
+        self, loader: Iterable[Batch], batch_size: int | Callable[[Batch], int] | None, meter: "_Meter | None"
+    ) -> None:
         self._loader = loader
         self._count = batch_size if batch_size is None or callable(batch_size) else lambda _: batch_size
-        order = os.environ.get(_ORDER_VARIABLE)
-        self._meter = _Meter(json.loads(order)["work"]["windows"], unit) if order else None
+        self._meter = meter
 
     def loss(self, value: Any) -> None:
         """Takes a number or a tensor of one element. It is read only as a window closes, so no step waits for it."""

@@ -190,3 +190,16 @@ def test_a_large_fleet_raises_its_own_file_limit_or_names_it(bench):
     soft = bench.run("demo", "--size", "200x1", "--duration", 2, "--json", prefix=("prlimit", "--nofile=128:4096"))
     assert len(soft.report["nodes"]) == 200
     assert_refused(bench.run("demo", "--size", "200x1", prefix=("prlimit", "--nofile=128:128")), 2, "ulimit")
+
+
+def test_a_workbench_that_slept_past_the_grace_time_goes_on_with_the_next_benchmark(bench):
+    agent = bench.agent("a")
+    run = bench.start(
+        "run", bench.suite(x=steady(stop=10**6), y=steady()), "--nodes", agent.address, "--grace", 3, "--json"
+    )
+    run.until("rate")
+    run.send(signal.SIGSTOP)
+    wait_for(lambda: not psutil.Process(agent.popen.pid).children(), "the job to be stopped")
+    run.send(signal.SIGCONT)
+    assert [result["status"] for result in run.finish().report["benchmarks"].values()] == ["cancelled", "ok"]
+    assert run.code == 1

@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from tests.harness import BIN, assert_refused, free_port, steady, wait_for
+from tests.standin.driver import StandIn, build
 
 
 @pytest.fixture
@@ -39,10 +41,14 @@ def slurm(bench):
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "SlurmdParameters": "config_overrides",
-            "NodeName": "gpu-01 NodeAddr=127.0.0.1 CPUs=2",
+            "GresTypes": "gpu",
+            "NodeName": "gpu-01 NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4",
             "PartitionName": "all Nodes=ALL Default=YES State=UP",
         }
         (home / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        for index in range(4):  # Slurm counts device files. Nothing opens these.
+            os.mknod(home / f"nvidia{index}", 0o600 | stat.S_IFCHR, os.makedev(1, 3))
+        (home / "gres.conf").write_text(f"Name=gpu File={home}/nvidia[0-3]\n")
         bench.env["SLURM_CONF"] = str(home / "slurm.conf")
         files = (
             f"--{flag}={home}/munge{end}"
@@ -70,6 +76,24 @@ def test_inside_an_allocation_the_nodes_come_from_slurm(bench):
     assert {log["message"] for log in run.events("log")} == {"SLURM_STEP_ID=0"}
     port = run.report["nodes"]["gpu-01"]["inventory"]["address"].rpartition(":")[2]
     assert not [each for each in psutil.process_iter(["cmdline"]) if f"0.0.0.0:{port}" in (each.info["cmdline"] or ())]
+
+
+@pytest.mark.usefixtures("slurm")
+def test_only_the_allocations_gpus_are_used(bench):
+    command = (
+        "salloc",
+        "--quiet",
+        "--gres=gpu:2",
+        BIN / "workbench",
+        "run",
+        bench.suite(x=steady()),
+        "--launch",
+        "slurm",
+    )
+    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=4) as nvml:
+        run = bench.spawn(*command, "--json", env=nvml.variables).finish()
+    assert [device["usable"] for device in run.events("device")] == [True, True, False, False]
+    assert {rate["gpu"] for rate in run.events("rate")} == {0, 1}
 
 
 def test_outside_an_allocation_it_says_so(bench):

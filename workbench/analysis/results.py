@@ -141,4 +141,6 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
 
     @property
     def failed(self) -> bool:
-        return any(result.status in FAILURES for result in self.benchmarks.values())
+        # In a run that nobody stopped, a cancelled job is one that its agent gave up on.
+        bad = (*FAILURES, "cancelled") if self.status == "finished" else FAILURES
+        return any(result.status in bad for result in self.benchmarks.values())

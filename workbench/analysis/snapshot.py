@@ -77,8 +77,10 @@ class Results:
 
     @cached_property
     def marked(self) -> dict[tuple[str | None, int | None], Finding]:
-        """The gravest finding at each place, if it is more than a remark."""
-        return {(f.node, f.gpu): f for f in reversed(self.report.findings) if f.severity != "info"}
+        """The gravest finding at each place, if it is about the place and not about a benchmark."""
+        return {
+            (f.node, f.gpu): f for f in reversed(self.report.findings) if f.severity != "info" and f.code != "noisy"
+        }
 
     @property
     def latest_rated(self) -> str | None:

@@ -34,6 +34,8 @@ for command in (run, replay, report, compare, import_, predict, suite, demo, doc
 def main() -> int:
     # A large fleet's state is millions of objects with no cycles, which the default thresholds would scan all day.
     gc.set_threshold(50_000, 20, 50)
+    # The UI gives up the GIL at every system call, and would wait the default 5 ms each time to get it back.
+    sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -52,6 +52,7 @@ class Link:
         self.heard = time.monotonic()
         self.running: tuple[str, ...] | None = None  # the agent's jobs, once we have read all that it has said
         self.batches = 0
+        self.returns = 0  # how often the agent has restarted, or let go of our run
         self._board = board
         self._stream: Stream | None = None
         self._stamps = Stamps()
@@ -138,6 +139,7 @@ class Link:
             if self._stream.boot not in (None, welcome.boot):
                 self._say(Alert(message="Its agent was restarted.", code="restarted"))
             self.welcome, self.running = welcome, None
+            self.returns += 1
             inventory = self._stream.welcome(welcome, label)
             board.events += inventory
             if self.status == "connecting":
@@ -151,6 +153,7 @@ class Link:
             self._board.events += events
             self.running = None if batch.more else batch.running
             self.batches += 1
+            self.returns += any(isinstance(event, Alert) and event.code == "abandoned" for event in events)
             self._hear()
 
     def _hear(self) -> None:

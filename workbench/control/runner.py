@@ -29,14 +29,14 @@ class Runner:
     def __init__(self, fleet: Fleet, plan: RunPlan) -> None:
         self._fleet = fleet
         self._plan = plan
-        ready = {link.name: link for link in fleet.links if link.welcome}
+        ready = {link.name: link for link in fleet.links if link.status == "up" or link.name in plan.run.nodes}
         self._links = {name: ready[name] for name in plan.run.nodes or ready}
         self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
         self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
         self._stamps = Stamps()
         self._said: list[Event] = []
         self._noted: set[Note] = set()
-        self._claims: dict[str, tuple[str, Call]] = {}
+        self._claims: dict[str, tuple[int, Call]] = {}
         self._flights: dict[str, Flight] = {}
         self._attempts = Attempts(plan.earlier or {})
         self._reachable_since = self._now = time.monotonic()
@@ -75,7 +75,7 @@ class Runner:
             for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
                 self._say(event)
             for link in self._fleet.links:
-                if link.welcome is None:
+                if link.status != "up" and link.name not in self._links:
                     self._say(
                         Alert(node=link.name, message=f"Left out of the run: {link.why_not_up}.", code="left_out")
                     )
@@ -97,14 +97,13 @@ class Runner:
                     yield from schedule(self._run, entry, seats, repeat)
 
     def _claim(self, link: Link) -> None:
-        assert link.welcome
         # Viewers need the weights, not the settings, which may hold an entry's `env`.
         plan: tuple[Run | Benchmark, ...] = (
             self._run,
             *(replace(entry, config=None) for entry in self._plan.benchmarks),
         )
         call = link.call(self._run.run, Claim(plan=plan, grace_s=self._plan.grace_s))
-        self._claims[link.name] = link.welcome.boot, call
+        self._claims[link.name] = link.returns, call
 
     def _claim_all(self) -> Iterator[bool]:
         for link in self._links.values():
@@ -123,8 +122,9 @@ class Runner:
             yield True
         if self._interrupted is None and not any(link.status == "up" for link in self._links.values()):
             self._lose_fleet()
+        # An agent forgets us when it restarts, or when we have slept past the grace time.
         for node, link in self._links.items():
-            if link.status == "up" and link.welcome and link.welcome.boot != self._claims[node][0]:
+            if link.status == "up" and link.returns != self._claims[node][0]:
                 self._claim(link)
 
     def _awaited(self, link: Link) -> bool:

@@ -41,10 +41,12 @@ def outlook(report: Report) -> tuple[str, str]:
     counts = {"failed benchmark": failed, "finding": len(grave), "problem": len(report.problems)}
     said = [units.counted(count, noun) for noun, count in counts.items() if count]
     said += ["the run was cut short"] * (report.status == "interrupted")
+    said += ["the Score is incomplete"] * bool(report.score and not report.score.complete)
     if not said:
         return "good", "No fault found"
     tone = "error" if failed or any(finding.severity == "error" for finding in grave) else "warning"
-    return tone, ", ".join(said).capitalize()
+    headline = ", ".join(said)
+    return tone, headline[0].upper() + headline[1:]
 
 
 def score_line(report: Report) -> str:

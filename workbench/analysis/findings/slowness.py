@@ -68,7 +68,9 @@ def slow_parts(evidence: Evidence) -> Iterator[Finding]:
             f"{name} {'CPU slot' if evidence.on_cpu(name) else 'GPU'} {gpu} ran {_shortfall(device, trials)}{cause}."
         )
         remedy = (
-            "Mend what held it back." if cause else "Move it to another slot: if the slowness follows it, return it."
+            "Mend its cooling or power, and run again."
+            if cause
+            else "Move it to another slot: if the slowness follows it, return it."
         )
         span = evidence.span(job for gap in _blamed(device) for job in trials[gap].jobs[device.subject])
         yield Finding("slow_gpu", "warning", message, remedy, *span, name, gpu, worst.bench)

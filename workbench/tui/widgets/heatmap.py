@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from itertools import groupby, takewhile
 from operator import itemgetter
 from typing import ClassVar
@@ -38,6 +39,7 @@ class HeatMap(Panel, can_focus=True):
     _prefix = ""
     _heat_of: object = None
     _choice: object = None
+    _showing: object = None
     _worst_first = False
     _row = _cell = _first = 0
     _heat: Heat | None = None
@@ -49,7 +51,11 @@ class HeatMap(Panel, can_focus=True):
         block = _name_width([node.name for node in nodes]) + max(len(node.gpus) or 1 for node in nodes) * 4 + 2
         return math.ceil(len(nodes) / max(1, width // block)) + 4
 
-    def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
+    def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
+        showing = frame.palette, frame.filter, self._metric, self._worst_first, self._row, self._cell, width, height
+        if frame.snapshot is self._heat_of and showing == self._showing:
+            return self._lines
+        self._showing = showing
         choice = self._metric, self._worst_first, frame.filter
         if self._heat is None or frame.snapshot is not self._heat_of or choice != self._choice:
             nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]

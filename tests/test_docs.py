@@ -1,0 +1,71 @@
+"""The manual's examples, run as a reader would run them."""
+
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+import typer
+
+from tests.harness import ROOT
+from tests.recording.test_import_sweeps import NEW_LAYOUT
+from workbench.cli.gates import Gates
+from workbench.cli.main import app
+from workbench.suite.loading import load_suite
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def commands(page):
+    lines = (shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines())
+    return [words[1:] for words in lines if words and words[0].rpartition("/")[2] == "workbench"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_the_commands_work(bench, page):
+    for folder in ("recordings", "examples"):
+        shutil.copytree(ROOT / folder, bench.folder / folder)
+    for name in ("before", "after", "accept", "train"):
+        shutil.copy(ROOT / "recordings" / "sample-quick-cpu.parquet", bench.folder / f"{name}.parquet")
+    (bench.folder / "all_reduce.log").write_text(NEW_LAYOUT)
+    for words in commands(page):
+        if {"--nodes", "--launch", "--resume"} & set(words):
+            # These name machines that are not here, so only their options are checked.
+            typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
+            continue
+        live = words[:1] in ([], ["run"], ["demo"])
+        done = bench.run(*words, *("--duration", 1) * live)
+        assert (done.code, bool(done.stdout or "-o" in words)) == (0, True), (words, done.stderr)
+
+
+def test_the_queries_work(bench):
+    shutil.copytree(ROOT / "recordings", bench.folder / "recordings")
+    polars, duckdb = (
+        bench.spawn(sys.executable, "-c", code).finish() for code in blocks(ROOT / "docs" / "recordings.md", "python")
+    )
+    assert "resnet50" in polars.stdout
+    assert "16777216" in duckdb.stdout
+
+
+def test_the_files_load(tmp_path):
+    for page, load in (
+        ("suites.md", lambda path: load_suite(str(path))),
+        ("findings.md", lambda path: Gates(expect=path)),
+    ):
+        (tmp_path / "x.yaml").write_text(blocks(ROOT / "docs" / page, "yaml")[0])
+        assert load(tmp_path / "x.yaml")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
