@@ -128,7 +128,7 @@ def test_a_later_run_brings_its_own_times_power_and_hardware(tmp_path):
     "table",
     [
         "bench,fail,n,perf,sem%,std%,peak_memory,score,weight\na,0,8,12.5,0.1%,4.3%,900,1099.00,1.00\n",
-        "Results\n\nBench;Fail;N;Perf;Sem%;Std%;Peak_memory;Score;Weight\r\na;0;8;12,5;0,1%;4,3%;900;1.099,00;1\r\n;;;\r\n",
+        "Results\n\nBench;Fail;N;Perf;Sem%;Std%;Peak_memory;Score;Weight\r\na;0;8;12,5;0,1%;4,3%;900;1.099;1\r\n;;;\r\n",
         "  fail n  perf sem% std% peak_memory   score weight\na    0 8 12.50 0.1% 4.3%  900 1099.000  1.00\n"
         "\nScores\n---\nScore: 5\n",
         "bench | fail | n | perf | sem% | std% | peak_memory | score | weight\n"

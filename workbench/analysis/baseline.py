@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.comparison import Pairing
 from workbench.analysis.report import build_report
+from workbench.analysis.settings import Pairing
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
 from workbench.state.fold import State
 

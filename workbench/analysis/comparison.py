@@ -10,7 +10,7 @@ from workbench.analysis.differences import COMPARED
 from workbench.analysis.report import build_report
 from workbench.analysis.results import FAILURES, BenchmarkResult, Formula, Report, Result
 from workbench.analysis.score import term
-from workbench.analysis.settings import changes, is_decisive, settings_of
+from workbench.analysis.settings import Pairing
 from workbench.analysis.sweeps import Row
 from workbench.state.fold import State
 
@@ -67,36 +67,6 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
 class Estimate(NamedTuple):
     value: float
     margin: float  # half the 95% interval, as a fraction
-
-
-class Pairing:
-    """Which of two recordings' benchmarks did the same work."""
-
-    def __init__(self, base: State, new: State) -> None:
-        runs = base.run, new.run
-        self.same_source = len({run.source for run in runs if run}) < 2
-        before, after = (settings_of(state, as_run=self.same_source) for state in (base, new))
-        self.changed = {name: changes(before[name], after[name]) for name in before if name in after}
-        self._overall = None
-        if base.simulated != new.simulated:
-            self._overall = "one run is simulated and the other is real"
-        elif len({run.smoke for run in runs if run}) > 1:
-            self._overall = "one run is a smoke run and the other is full size"
-        # Another program's settings do not show our fallbacks, but our notes do.
-        self._altered = (
-            set()
-            if self.same_source
-            else {n for s in (base, new) for n, notes in s.notes.items() if any(notes.values())}
-        )
-
-    def obstacle(self, bench: str) -> str | None:
-        decisive = (
-            f"{key.removeprefix('argv.')} is {was} against {now}"
-            for key, (was, now) in self.changed.get(bench, {}).items()
-            if is_decisive(key)
-        )
-        altered = "its work was changed in one run" if bench in self._altered else None
-        return self._overall or next(decisive, altered)
 
 
 def compare(base_state: State, new_state: State, formula: Formula = "plus-one") -> Comparison:

@@ -71,3 +71,33 @@ def _flags(command: list[Any]) -> Settings:
         for word, after in zip(words, [*words[1:], None], strict=True)
         if word.startswith("--")
     }
+
+
+class Pairing:
+    """Which of two recordings' benchmarks did the same work."""
+
+    def __init__(self, base: State, new: State) -> None:
+        runs = base.run, new.run
+        self.same_source = len({run.source for run in runs if run}) < 2
+        before, after = (settings_of(state, as_run=self.same_source) for state in (base, new))
+        self.changed = {name: changes(before[name], after[name]) for name in before if name in after}
+        self._overall = None
+        if base.simulated != new.simulated:
+            self._overall = "one run is simulated and the other is real"
+        elif len({run.smoke for run in runs if run}) > 1:
+            self._overall = "one run is a smoke run and the other is full size"
+        # Another program's settings do not show our fallbacks, but our notes do.
+        self._altered = (
+            set()
+            if self.same_source
+            else {n for s in (base, new) for n, notes in s.notes.items() if any(notes.values())}
+        )
+
+    def obstacle(self, bench: str) -> str | None:
+        decisive = (
+            f"{key.removeprefix('argv.')} is {was} against {now}"
+            for key, (was, now) in self.changed.get(bench, {}).items()
+            if is_decisive(key)
+        )
+        altered = "its work was changed in one run" if bench in self._altered else None
+        return self._overall or next(decisive, altered)

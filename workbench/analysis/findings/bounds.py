@@ -30,10 +30,8 @@ def input_bound(evidence: Evidence) -> Iterator[Finding]:
         if waiting:
             nodes = list(dict.fromkeys(job.nodes[0] for _, job in waiting))
             busy = statistics.median(busy for busy, _ in waiting)
-            message = (
-                f"In {len(waiting)} of {len(jobs)} jobs of {bench}, the GPU was busy only {busy:.0f}% of the time: "
-                "it waits for the host."
-            )
+            share = f" in {len(waiting)} of {len(jobs)} jobs" * (len(waiting) < len(jobs))
+            message = f"{bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
             remedy = (
                 "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
             )

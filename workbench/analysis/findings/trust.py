@@ -45,9 +45,7 @@ def noise(evidence: Evidence) -> Iterator[Finding]:
         if wide := [(spread, job) for spread, job in spreads if spread >= _WIDE]:
             nodes = list(dict.fromkeys(job.nodes[0] for _, job in wide))
             spread = statistics.median(spread for spread, _ in wide)
-            message = (
-                f"The rates of {bench} scatter by {spread:.0%} within a job, in {len(wide)} of {len(spreads)} jobs."
-            )
+            message = f"The rates of {bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
             remedy = "Its mean is uncertain. Look for other load on the host, and take more samples with --repeat."
             place = nodes[0] if len(nodes) == 1 else None, wide[0][1].gpu if len(wide) == 1 else None
             yield Finding("noisy", "warning", message, remedy, *evidence.span(job for _, job in wide), *place, bench)

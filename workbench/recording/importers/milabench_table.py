@@ -12,7 +12,7 @@ from workbench.recording.importers.sources import Document, Unusable, label, num
 _NEEDED = ("fail", "n", "perf", "score", "weight")
 _COLUMNS = (*_NEEDED, "ngpu", "sem%", "std%", "peak_memory")
 _ABSENT = ("", "nan", "nan%", "n/a", "na", "null", "none", "-")
-_FOOTER = re.compile(r"(scores?|failure rate|errors?|total)\b|[-=#| :]*$", re.IGNORECASE)
+_FOOTER = re.compile(r"(scores?|failure rate|errors?|total)\b|[-=#| :]*$|```", re.IGNORECASE)
 
 
 def read(document: Document) -> list[Event] | None:
@@ -41,6 +41,8 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
     if header[0] in _COLUMNS and "bench" not in header:  # pandas prints no heading over the names
         header.insert(0, "bench")
     names = header.index("bench") if "bench" in header else 0
+    # Where some numbers have a decimal comma, a point in others can only part thousands.
+    commas = separator != "," and any(re.search(r"\d,(\d{1,2}|\d{4,})\b", line) for line in lines[at + 1 :])
     script, seen = Script("milabench", "a published table"), set()
     for row, line in enumerate(lines[at + 1 :], at + 2):
         cells = _cells(line, separator)
@@ -49,7 +51,7 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
         if len(cells) < len(header) - header.count("") or any(cells[len(header) :]):
             raise Unusable(f"line {row} has {len(cells)} cells and the header has {len(header)}; mend or remove it")
         values = {
-            name: _value(cell, name, row, separator)
+            name: _value(cell.replace(".", "").replace(",", ".") if commas else cell, name, row, separator)
             for name, cell in zip(header, cells, strict=False)
             if name in _COLUMNS
         }

@@ -31,7 +31,7 @@ def _sweep(report: dict[str, Any], problems: list[str]) -> Sweep:
     program = PROGRAM.search(str(_listed(report.get("args"))[:1]))
     sweep = Sweep(program[1] if program else None, iters=whole(config.get("iterations")))
     for rank, device in enumerate(map(mapping, _listed(config.get("devices")))):
-        sweep.devices[rank] = label(device.get("hostname", "imported")), label(device.get("device_info", ""))
+        sweep.devices[rank] = label(device.get("hostname") or "imported"), label(device.get("device_info") or "")
     for result in map(mapping, _listed(report.get("results"))):
         for place in ("out_of_place", "in_place"):
             if half := mapping(result.get(place)):
@@ -66,7 +66,17 @@ def _add(
         count = whole(wrong)
         checked = None if count is None or count < 0 else count
         sweep.rows.append(
-            Row(size, label(result.get("type")), reduces, rooted, in_place, time_us, algbw, busbw, checked)
+            Row(
+                size,
+                label(result.get("type")).strip().lower(),
+                reduces,
+                rooted,
+                in_place,
+                time_us,
+                algbw,
+                busbw,
+                checked,
+            )
         )
     elif size != 0:
         problems.append(

@@ -15,7 +15,7 @@ from workbench.tui.widgets.rows import Column, Rows
 
 Row = tuple[NodeView, GpuView | None]
 # A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.
-_SLOWDOWNS = {"hw_slowdown": "slowdown", "sw_thermal": "thermal", "hw_thermal": "thermal", "power_brake": "power brake"}
+_SLOWDOWNS = {"hw_thermal": "thermal", "sw_thermal": "thermal", "power_brake": "power brake", "hw_slowdown": "slowdown"}
 
 
 def device_rows(frame: Frame) -> list[Row]:
@@ -36,7 +36,7 @@ def trouble(node: NodeView, sample: Gpu | None, now: float) -> str | None:
         return sample.status
     if sample.ecc_uncorrected:
         return "ECC errors"
-    return next((_SLOWDOWNS[each] for each in sample.throttle_reasons or () if each in _SLOWDOWNS), None)
+    return next((word for reason, word in _SLOWDOWNS.items() if reason in (sample.throttle_reasons or ())), None)
 
 
 class Devices(Rows[Row]):
