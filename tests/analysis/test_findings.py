@@ -162,6 +162,10 @@ def test_a_bad_node_and_a_bad_pair_are_told_apart(nodes):
     ]
 
 
+def test_one_hiccup_in_the_healthy_pairs_does_not_hide_a_bad_one():
+    assert found(pairwise("abcd", lambda pair: pair == ("a", "c"), p99_us=2000)) == [("slow_link", "a", None)]
+
+
 @pytest.mark.parametrize(
     ("fields", "named"),
     [({"transport": "Socket"}, True), ({"transport": "IB"}, False), ({"transport": "Socket", "link_gbit": 1.0}, False)],

@@ -1,8 +1,10 @@
+import sys
+
 import pytest
 import yaml
 
 from tests.analysis.test_comparison import run as story
-from tests.harness import ROOT, assert_refused, nodes, steady
+from tests.harness import BIN, ROOT, assert_refused, nodes, steady
 from tests.stories import START, job, opening
 from workbench.protocol.events import Collective, Node
 from workbench.recording.blocks import blocks_of
@@ -107,3 +109,12 @@ def test_fail_below_trips_only_on_a_drop_that_noise_does_not_explain(bench, mean
     compared = bench.run("compare", *names, "--fail-below", 0.95, "--json")
     assert (compared.code, compared.report["benchmarks"]["x"]["ratio"]) == (code, pytest.approx(mean / 100))
     assert f"{mean / 100:.3f}" in bench.run("compare", *names).stdout
+
+
+@pytest.mark.parametrize("style", ["--json", "--format=text", "--format=csv"])
+def test_a_failed_acceptance_sets_the_exit_code_even_when_nobody_reads_the_report(bench, style):
+    unread = "import os, sys; read, write = os.pipe(); os.dup2(write, 1); os.execv(sys.argv[1], sys.argv[1:])"
+    sample = ROOT / "recordings" / "sample-quick-cpu.parquet"
+    command = (BIN / "workbench", "report", sample, style, *expect(bench, gpu_count=8))
+    done = bench.spawn(sys.executable, "-c", unread, *command).finish()
+    assert (done.code, "Traceback" in done.stderr) == (1, False)

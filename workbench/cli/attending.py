@@ -9,7 +9,7 @@ from pathlib import Path
 from workbench.analysis.baseline import Baseline
 from workbench.analysis.results import Report
 from workbench.cli.gates import Gates
-from workbench.cli.output import Printer, on_terminal, say, silence_stdout
+from workbench.cli.output import Printer, on_terminal, reader_may_leave, say, silence_stdout
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Event
 from workbench.recording.recorder import check_destination
@@ -50,7 +50,8 @@ def attend(
             _say_notices(session)
         report = (gates or Gates()).report(session.timeline.head)
         try:
-            printer.report(report)
+            with reader_may_leave():
+                printer.report(report)
         except OSError:
             silence_stdout()
         for path in session.saved:

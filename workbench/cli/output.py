@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -39,6 +39,16 @@ def print_json(records: Iterable[object]) -> None:
 def silence_stdout() -> None:
     """Once the reader has gone, so that Python does not complain of it again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """A closed pipe ends the printing and nothing else, so a failed check still sets the exit code."""
+    try:
+        yield
+        sys.stdout.flush()
+    except (BrokenPipeError, SystemExit):  # Rich turns a closed pipe into an exit.
+        silence_stdout()
 
 
 def write_file(path: Path, text: str, *, force: bool) -> None:

@@ -84,10 +84,14 @@ def _plan(entry: Benchmark, smoke: bool, on_cpu: bool) -> Plan:
 def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> Iterator[Assignment]:
     on_cpu = any(seat.on_cpu for seat in group)
     chosen = _plan(entry, smoke, on_cpu)
-    notes = [Note(bench=entry.bench, message=message, changes_work=True) for message in chosen.notes]
     too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
+    lone_gpu = too_few and not on_cpu
     if too_few:
         on_cpu, chosen = True, _plan(entry, smoke, True)
+    # A lone GPU's collectives run on CPUs. With no weight, that leaves its Score comparable.
+    counts = not lone_gpu or bool(entry.weight)
+    notes = [Note(bench=entry.bench, message=message, changes_work=counts) for message in chosen.notes]
+    if too_few:
         message = f"With only one device, it ran between {chosen.min_ranks} CPU processes."
         notes.append(Note(bench=entry.bench, message=message))
     elif on_cpu and not all(seat.on_cpu for seat in group):

@@ -21,6 +21,7 @@ from workbench_agent.workloads.operations import OPERATIONS
 # Given another type, Gloo may abort the process, so it cannot be asked by trying.
 _GLOO_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")
 _REFUSALS = ("not support", "unsupported", "not implemented", "invalid scalar type", "unconvertible nccl type")
+_FP8_CAPABILITY = 9
 # A shaper lets a burst through at full speed after a pause. Warm-up must use that up, or small messages beat the limit.
 _BURST_BYTES = 4 * 2**20
 _BURST_ITERS = 1000
@@ -88,6 +89,11 @@ def refusal(op: str, dtype: str, device: Device) -> str | None:
     """Why the backend cannot do this, if it cannot. It refuses before it sends, and on every rank alike."""
     if device.backend == "gloo" and dtype not in _GLOO_DTYPES:
         return "Gloo has no such type"
+    if dtype.startswith("float8") and op in ("all_reduce", "reduce_scatter"):
+        # NCCL's own refusal is an "invalid argument", and on a mixed fleet only some ranks would get it.
+        [oldest] = min(gather(device, [torch.cuda.get_device_capability(device.torch)[0]]))
+        if oldest < _FP8_CAPABILITY:
+            return f"NCCL reduces FP8 only from compute capability {_FP8_CAPABILITY}.0"
     try:
         OPERATIONS[op](dist.get_world_size(), getattr(torch, dtype), device.torch)()
     except (RuntimeError, TypeError) as error:

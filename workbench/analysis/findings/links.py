@@ -13,6 +13,7 @@ from workbench.protocol.events import Collective, Mimic
 
 _LEAST_BYTES = 1 << 18  # smaller messages measure latency, which a busy host upsets as much as a bad link
 _MOST_GROUPS = 10
+_MOST_JITTER = 1.5  # of few iterations the p99 is the slowest, and one hiccup must not hide a slow link
 
 
 class _Group(NamedTuple):
@@ -25,7 +26,7 @@ def slow_links(evidence: Evidence) -> Iterator[Finding]:
     for groups in _comparisons(evidence):
         # The upper quartile, since with few nodes most pairs include the bad one.
         usual = sorted(groups, key=lambda group: group.row.time_us)[(len(groups) - 1) // 4].row
-        limit_us = max(usual.time_us / SLOW_SHARE, usual.p99_us or 0)
+        limit_us = max(usual.time_us / SLOW_SHARE, min(usual.p99_us or 0, _MOST_JITTER * usual.time_us))
         slow = [group for group in groups if group.row.time_us > limit_us]
         for nodes, blamed in _blame(slow, groups):
             if nodes not in named:

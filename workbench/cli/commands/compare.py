@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from workbench.analysis import comparison
 from workbench.analysis.names import some
 from workbench.cli import options
-from workbench.cli.output import print_json, say
+from workbench.cli.output import print_json, reader_may_leave, say
 from workbench.protocol.errors import InputError
 from workbench.session.reading import read_state
 
@@ -27,12 +27,13 @@ def compare(
     if fail_below is not None and not 0 < fail_below <= 1:
         raise InputError(f"--fail-below {fail_below:g} is not a ratio up to 1: for a 5% drop, give 0.95.")
     found = comparison.compare(read_state(base), read_state(new), formula or "plus-one")
-    if json:
-        print_json([found])
-    else:
-        from workbench.reports.comparison import print_comparison
+    with reader_may_leave():
+        if json:
+            print_json([found])
+        else:
+            from workbench.reports.comparison import print_comparison
 
-        print_comparison(found, sys.stdout)
+            print_comparison(found, sys.stdout)
     if fail_below is None:
         return
     if not (gated := found.gated()):

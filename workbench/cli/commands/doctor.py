@@ -7,7 +7,7 @@ from typer import Exit
 from workbench.analysis.names import some
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
-from workbench.cli.output import print_json
+from workbench.cli.output import print_json, reader_may_leave
 from workbench.protocol.errors import LinkError
 from workbench.protocol.keys import key_path
 from workbench.protocol.text import one_line
@@ -29,10 +29,11 @@ def doctor(
     target = Target(nodes, key, launch, agent_command, ssh, tunnel)
     with connected(target) as fleet:
         checkup = examine(fleet, None if target.embedded else key_path(key))
-    if json:
-        print_json([checkup])
-    else:
-        _print(checkup)
+    with reader_may_leave():
+        if json:
+            print_json([checkup])
+        else:
+            _print(checkup)
     unreached = any(check.check == "link" and check.status == "failed" for check in checkup.checks)
     raise Exit(LinkError.exit_code if unreached else int(not checkup.ok))
 

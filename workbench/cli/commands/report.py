@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from workbench.analysis.acceptance import expectation_from
 from workbench.cli import options
 from workbench.cli.gates import Gates, expectation_text
-from workbench.cli.output import print_json, write_file
+from workbench.cli.output import print_json, reader_may_leave, write_file
 from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
 
@@ -43,10 +43,11 @@ def report(
     module = f"workbench.reports.{_MODULES[style]}"
     if output is not None:
         write_file(output, importlib.import_module(module).render(result), force=force)
-    if json:
-        print_json([result])
-    elif output is None and style == "text":
-        importlib.import_module(module).print_report(result, sys.stdout)
-    elif output is None:
-        sys.stdout.buffer.write(importlib.import_module(module).render(result).encode())
+    with reader_may_leave():
+        if json:
+            print_json([result])
+        elif output is None and style == "text":
+            importlib.import_module(module).print_report(result, sys.stdout)
+        elif output is None:
+            sys.stdout.buffer.write(importlib.import_module(module).render(result).encode())
     raise Exit(int(gates.tripped(result)))
