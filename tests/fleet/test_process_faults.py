@@ -6,6 +6,9 @@ import psutil
 import pytest
 
 from tests.harness import alive, assert_refused, free_port, nodes, steady, wait_for
+from workbench.recording.blocks import blocks_of
+from workbench.recording.files import open_recording
+from workbench.recording.parquet import write_parquet
 
 ENDLESS = {"definition": "collectives", "num_machines": 2, "argv": {"--iters": 10**7, "--maxbytes": "1K"}}
 
@@ -96,6 +99,22 @@ def test_a_resumed_run_collects_the_job_in_hand_and_runs_only_what_is_left(bench
     assert len(replay.events("job", status="running")) == 6
     assert replay.report == resumed.report
     assert (resumed.report["status"], resumed.report["score"]["complete"]) == ("finished", True)
+
+
+def test_a_resume_collects_the_events_of_a_node_that_had_none_on_disk_yet(bench):
+    agent, go, path = bench.agent("a"), bench.folder / "go", bench.folder / "y.parquet"
+    suite = bench.suite(done=steady(), held=steady("--hold", go))
+    run = bench.start("run", suite, "--nodes", agent.address, "--json", "--record", "x.parquet")
+    run.until("rate", bench="held")
+    held_at = run.events("host")[-1]["seq"]
+    wait_for(lambda: sum(host["seq"] > held_at for host in run.events("host")) > 2, "its start to be long past")
+    run.send(signal.SIGHUP)
+    run.finish()
+    events = [event for block in open_recording(bench.folder / "x.parquet") for event in block.load()]
+    write_parquet(blocks_of([event for event in events if event.seq is None]), path)
+    go.touch()
+    report = bench.run("run", "--resume", path, "--json").report
+    assert [(each["status"], each["observations"]) for each in report["benchmarks"].values()] == [("ok", 5)] * 2
 
 
 def test_after_the_grace_time_the_job_is_stopped_and_a_resume_repeats_it(bench):

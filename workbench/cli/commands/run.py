@@ -64,7 +64,8 @@ def run(
         if nodes is None and launch != "slurm":
             nodes, cpu_slots = _as_before(earlier, cpu_slots)
     target = Target(nodes, key, launch, agent_command, ssh, tunnel, cpu_slots, grace)
-    with connected(target, positions=earlier.positions if earlier else None) as fleet:
+    # A node has no position if none of its events had reached the disk. The backlog then covers it.
+    with connected(target, backlog=bool(earlier), positions=earlier.positions if earlier else None) as fleet:
         fleet.left_running = earlier is not None  # If we get no further, they still hold what was to be collected.
         fleet.require(everyone=not skip_unreachable or all(link.welcome is None for link in fleet.links))
         if earlier:
