@@ -41,6 +41,7 @@ def slurm(bench):
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "SlurmdParameters": "config_overrides",
+            "SelectType": "select/cons_tres",
             "GresTypes": "gpu",
             "NodeName": "gpu-01 NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4",
             "PartitionName": "all Nodes=ALL Default=YES State=UP",
@@ -92,6 +93,7 @@ def test_only_the_allocations_gpus_are_used(bench):
     )
     with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=4) as nvml:
         run = bench.spawn(*command, "--json", env=nvml.variables).finish()
+    assert run.code == 0, run.stderr
     assert [device["usable"] for device in run.events("device")] == [True, True, False, False]
     assert {rate["gpu"] for rate in run.events("rate")} == {0, 1}
 
