@@ -5,16 +5,18 @@ import os
 import random
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks.figures import Figure, interleaved
 from benchmarks.terminal import Terminal
 from tests.harness import BIN, Bench
+from workbench.control.runs import plan_run
+from workbench.control.schedule import Seat, schedule
 from workbench.protocol.events import Emit, Event, as_row
-from workbench.protocol.jobs import Order, Windows, Work
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
@@ -22,31 +24,36 @@ from workbench.session.darkroom import Darkroom, Request
 from workbench.session.index import Indexer
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
+from workbench.suite.loading import load_suite
 from workbench_agent.simulation.fleet import SimulatedFleet
 
 _NODES, _START = 64, 1_800_000_000.0
 
 
-def _telemetry(seconds: int) -> Iterator[list[Event]]:
-    """Second by second, from a simulated fleet under load. Its jobs only make the noise, and are left out."""
-    now = _START
+def _suite(seconds: int) -> Iterator[list[Event]]:
+    """Second by second, the events of a simulated fleet that runs ao476 over and over."""
+    now, plan = _START, plan_run(load_suite("ao476"))
     fleet, events = SimulatedFleet(_NODES, 8, 1.0, clock=lambda: now), list[Event]()
-    work = Work(windows=Windows(interval_s=seconds), max_duration_s=2 * seconds)
+    machines = {f"sim-{number}": machine for number, machine in enumerate(fleet.machines, 1)}
 
-    def emitter(node: str) -> Emit:
+    def emitter(node: str | None) -> Emit:
         numbers = itertools.count(1)
         return lambda said: events.extend(
-            msgspec.structs.replace(each, time=round(now, 3), node=node, seq=next(numbers), simulated=True)
-            for each in said
-            if each.kind in ("gpu", "host")
+            replace(each, time=round(now, 3), node=node, seq=next(numbers), simulated=True) for each in said
         )
 
-    for number, machine in enumerate(fleet.machines, 1):
-        machine.open(emitter(f"sim-{number}"))
-        machine.start(
-            Order(job=f"j{number}", bench="load", work=work, nodes=("",), devices=tuple(range(8)), on_cpu=False)
-        )
+    emitter(None)([replace(plan.run, nodes=tuple(machines)), *plan.benchmarks])
+    for name, machine in machines.items():
+        (node, devices), emit = machine.inventory(), emitter(name)
+        emit([replace(node, boot=name), *devices])
+        machine.open(emit)
+    seats = [Seat(name, tuple(range(8)), on_cpu=False) for name in machines]
+    entries = [entry for entry in plan.benchmarks if entry.selected]
+    rounds = (each for n in itertools.count() for entry in entries for each in schedule(plan.run, entry, seats, n))
     for _ in range(seconds):
+        if not any(machine.running() for machine in machines.values()):
+            for order in (order for assignment in next(rounds) for order in assignment.orders):
+                machines[order.nodes[order.node_rank]].start(order)
         for _ in range(_NODES):
             now += 1 / _NODES
             fleet.step()
@@ -54,8 +61,12 @@ def _telemetry(seconds: int) -> Iterator[list[Event]]:
         events.clear()
 
 
-def _record(path: Path, seconds: int) -> Path:
-    source, indexer = _telemetry(seconds), Indexer()
+def _telemetry(seconds: int) -> Iterator[list[Event]]:
+    return ([event for event in events if event.kind in ("gpu", "host")] for events in _suite(seconds))
+
+
+def _record(path: Path, story: Callable[[int], Iterator[list[Event]]], seconds: int) -> Path:
+    source, indexer = story(seconds), Indexer()
     # Blocks are loaded in order, so each can be made when it is asked for.
     blocks = [Block(_START + second, _START + second + 1, source.__next__) for second in range(seconds)]
     write_parquet(blocks, path, indexer.add)
@@ -64,7 +75,7 @@ def _record(path: Path, seconds: int) -> Path:
 
 
 def size(bench: Bench) -> Iterator[Figure]:
-    path = _record(bench.folder / "size.parquet", 300)
+    path = _record(bench.folder / "size.parquet", _telemetry, 300)
     rows = [as_row(event) for events in _telemetry(300) for event in events]
     lines = msgspec.json.Encoder().encode_lines(rows)
     packed = subprocess.run(["zstd", "-3"], input=lines, capture_output=True, check=True).stdout
@@ -74,7 +85,7 @@ def size(bench: Bench) -> Iterator[Figure]:
 
 def seeking(bench: Bench) -> Iterator[Figure]:
     os.environ["XDG_CACHE_HOME"] = bench.env["XDG_CACHE_HOME"]
-    long, short = (_record(bench.folder / f"{seconds}.parquet", seconds) for seconds in (7200, 720))
+    long, short = (_record(bench.folder / f"{seconds}.parquet", _suite, seconds) for seconds in (7200, 720))
 
     def opening(path: Path) -> float:
         with Terminal((BIN / "workbench", "replay", path, "--at", 300), bench.env, bench.folder) as terminal:

@@ -9,6 +9,7 @@ from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
+from workbench.session.checkpoints import Spacing
 from workbench.session.index import Indexer
 from workbench.session.playback import Playback, parse_offset
 from workbench.session.timeline import Cursor, Timeline
@@ -24,7 +25,7 @@ def block(batch, loads=None):
 
 
 def timeline_of(batches, loads=None):
-    timeline = Timeline([block(batch, loads) for batch in batches], spacing=50)
+    timeline = Timeline([block(batch, loads) for batch in batches], spacing=Spacing(50, 1000))
     timeline.read_all()
     return timeline
 
@@ -42,7 +43,7 @@ def test_a_paused_view_takes_in_events_that_arrive_late():
     first, *_, late = sources(1)
     blocks = [block(first)]
     cursor = Cursor(Timeline(blocks))
-    assert not cursor.seek(START + 10).jobs
+    assert not cursor.seek(START + 10).ledgers
     blocks.append(block(late))
     assert cursor.seek(START + 10) == folded(event for event in first + late if event.time <= START + 10)
 

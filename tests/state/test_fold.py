@@ -34,7 +34,8 @@ def test_memory_does_not_grow_with_time():
 def test_a_nodes_own_outcome_beats_our_guess_in_either_order():
     guess = Job(time=START + 9, node="a", job="j", status="failed")
     own = Job(time=START + 5, node="a", job="j", status="ok", seq=7)
-    assert folded([guess, own]).jobs["j"]["a"].status == folded([own, guess]).jobs["j"]["a"].status == "ok"
+    for order in ([guess, own], [own, guess]):
+        assert folded(order).ledgers[""].jobs["j"]["a"].status == "ok"
 
 
 def test_a_node_that_was_down_goes_by_its_name_once_it_answers():

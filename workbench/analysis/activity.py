@@ -1,10 +1,12 @@
 """What a run is doing now, and what it did when."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.outcomes import Outcome
+import msgspec
+
+from workbench.analysis.accounts import Account
 from workbench.analysis.results import FAILURES
 from workbench.state.fold import State
 from workbench.state.history import RATE_HISTORY, Series
@@ -27,8 +29,7 @@ class Activity:
     loss: float | None
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(msgspec.Struct, frozen=True):
     bench: str
     start: float
     end: float | None
@@ -44,7 +45,8 @@ class Occupant:
 
 
 def open_jobs(state: State) -> list[JobState]:
-    return [part for parts in state.jobs.values() for part in parts.values() if part.end is None and part.start]
+    ledgers = (ledger for ledger in state.ledgers.values() if ledger.running)
+    return [part for ledger in ledgers for parts in ledger.jobs.values() for part in parts.values() if part.running]
 
 
 def activity(parts: Sequence[JobState]) -> Activity | None:
@@ -75,23 +77,35 @@ def activity(parts: Sequence[JobState]) -> Activity | None:
     )
 
 
-def spans(jobs: Mapping[str, Sequence[Outcome]]) -> tuple[Span, ...]:
+def spans(accounts: Iterable[Account]) -> tuple[Span, ...]:
     """In time order. Jobs of one benchmark that follow each other make one span."""
-    pieces = sorted(
-        (part.start.time, bench, part.end.time if part.end else float("inf"), job.status in FAILURES)
-        for bench, outcomes in jobs.items()
-        for job in outcomes
+    pieces = sorted((span for account in accounts for span in account.derived(_own_spans)), key=_in_time)
+    return tuple(_joined(pieces, across_gaps=True))
+
+
+def _own_spans(account: Account) -> list[Span]:
+    pieces = (
+        Span(account.bench, part.start.time, part.end.time if part.end else None, job.status in FAILURES)
+        for job in account.jobs
         if (part := job.leader).start
     )
-    merged: list[tuple[float, str, float, bool]] = []
-    for start, bench, end, failed in pieces:
-        if merged and merged[-1][1] == bench:
-            merged[-1] = merged[-1][0], bench, max(merged[-1][2], end), merged[-1][3] or failed
+    return _joined(sorted(pieces, key=_in_time), across_gaps=False)
+
+
+def _in_time(span: Span) -> tuple[float, str]:
+    return span.start, span.bench
+
+
+def _joined(pieces: Iterable[Span], *, across_gaps: bool) -> list[Span]:
+    joined: list[Span] = []
+    for piece in pieces:
+        last = joined[-1] if joined else None
+        if last and last.bench == piece.bench and (across_gaps or last.end is None or piece.start <= last.end):
+            end = None if last.end is None or piece.end is None else max(last.end, piece.end)
+            joined[-1] = Span(last.bench, last.start, end, last.failed or piece.failed)
         else:
-            merged.append((start, bench, end, failed))
-    return tuple(
-        Span(bench, start, None if end == float("inf") else end, failed) for start, bench, end, failed in merged
-    )
+            joined.append(piece)
+    return joined
 
 
 def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], Occupant]:
@@ -103,10 +117,10 @@ def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], Occupant]:
     }
 
 
-def rate_series(outcomes: Sequence[Outcome]) -> tuple[Series, ...]:
+def rate_series(account: Account) -> tuple[Series, ...]:
     """The observations of a benchmark's jobs. Of many, an even sample from the slowest to the fastest."""
-    leaders = [job.leader for job in outcomes if job.leader.rate]
+    leaders = [job.leader for job in account.jobs if job.leader.rate]
     if len(leaders) > _CHARTED_JOBS:
         leaders.sort(key=lambda job: job.rates.inner_mean)
         leaders = [leaders[index * (len(leaders) - 1) // (_CHARTED_JOBS - 1)] for index in range(_CHARTED_JOBS)]
-    return tuple(RATE_HISTORY.series(job.history)["rate"] for job in leaders)
+    return tuple(RATE_HISTORY.series(job.history.rows)["rate"] for job in leaders)

@@ -48,7 +48,7 @@ def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
     return NodeFigures(pooled.mean, (total or pooled.mean) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
 
-def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures], weight: float) -> BenchmarkResult:
+def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures]) -> BenchmarkResult:
     counted = [job for job in jobs if job.counts]
     rates = Tally.pooled(job.leader.rates for job in counted)
     pooled = rates.summary()
@@ -62,7 +62,7 @@ def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures], wei
     result = BenchmarkResult(
         status=status,
         message=message,
-        weight=weight,
+        weight=0.0,
         n=len(counted),
         fail=sum(job.status in FAILURES for job in counted),
         ngpu=max((job.ngpu for job in counted if job.ngpu), default=None),

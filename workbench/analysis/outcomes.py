@@ -7,7 +7,7 @@ import msgspec
 from workbench.analysis.results import FAILURES
 from workbench.protocol.events import JobStatus
 from workbench.state.fold import State
-from workbench.state.jobs import JobState
+from workbench.state.jobs import JobState, Ledger
 
 _ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
 
@@ -30,18 +30,18 @@ class Outcome(msgspec.Struct, frozen=True):
 
 def outcomes(state: State, *, live: bool) -> dict[str, list[Outcome]]:
     """By benchmark, in a fixed order. Unless the run is `live`, a job that never ended was cut short."""
+    return {bench: jobs for bench in sorted(state.ledgers) if (jobs := outcomes_of(state.ledgers[bench], live=live))}
+
+
+def outcomes_of(ledger: Ledger, *, live: bool) -> list[Outcome]:
     latest: dict[str, tuple[int, str]] = {}
-    for job in state.jobs:
+    for job in ledger.jobs:
         # A resumed run repeats a cut-short job under the same name with "#2", and only the last attempt stands.
         again = _ATTEMPT.fullmatch(job) if "#" in job else None
         name, attempt = (again[1], int(again[2])) if again else (job, 1)
         latest[name] = max(latest.get(name, (0, "")), (attempt, job))
-    found: dict[str, list[Outcome]] = {}
-    for name in sorted(latest):
-        job = latest[name][1]
-        if outcome := _outcome(job, state.jobs[job], live=live):
-            found.setdefault(outcome.leader.bench, []).append(outcome)
-    return found
+    jobs = (latest[name][1] for name in sorted(latest))
+    return [outcome for job in jobs if (outcome := _outcome(job, ledger.jobs[job], live=live))]
 
 
 def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome | None:

@@ -42,22 +42,32 @@ class Laggard(Generic[Subject]):
     gaps: Sequence[Gap]
 
 
-def laggards(trials: Sequence[Mapping[Subject, Reading]]) -> list[Laggard[Subject]]:
-    gaps: dict[Subject, list[Gap]] = defaultdict(list)
-    for number, trial in enumerate(trials):
-        if len(trial) > 1:
-            usual_error = statistics.median(reading.error for reading in trial.values()) / math.sqrt(len(trial) - 1)
-            against = _against_peers([reading.log_rate for reading in trial.values()])
-            for (subject, reading), (middle, scatter) in zip(trial.items(), against, strict=True):
+class Standing(Generic[Subject]):
+    """How far each subject is behind its peers in one trial, and the noise in that. A lone subject has no standing."""
+
+    def __init__(self, readings: Mapping[Subject, Reading]) -> None:
+        self.gaps: dict[Subject, tuple[float, float]] = {}
+        if len(readings) > 1:
+            usual_error = statistics.median(each.error for each in readings.values()) / math.sqrt(len(readings) - 1)
+            against = _against_peers([each.log_rate for each in readings.values()])
+            for (subject, reading), (middle, scatter) in zip(readings.items(), against, strict=True):
                 noise = max(scatter, math.hypot(reading.error, usual_error), _LEAST_TRIAL_NOISE)
-                gaps[subject].append(Gap(number, middle - reading.log_rate, noise))
-    if not gaps:
+                self.gaps[subject] = middle - reading.log_rate, noise
+        self.behind = {subject for subject, (size, _) in self.gaps.items() if size >= LEAST_GAP}
+
+
+def laggards(trials: Sequence[Standing[Subject]]) -> list[Laggard[Subject]]:
+    averages = _averages(trials)
+    if not averages:
         return []
-    averages = [_average(own) for own in gaps.values()]
-    overall_z, single_z = _threshold(len(gaps)), _threshold(sum(map(len, gaps.values())))
-    found = []
-    lasting = _against_peers([size for size, _ in averages]) if len(gaps) > 2 else [(0.0, 0.0)] * len(gaps)
-    for (subject, own), (size, error), (_, scatter) in zip(gaps.items(), averages, lasting, strict=True):
+    overall_z, single_z = _threshold(len(averages)), _threshold(sum(len(trial.gaps) for trial in trials))
+    sizes = [size for size, _ in averages.values()]
+    lasting = _against_peers(sizes) if len(sizes) > 2 else [(0.0, 0.0)] * len(sizes)
+    suspects, found = set[Subject]().union(*(trial.behind for trial in trials)), []
+    for (subject, (size, error)), (_, scatter) in zip(averages.items(), lasting, strict=True):
+        if subject not in suspects:
+            continue
+        own = [Gap(number, *trial.gaps[subject]) for number, trial in enumerate(trials) if subject in trial.gaps]
         overall = size >= LEAST_GAP and size > overall_z * max(scatter, math.hypot(error, _LEAST_LASTING_NOISE))
         marked = [gap for gap in own if gap.size >= LEAST_GAP and gap.size > single_z * gap.noise]
         if overall or marked:
@@ -80,9 +90,15 @@ def _centre(values: Sequence[float]) -> tuple[float, float]:
     return middle, 1.4826 * statistics.median([abs(value - middle) for value in values])
 
 
-def _average(gaps: Sequence[Gap]) -> tuple[float, float]:
-    precision = sum(gap.noise**-2 for gap in gaps)
-    return sum(gap.size * gap.noise**-2 for gap in gaps) / precision, precision**-0.5
+def _averages(trials: Sequence[Standing[Subject]]) -> dict[Subject, tuple[float, float]]:
+    """Each subject's mean gap, weighted by precision, and the error of that mean."""
+    sums: dict[Subject, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for trial in trials:
+        for subject, (size, noise) in trial.gaps.items():
+            own, precision = sums[subject], 1 / (noise * noise)
+            own[0] += size * precision
+            own[1] += precision
+    return {subject: (weighted / precision, precision**-0.5) for subject, (weighted, precision) in sums.items()}
 
 
 def _threshold(comparisons: int) -> float:

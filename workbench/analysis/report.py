@@ -1,16 +1,15 @@
 """The report of a state."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
-from workbench.analysis.benchmarks import NodeFigures, benchmark_result, node_figures
+from workbench.analysis.accounts import Account, Books
+from workbench.analysis.benchmarks import benchmark_result, node_figures
 from workbench.analysis.findings import find
 from workbench.analysis.findings.evidence import Evidence
 from workbench.analysis.names import natural
-from workbench.analysis.outcomes import Outcome, outcomes
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.protocol.events import Alert, Event
@@ -20,13 +19,26 @@ _BOOKKEEPING = {"time", "seq", "simulated", "job", "progress"}
 _LINK_FIELDS = {"node", "status", "message", "boot"}
 
 
+class _Figures:
+    """What one benchmark brings to the report, whatever its weight."""
+
+    def __init__(self, account: Account) -> None:
+        jobs = account.jobs
+        self.nodes = node_figures(jobs)
+        self.result = benchmark_result(jobs, self.nodes)
+        self.unfinished = {node for job in jobs if job.status not in ("ok", "skipped") for node in job.nodes}
+        self.ticks = [_fields(point) for job in jobs for point in job.leader.ticks]
+        self.collectives = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.collectives]
+        self.mimic = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.mimic]
+
+
 def build_report(
     state: State,
     *,
     formula: Formula = "plus-one",
     weights: Mapping[str, float] | None = None,
     live: bool = False,
-    jobs: Mapping[str, list[Outcome]] | None = None,
+    accounts: Mapping[str, Account] | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
@@ -35,23 +47,18 @@ def build_report(
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
     weights = {name: weight for name, weight in weights.items() if weight > 0}
-    jobs = outcomes(state, live=live) if jobs is None else jobs
-    names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *sorted(jobs)]))
-    figures = {name: node_figures(jobs.get(name, ())) for name in names}
+    accounts = Books().accounts(state, live=live) if accounts is None else accounts
+    names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *accounts]))
+    figures = {name: (accounts.get(name) or Account(name, ())).derived(_Figures) for name in names}
 
     known = state.known_nodes()
     members = state.run.nodes if state.run and state.run.nodes else tuple(known)
-    by_node = {node: {name: figures[name][node] for name in names if node in figures[name]} for node in members}
+    by_node = {node: {name: own.nodes[node] for name, own in figures.items() if node in own.nodes} for node in members}
     # A viewer may see only some of a run's nodes, and can say nothing of the others.
     scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
-    benchmarks = _benchmarks(state, jobs, figures, weights, formula, live=live)
+    benchmarks = _benchmarks(state, figures, weights, formula, live=live)
     smoke = bool(state.run.smoke if state.run else None)
     changed = any(changes for notes in state.notes.values() for changes in notes.values())
-    measured = [job for name in names for job in jobs.get(name, ())]
-    unfinished: dict[str, dict[str, None]] = defaultdict(dict)
-    for job in measured:
-        for node in job.nodes if job.status not in ("ok", "skipped") else ():
-            unfinished[node][job.leader.bench] = None
     return Report(
         source=state.run.source if state.run else "workbench",
         simulated=state.simulated,
@@ -68,15 +75,15 @@ def build_report(
                 score=scores[node].value if node in scores else None,
                 complete=scores[node].complete if node in scores else None,
                 benchmarks={name: own.score for name, own in by_node.get(node, {}).items()},
-                unfinished=tuple(unfinished[node]),
+                unfinished=tuple(name for name, own in figures.items() if node in own.unfinished),
                 inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
             )
             for node in sorted(known, key=natural)
         },
-        ticks=tuple(_fields(point) for job in measured for point in job.leader.ticks),
-        collectives=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.collectives),
-        mimic=tuple(_fields(row, {"gpu"}) for job in measured for row in job.leader.mimic),
-        findings=find(Evidence(state, {name: jobs[name] for name in names if name in jobs})),
+        ticks=tuple(row for own in figures.values() for row in own.ticks),
+        collectives=tuple(row for own in figures.values() for row in own.collectives),
+        mimic=tuple(row for own in figures.values() for row in own.mimic),
+        findings=find(Evidence(state, [accounts[name] for name in names if name in accounts])),
         problems=tuple(_problems(state, reweighed=reweighed)),
         notes=tuple(state.remarks),
     )
@@ -92,14 +99,13 @@ def _status(state: State, *, live: bool) -> RunStatus:
 
 def _benchmarks(
     state: State,
-    jobs: Mapping[str, list[Outcome]],
-    figures: Mapping[str, dict[str, NodeFigures]],
+    figures: Mapping[str, _Figures],
     weights: Mapping[str, float],
     formula: Formula,
     *,
     live: bool,
 ) -> dict[str, BenchmarkResult]:
-    results = {name: benchmark_result(jobs.get(name, ()), figures[name], weights.get(name, 0.0)) for name in figures}
+    results = {name: own.result for name, own in figures.items()}
     parts = shares(
         {
             name: term(formula, perf=result.perf, score=result.score)
@@ -114,14 +120,20 @@ def _benchmarks(
         if result.status == "pending" and not live:
             result = msgspec.structs.replace(result, status="cancelled", message="The run ended before its turn.")
         results[name] = msgspec.structs.replace(
-            result, share=parts.get(name), notes=tuple(sorted(notes)), comparable=real_size and not any(notes.values())
+            result,
+            weight=weights.get(name, 0.0),
+            share=parts.get(name),
+            notes=tuple(sorted(notes)),
+            comparable=real_size and not any(notes.values()),
         )
     return results
 
 
 def _fields(event: Event, without: Iterable[str] = ()) -> dict[str, Any]:
-    hidden = _BOOKKEEPING.union(without)
-    return {name: value for name, value in msgspec.structs.asdict(event).items() if name not in hidden}
+    fields = msgspec.structs.asdict(event)
+    for name in (*_BOOKKEEPING, *without):
+        fields.pop(name, None)
+    return fields
 
 
 def _problems(state: State, *, reweighed: bool) -> Iterable[str]:

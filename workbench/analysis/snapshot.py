@@ -7,10 +7,10 @@ from functools import cached_property
 
 import msgspec
 
+from workbench.analysis.accounts import Books
 from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, open_jobs, rate_series, spans
 from workbench.analysis.baseline import Backdrop, Baseline
 from workbench.analysis.names import natural
-from workbench.analysis.outcomes import outcomes
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report
@@ -24,7 +24,7 @@ from workbench.analysis.sweeps import (
 )
 from workbench.protocol.events import Device, Gpu, Host, Log, Node
 from workbench.state.fold import Notable, State
-from workbench.state.history import GPU_HISTORY, HOST_HISTORY, Series
+from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place, Series
 from workbench.state.nodes import NodeState
 
 # Up to this many nodes are listed row by row, and all have their history at hand.
@@ -107,6 +107,7 @@ class Photographer:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
     def __init__(self, baseline: Baseline | None = None) -> None:
+        self._books = Books()
         self._baseline = baseline
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None
@@ -124,7 +125,7 @@ class Photographer:
         return Snapshot(
             start=start,
             time=now,
-            nodes=tuple(_node(name, known[name], detailed=name in detailed) for name in self._order),
+            nodes=tuple(_node(name, known[name], state.histories if name in detailed else {}) for name in self._order),
             activity=activity(running),
             occupants=occupants(running) if len(known) <= LISTED_NODES else {},
             results=self.results(state, ongoing=ongoing),
@@ -138,12 +139,12 @@ class Photographer:
         if self._results and self._of and same_source and (self._of[1] == state.events or begun < self._rest_until):
             self.behind = self._of[1] != state.events
             return self._results
-        jobs = outcomes(state, live=ongoing and state.run_end is None)
-        report = build_report(state, live=ongoing, jobs=jobs)
+        accounts = self._books.accounts(state, live=ongoing and state.run_end is None)
+        report = build_report(state, live=ongoing, accounts=accounts)
         self._results = Results(
             report=report,
-            spans=spans(jobs),
-            rates={bench: rate_series(each) for bench, each in jobs.items()},
+            spans=spans(accounts.values()),
+            rates={bench: account.derived(rate_series) for bench, account in accounts.items()},
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
             pairs=pair_matrices(report.collectives),
@@ -156,7 +157,10 @@ class Photographer:
         return self._results
 
 
-def _node(name: str, node: NodeState, *, detailed: bool) -> NodeView:
+def _node(name: str, node: NodeState, histories: Mapping[Place, History]) -> NodeView:
+    def packed(gpu: int | None) -> bytes:
+        return bytes(history.rows) if (history := histories.get((name, gpu))) else b""
+
     return NodeView(
         name=name,
         status=node.link.status if node.link else "up",
@@ -164,8 +168,8 @@ def _node(name: str, node: NodeState, *, detailed: bool) -> NodeView:
         inventory=node.inventory,
         host=node.host,
         gpus=tuple(
-            GpuView(name, index, gpu.device, gpu.sample, bytes(gpu.history) if detailed else b"")
+            GpuView(name, index, gpu.device, gpu.sample, packed(index) if histories else b"")
             for index, gpu in sorted(node.gpus.items())
         ),
-        packed=bytes(node.history) if detailed else b"",
+        packed=packed(None),
     )

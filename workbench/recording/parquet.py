@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from types import GenericAlias
 
 import msgspec
 import polars as pl
@@ -30,7 +29,6 @@ _SCALARS: dict[type[inspect.Type], pl.DataType] = {
     inspect.LiteralType: pl.String(),
 }
 _MICROSECONDS = pl.col("time").dt.epoch("us")
-_LISTS = {name: GenericAlias(list, kind) for name, kind in KINDS.items()}
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
@@ -139,16 +137,23 @@ def _load(table: pl.LazyFrame, path: Path, group: int) -> list[Event]:
         for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
             if kind not in KINDS:  # A later version may add kinds without changing the format.
                 continue
-            present = (rows[name] for name in KINDS[kind].__struct_fields__ if name in rows.columns)
-            values = {column.name: column.to_list() for column in present if column.null_count() < len(column)}
+            fields = (rows[name] for name in KINDS[kind].__struct_fields__ if name in rows.columns)
+            present = pl.DataFrame([column for column in fields if column.null_count() < len(column)])
             # Divided here because polars multiplies by the reciprocal, which is off in the last bit.
-            values["time"] = [microseconds / 1e6 for microseconds in values["time"]]
-            records = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
-            for row, event in zip(rows["_row"].to_list(), msgspec.convert(records, _LISTS[kind]), strict=True):
+            seconds = pl.Series("time", [microseconds / 1e6 for microseconds in rows["time"].to_list()])
+            # Twice as fast through JSON as through Python's lists and dicts.
+            present.with_columns(seconds).write_ndjson(lines := io.BytesIO())
+            decoded = _decoder(kind).decode_lines(lines.getbuffer())
+            for row, event in zip(rows["_row"].to_list(), decoded, strict=True):
                 events[row] = event
-    except (*_UNREADABLE, msgspec.ValidationError, TypeError, KeyError) as error:
+    except (*_UNREADABLE, msgspec.DecodeError, TypeError, KeyError) as error:
         raise _damaged(path, error) from None
     return [event for event in events if event is not None]
+
+
+@cache
+def _decoder(kind: str) -> msgspec.json.Decoder[Event]:
+    return msgspec.json.Decoder(KINDS[kind])
 
 
 def _damaged(path: Path, error: BaseException) -> InputError:

@@ -1,22 +1,39 @@
-"""Copies of the state at points along a recording, kept in a file so that memory stays flat."""
+"""Copies of the state at points along a recording, kept in a file so that memory stays flat.
 
-import hashlib
+Most of a state is the same as at the checkpoint before, so it is stored in pieces that checkpoints share. A benchmark's
+ledger is written again only if it has changed, and of the charts' histories only what is new.
+"""
+
 import math
 import os
 import zlib
-from collections import defaultdict
+from bisect import bisect_right
 from contextlib import suppress
-from typing import BinaryIO
+from itertools import chain, repeat, zip_longest
+from operator import attrgetter
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 import msgspec
 
 from workbench.state.fold import State
-from workbench.state.jobs import JobState
+from workbench.state.history import History, layout_of
+from workbench.state.jobs import Ledger
 
-_Jobs = dict[str, dict[str, JobState]]
 _Piece = tuple[int, int]  # offset and length
-# Packing costs in proportion to the fleet, so a large one must bring more events to be worth it.
-_BYTES_PER_EVENT = 32
+_decode_state = msgspec.msgpack.Decoder(State).decode
+_decode_ledger = msgspec.msgpack.Decoder(Ledger).decode
+_decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
+
+
+class Spacing(NamedTuple):
+    """Packing costs in proportion to the fleet, so a large one must bring more events to be worth it."""
+
+    least_events: int
+    bytes_per_event: int
+
+
+CLOSE = Spacing(4000, 64)  # after each block, up to about a hundred nodes
+WIDE = Spacing(4000, 6)  # for a live view, which is seldom rewound and must stay light
 
 
 class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
@@ -24,53 +41,91 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
 
     blocks: int = 0
     time: float = -math.inf
-    pieces: tuple[_Piece, ...] = ()  # everything but the jobs, then the jobs of each benchmark
+    core: _Piece | None = None
+    histories: tuple[_Piece, ...] = ()  # all of them whole, then what each later checkpoint added
+    ledgers: dict[str, _Piece] = {}
+
+
+# Ledgers by the piece that they were read from, each with its count of events then. One that has no more is reused.
+Kept: TypeAlias = dict[_Piece, tuple[Ledger, int]]
 
 
 class Checkpoints:
     """One thread adds them, and any may restore one. They are only a cache: losing some costs time, nothing else."""
 
-    def __init__(self, file: BinaryIO | None, known: list[Checkpoint] | None = None, *, spacing: int = 5000) -> None:
+    def __init__(
+        self, file: BinaryIO | None, known: list[Checkpoint] | None = None, *, spacing: Spacing = CLOSE
+    ) -> None:
         self.file = file
         self.known = known or [Checkpoint()]
         self.size = 0
         self._spacing = spacing
-        self._due = spacing
-        self._stored: dict[bytes, _Piece] = {}
+        self._due = spacing.least_events
+        # What the last checkpoint held.
+        self._ledger_events: dict[str, int] = {}
+        self._written: list[int] = []
+        self._added_bytes = 0
 
     def offer(self, state: State, blocks: int, *, always: bool = False) -> None:
+        """Every call must bring the same state, further on."""
         if self.file is None or not (always or state.events >= self._due):
             return
-        # A finished benchmark never changes again, so its piece is written once.
-        by_bench: dict[str, _Jobs] = defaultdict(dict)
-        for job, parts in state.jobs.items():
-            by_bench[next(iter(parts.values())).bench][job] = parts
-        before, stored = self.size, {}
+        before, last = self.size, self.known[-1]
+        cost = 0
         with suppress(OSError):
-            for part in (msgspec.structs.replace(state, jobs={}), *by_bench.values()):
-                data = msgspec.msgpack.encode(part)
-                digest = hashlib.sha1(data, usedforsecurity=False).digest()
-                stored[digest] = self._stored.get(digest) or self._write(self.file, zlib.compress(data, 1))
-            self._stored = stored
-            self.known.append(Checkpoint(blocks, state.time, tuple(stored.values())))
-        self._due = state.events + max(self._spacing, (self.size - before) // _BYTES_PER_EVENT)
+            bare = {place: History(history.written) for place, history in state.histories.items()}
+            core = self._write(msgspec.structs.replace(state, ledgers={}, histories=bare))
+            ledgers = {
+                bench: last.ledgers[bench] if ledger.events == self._ledger_events.get(bench) else self._write(ledger)
+                for bench, ledger in state.ledgers.items()
+            }
+            cost = self.size - before
+            self.known.append(Checkpoint(blocks, state.time, core, self._write_histories(state, last), ledgers))
+            self._ledger_events = {bench: ledger.events for bench, ledger in state.ledgers.items()}
+        self._due = state.events + max(self._spacing.least_events, cost // self._spacing.bytes_per_event)
 
     def before(self, time: float) -> Checkpoint:
-        return next(each for each in reversed(self.known) if each.time <= time)
+        return self.known[bisect_right(self.known, time, key=attrgetter("time")) - 1]
 
-    def restore(self, checkpoint: Checkpoint) -> tuple[State, int]:
-        """The state, and how many blocks it holds."""
-        if self.file is not None and checkpoint.pieces:
+    def restore(self, checkpoint: Checkpoint, kept: Kept | None = None) -> tuple[State, int]:
+        """The state, and how many blocks it holds. Ledgers in `kept` are used again, and new ones are put there."""
+        kept = {} if kept is None else kept
+        if checkpoint.core:
             with suppress(OSError, zlib.error, msgspec.DecodeError):
-                rest, *jobs = (zlib.decompress(os.pread(self.file.fileno(), n, at)) for at, n in checkpoint.pieces)
-                state = msgspec.msgpack.decode(rest, type=State)
-                for piece in jobs:
-                    state.jobs |= msgspec.msgpack.decode(piece, type=_Jobs)
+                state = _decode_state(self._read(checkpoint.core))
+                stretches = zip_longest(*(_decode_rows(self._read(p)) for p in checkpoint.histories), fillvalue=b"")
+                for (place, history), rows in zip(state.histories.items(), stretches, strict=True):
+                    history.rows += b"".join(rows)[-layout_of(place).limit_bytes :]
+                for bench, piece in checkpoint.ledgers.items():
+                    ledger, events = kept.get(piece, (None, 0))
+                    if ledger is None or ledger.events != events:
+                        ledger = _decode_ledger(self._read(piece))
+                    state.ledgers[bench], kept[piece] = ledger, (ledger, ledger.events)
+                for piece in kept.keys() - {*checkpoint.ledgers.values(), *self.known[-1].ledgers.values()}:
+                    del kept[piece]
                 return state, checkpoint.blocks
         return State(), 0
 
-    def _write(self, file: BinaryIO, data: bytes) -> _Piece:
-        if os.pwrite(file.fileno(), data, self.size) < len(data):
+    def _write_histories(self, state: State, last: Checkpoint) -> tuple[_Piece, ...]:
+        """They are written whole again once the additions outweigh them, so a restore reads at most twice as much."""
+        histories = state.histories.values()
+        added = list(map(History.since, histories, chain(self._written, repeat(0))))
+        added_bytes = self._added_bytes + sum(map(len, added))
+        if added_bytes < sum(len(history.rows) for history in histories):
+            pieces = (*last.histories, self._write(added))
+        else:
+            pieces, added_bytes = (self._write([history.rows for history in histories]),), 0
+        self._written, self._added_bytes = [history.written for history in histories], added_bytes
+        return pieces
+
+    def _write(self, part: object) -> _Piece:
+        assert self.file
+        data = zlib.compress(msgspec.msgpack.encode(part), 1)
+        if os.pwrite(self.file.fileno(), data, self.size) < len(data):
             raise OSError("the disk is full")
         self.size += len(data)
         return self.size - len(data), len(data)
+
+    def _read(self, piece: _Piece) -> bytes:
+        assert self.file
+        return zlib.decompress(os.pread(self.file.fileno(), piece[1], piece[0]))

@@ -17,7 +17,7 @@ import platformdirs
 
 import workbench
 from workbench.protocol.events import Event
-from workbench.session.checkpoints import Checkpoint, Checkpoints
+from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Spacing
 from workbench.state.fold import State
 
 _LEAST_EVENTS = 50_000  # a shorter recording is read whole in a second
@@ -29,7 +29,7 @@ _SOURCES = ("state/*.py", "protocol/events.py", "recording/parquet.py", "session
 class Indexer:
     """Folds a recording's blocks in order, and leaves checkpoints."""
 
-    def __init__(self, *, spacing: int = 5000) -> None:
+    def __init__(self, *, spacing: Spacing = CLOSE) -> None:
         self.state = State()
         self.blocks = 0
         self.checkpoints = Checkpoints(_scratch_file(), spacing=spacing)

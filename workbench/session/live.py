@@ -17,6 +17,7 @@ from workbench.protocol.events import Alert, Event, Run
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder
+from workbench.session.checkpoints import WIDE
 from workbench.session.index import Indexer
 from workbench.session.timeline import Timeline
 
@@ -62,7 +63,7 @@ class LiveSession:
                 assert self.runner.error
                 raise self.runner.error
         self.recorder = destination.open(plan.run.suite if plan else "watch")
-        self.timeline = Timeline(self.recorder.blocks)
+        self.timeline = Timeline(self.recorder.blocks, spacing=WIDE)
         self.timeline.read_all()
         self.notices: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the user, from any thread
         self.saved: list[Path] = []
@@ -166,7 +167,7 @@ class LiveSession:
             self.notices.put(str(error))
             recorder = Recorder(None)
         self._closing.append(threading.Thread(target=self._save, args=(self.recorder,)))
-        self.recorder, self.timeline = recorder, Timeline(recorder.blocks)
+        self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=WIDE)
         self._closing[-1].start()
         return self._take([replace(event, time=run.time) for event in known])
 

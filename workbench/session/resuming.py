@@ -49,6 +49,10 @@ def read_unfinished(path: Path, *, grace_s: float) -> Unfinished:
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
         raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")
-    earlier = {job: {node: part.status for node, part in parts.items()} for job, parts in state.jobs.items()}
+    earlier = {
+        job: {node: part.status for node, part in parts.items()}
+        for ledger in state.ledgers.values()
+        for job, parts in ledger.jobs.items()
+    }
     inventories = {name: inventory for name in run.nodes if (inventory := state.nodes[name].inventory)}
     return Unfinished(blocks, RunPlan(run, tuple(entries), grace_s=grace_s, earlier=earlier), positions, inventories)

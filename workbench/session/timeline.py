@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.protocol.events import Event
 from workbench.recording.blocks import Block
 from workbench.recording.journal import journal_path
-from workbench.session.checkpoints import Checkpoint
+from workbench.session.checkpoints import CLOSE, Checkpoint, Kept, Spacing
 from workbench.session.index import Indexer, load_index
 from workbench.state.fold import State
 
@@ -16,7 +16,7 @@ from workbench.state.fold import State
 class Timeline:
     """`head` has every event so far. One thread adds to it, and others hold `lock` while they read it."""
 
-    def __init__(self, blocks: Sequence[Block], path: Path | None = None, *, spacing: int = 5000) -> None:
+    def __init__(self, blocks: Sequence[Block], path: Path | None = None, *, spacing: Spacing = CLOSE) -> None:
         """`path` is the finished recording that the blocks are read from, whose index is used or made."""
         self.blocks = blocks
         self.lock = threading.Lock()
@@ -57,6 +57,7 @@ class Cursor:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
+        self._kept: Kept = {}
         self._restore(timeline.checkpoints.before(-math.inf))
 
     def seek(self, time: float) -> State:
@@ -79,5 +80,5 @@ class Cursor:
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         # Every block before `_passed` is wholly applied, and `_waiting` has what is left of later, opened ones.
-        self.state, self._passed = self.timeline.checkpoints.restore(checkpoint)
+        self.state, self._passed = self.timeline.checkpoints.restore(checkpoint, self._kept)
         self._waiting: dict[int, list[Event]] = {}

@@ -25,7 +25,8 @@ from workbench.protocol.events import (
     Note,
     Run,
 )
-from workbench.state.jobs import JobState
+from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
+from workbench.state.jobs import Ledger
 from workbench.state.nodes import NodeState
 
 Notable = Run | Node | Job | Note | Alert | Gap
@@ -42,7 +43,9 @@ class State(msgspec.Struct):
     run_end: Run | None = None
     benchmarks: dict[str, Benchmark] = {}
     nodes: dict[str, NodeState] = {}
-    jobs: dict[str, dict[str, JobState]] = {}  # by job, then node
+    hardware_events: int = 0
+    histories: dict[Place, History] = {}
+    ledgers: dict[str, Ledger] = {}  # by benchmark
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
     problems: list[Alert | Gap] = []  # the earliest
     remarks: list[str] = []  # on how it was imported
@@ -59,12 +62,10 @@ class State(msgspec.Struct):
                 self.start = event.time
             if event.simulated:
                 self.simulated = True
-            if isinstance(event, Gpu):
-                self._node(event).gpu(event.gpu).add(event)
-                if event.job is not None:
-                    self._job(event.job, event.bench or "", event).add_sample(event)
-            elif isinstance(event, Host):
-                self._node(event).add_host(event)
+            if type(event) is Gpu:
+                self._apply_gpu(event)
+            elif type(event) is Host:
+                self._apply_host(event)
             elif isinstance(event, Log):
                 _keep_latest(self.logs, event)
             else:
@@ -79,19 +80,47 @@ class State(msgspec.Struct):
             if node.inventory or not node.link or node.link.address not in answered
         }
 
+    def _apply_gpu(self, sample: Gpu) -> None:
+        node = sample.node or ""
+        try:
+            gpu, history = self.nodes[node].gpus[sample.gpu], self.histories[node, sample.gpu]
+        except KeyError:
+            gpu, history = self._node(sample).gpu(sample.gpu), self._history((node, sample.gpu))
+        gpu.sample = sample
+        gpu.symptoms.add(sample)
+        GPU_HISTORY.append(
+            history,
+            sample.time,
+            sample.util_pct,
+            sample.mem_used_bytes,
+            sample.power_w,
+            sample.temp_c,
+            sample.sm_clock_mhz,
+        )
+        if sample.job is not None:
+            bench = sample.bench or ""
+            self._ledger(bench).part(sample.job, bench, node).add_sample(sample)
+
+    def _apply_host(self, sample: Host) -> None:
+        self._node(sample).host = sample
+        readings = sample.cpu_pct, sample.mem_used_bytes, sample.net_rx_bytes_s, sample.net_tx_bytes_s
+        HOST_HISTORY.append(self._history((sample.node or "", None)), sample.time, *readings)
+
     def _apply_result(self, event: Event) -> None:
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})
                 notes[event.message] = notes.get(event.message, False) or event.changes_work
                 if event.code == "sweep_out_of_memory":
-                    self._job(event.job, event.bench, event).exhausted.append(event.message)
+                    self._ledger(event.bench).add(event)
             case JobEvent():
-                self._job(event.job, event.bench, event).add(event)
+                self._ledger(event.bench).add(event)
             case Node():
                 self._node(event).add_status(event)
+                self.hardware_events += event.boot is not None
             case Device():
                 self._node(event).gpu(event.gpu).device = event
+                self.hardware_events += 1
             case Benchmark():
                 self.benchmarks[event.bench] = event
             case Run(status="running"):
@@ -111,16 +140,13 @@ class State(msgspec.Struct):
 
     def _node(self, event: Event) -> NodeState:
         name = event.node or ""
-        if name not in self.nodes:
-            self.nodes[name] = NodeState()
-        return self.nodes[name]
+        return self.nodes.get(name) or self.nodes.setdefault(name, NodeState())
 
-    def _job(self, job: str, bench: str, event: Event) -> JobState:
-        parts = self.jobs.setdefault(job, {})
-        node = event.node or ""
-        if node not in parts:
-            parts[node] = JobState(bench, node)
-        return parts[node]
+    def _history(self, place: Place) -> History:
+        return self.histories.get(place) or self.histories.setdefault(place, History())
+
+    def _ledger(self, bench: str) -> Ledger:
+        return self.ledgers.get(bench) or self.ledgers.setdefault(bench, Ledger())
 
 
 def chronological(event: Event) -> tuple[float, str, int]:

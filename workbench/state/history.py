@@ -4,6 +4,11 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
+
+import msgspec
+
+Place: TypeAlias = tuple[str, int | None]  # a node, and one of its GPUs or the host
 
 
 @dataclass(frozen=True)
@@ -12,27 +17,50 @@ class Series:
     values: tuple[float | None, ...] = ()
 
 
+class History(msgspec.Struct, array_like=True, gc=False):
+    """The end of all that was ever `written`, which counts bytes."""
+
+    written: int = 0
+    rows: bytearray = msgspec.field(default_factory=bytearray)
+
+    def since(self, written: int) -> bytearray:
+        return self.rows[max(0, len(self.rows) - (self.written - written)) :]
+
+
 class Layout:
-    """How a history is packed into a bytearray: a time, then one single-precision value per name."""
+    """How a history's rows are packed: a time, then one single-precision value per name."""
 
     def __init__(self, names: Sequence[str], length: int) -> None:
         self._names = tuple(names)
         self._row = struct.Struct(f"<d{len(names)}f")
-        self._limit = length * self._row.size
+        self.limit_bytes = length * self._row.size
 
-    def append(self, history: bytearray, time: float, values: Sequence[float | None]) -> None:
-        history += self._row.pack(time, *[v if v is not None and -1e38 < v < 1e38 else math.nan for v in values])
-        if len(history) > self._limit:
-            del history[: self._row.size]
+    def append(self, history: History, time: float, *values: float | None) -> None:
+        try:
+            row = self._row.pack(time, *values)
+        except (struct.error, OverflowError):
+            row = self._row.pack(time, *[v if v is not None and -1e38 < v < 1e38 else math.nan for v in values])
+        history.rows += row
+        history.written += len(row)
+        if history.written > self.limit_bytes:
+            del history.rows[: len(row)]
 
-    def series(self, history: bytes | bytearray) -> dict[str, Series]:
-        times, *columns = tuple(zip(*self._row.iter_unpack(history), strict=True)) or [()] * (len(self._names) + 1)
+    def series(self, rows: bytes | bytearray) -> dict[str, Series]:
+        times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self._names) + 1)
         return {
-            name: Series(times, tuple(None if math.isnan(value) else value for value in column))
+            name: Series(times, column if math.isfinite(sum(column)) else tuple(map(_known, column)))
             for name, column in zip(self._names, columns, strict=True)
         }
+
+
+def _known(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
 
 GPU_HISTORY = Layout(("util_pct", "mem_used_bytes", "power_w", "temp_c", "sm_clock_mhz"), 150)
 HOST_HISTORY = Layout(("cpu_pct", "mem_used_bytes", "net_rx_bytes_s", "net_tx_bytes_s"), 150)
 RATE_HISTORY = Layout(("rate",), 64)
+
+
+def layout_of(place: Place) -> Layout:
+    return HOST_HISTORY if place[1] is None else GPU_HISTORY

@@ -10,12 +10,13 @@ from workbench.protocol.events import (
     JobStatus,
     Measurement,
     Mimic,
+    Note,
     Phase,
     Rate,
     Summary,
     Ticks,
 )
-from workbench.state.history import RATE_HISTORY
+from workbench.state.history import RATE_HISTORY, History
 from workbench.state.tally import Tally
 
 
@@ -69,7 +70,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     progress_time: float | None = None
     rates: Tally = msgspec.field(default_factory=Tally)
     rate: Rate | None = None
-    history: bytearray = msgspec.field(default_factory=bytearray)
+    history: History = msgspec.field(default_factory=History)
     collectives: list[Collective] = []
     mimic: list[Mimic] = []
     ticks: list[Ticks] = []
@@ -86,6 +87,10 @@ class JobState(msgspec.Struct, omit_defaults=True):
     def status(self) -> JobStatus:
         return self.end.status if self.end else "running"
 
+    @property
+    def running(self) -> bool:
+        return self.start is not None and self.end is None
+
     def add(self, event: JobEvent) -> None:
         match event:
             case Job(status="running"):
@@ -96,12 +101,14 @@ class JobState(msgspec.Struct, omit_defaults=True):
                     self.end = event
             case Summary():
                 self.summary = event
+            case Note(code="sweep_out_of_memory"):
+                self.exhausted.append(event.message)
             case Phase():
                 self.phase = event.message
             case Rate():
                 self.rates.add(event.rate)
                 self.rate = event
-                RATE_HISTORY.append(self.history, event.time, (event.rate,))
+                RATE_HISTORY.append(self.history, event.time, event.rate)
                 self._advance(event)
             case Collective():
                 self.collectives.append(event)
@@ -114,11 +121,33 @@ class JobState(msgspec.Struct, omit_defaults=True):
                 self._advance(event)
 
     def add_sample(self, sample: Gpu) -> None:
-        if sample.gpu not in self.usage:
-            self.usage[sample.gpu] = Usage()
-        self.usage[sample.gpu].add(sample, measuring=self.rate is not None)
+        if (usage := self.usage.get(sample.gpu)) is None:
+            usage = self.usage[sample.gpu] = Usage()
+        usage.add(sample, measuring=self.rate is not None)
 
     def _advance(self, event: Measurement) -> None:
         if event.progress is not None:
             self.progress, self.progress_time = event.progress, event.time
             self.first_progress = self.first_progress or (event.time, event.progress)
+
+
+class Ledger(msgspec.Struct):
+    """One benchmark's jobs. It is unchanged for as long as `events` is."""
+
+    events: int = 0
+    running: int = 0
+    jobs: dict[str, dict[str, JobState]] = {}  # by job, then node
+
+    def add(self, event: JobEvent) -> None:
+        part = self.part(event.job, event.bench, event.node or "")
+        self.running -= part.running
+        part.add(event)
+        self.running += part.running
+
+    def part(self, job: str, bench: str, node: str) -> JobState:
+        """One node's part in a job, which the caller is about to change."""
+        self.events += 1
+        try:
+            return self.jobs[job][node]
+        except KeyError:
+            return self.jobs.setdefault(job, {}).setdefault(node, JobState(bench, node))

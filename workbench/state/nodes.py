@@ -3,7 +3,6 @@
 import msgspec
 
 from workbench.protocol.events import Alert, Device, Gpu, Host, Node
-from workbench.state.history import GPU_HISTORY, HOST_HISTORY
 from workbench.state.symptoms import Symptoms
 
 _MOST_XIDS = 64
@@ -18,31 +17,18 @@ class Xid(msgspec.Struct):
 class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
-    history: bytearray = msgspec.field(default_factory=bytearray)
     symptoms: Symptoms = msgspec.field(default_factory=Symptoms)
-
-    def add(self, sample: Gpu) -> None:
-        self.sample = sample
-        self.symptoms.add(sample)
-        GPU_HISTORY.append(
-            self.history,
-            sample.time,
-            (sample.util_pct, sample.mem_used_bytes, sample.power_w, sample.temp_c, sample.sm_clock_mhz),
-        )
 
 
 class NodeState(msgspec.Struct):
     link: Node | None = None
     inventory: Node | None = None
     host: Host | None = None
-    history: bytearray = msgspec.field(default_factory=bytearray)
     gpus: dict[int, GpuState] = {}
     xids: dict[str, Xid] = {}  # by GPU and number
 
     def gpu(self, index: int) -> GpuState:
-        if index not in self.gpus:
-            self.gpus[index] = GpuState()
-        return self.gpus[index]
+        return self.gpus.get(index) or self.gpus.setdefault(index, GpuState())
 
     def add_status(self, event: Node) -> None:
         self.link = event
@@ -54,11 +40,3 @@ class NodeState(msgspec.Struct):
         if key in self.xids or len(self.xids) < _MOST_XIDS:
             seen = self.xids.setdefault(key, Xid(alert, alert.time))
             seen.last, seen.count = alert.time, seen.count + 1
-
-    def add_host(self, sample: Host) -> None:
-        self.host = sample
-        HOST_HISTORY.append(
-            self.history,
-            sample.time,
-            (sample.cpu_pct, sample.mem_used_bytes, sample.net_rx_bytes_s, sample.net_tx_bytes_s),
-        )

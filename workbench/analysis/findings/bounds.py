@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
-from workbench.analysis.findings.evidence import Evidence
+from workbench.analysis.accounts import Account
+from workbench.analysis.findings.evidence import Evidence, place_of
 from workbench.analysis.outcomes import Outcome
 from workbench.analysis.results import Code, Finding
 from workbench.analysis.sweeps import TicksSweep, ticks_sweeps
@@ -18,43 +19,42 @@ _SCALING = 0.75
 _STILL_GAINING = 0.15
 
 
-def input_bound(evidence: Evidence) -> Iterator[Finding]:
-    for bench, jobs in evidence.jobs.items():
-        waiting = [
-            (busy, job)
-            for job in jobs
-            if (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
-            # The busiest GPU, since a job may rightly leave the others idle.
-            and (busy := max(usage.util_sum_pct / usage.util_samples for usage in usages)) < _BUSY_PCT
-        ]
-        if waiting:
-            nodes = list(dict.fromkeys(job.nodes[0] for _, job in waiting))
-            busy = statistics.median(busy for busy, _ in waiting)
-            share = f" in {len(waiting)} of {len(jobs)} jobs" * (len(waiting) < len(jobs))
-            message = f"{bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
-            remedy = (
-                "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
-            )
-            place = nodes[0] if len(nodes) == 1 else None, waiting[0][1].gpu if len(waiting) == 1 else None
-            yield Finding(
-                "input_bound", "info", message, remedy, *evidence.span(job for _, job in waiting), *place, bench
-            )
+def input_bound(evidence: Evidence) -> list[Finding]:
+    return evidence.from_each(_input_bound)
 
 
-def ticks_bound(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.state.simulated:  # Its bound would be a fact about the simulator.
-        return
-    for bench, jobs in evidence.jobs.items():
-        swept = [job for job in jobs if job.leader.ticks]
-        for sweep in ticks_sweeps(msgspec.structs.asdict(point) for job in swept for point in job.leader.ticks):
-            if verdict := _bound(sweep, swept):
-                code, why, remedy = verdict
-                best = (
-                    f"{sweep.mode} ticks are best at B = {sweep.best.batch}, with {sweep.best.bytes_per_s:,.0f} bytes/s"
-                )
-                only = swept[0] if len(swept) == 1 else None
-                place: tuple[str | None, int | None] = (only.nodes[0], only.gpu) if only else (None, None)
-                yield Finding(code, "info", f"In {bench}, {best}. {why}", remedy, *evidence.span(swept), *place, bench)
+def _input_bound(account: Account, evidence: Evidence) -> list[Finding]:
+    waiting = [
+        (busy, job)
+        for job in account.jobs
+        if (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
+        # The busiest GPU, since a job may rightly leave the others idle.
+        and (busy := max(usage.util_sum_pct / usage.util_samples for usage in usages)) < _BUSY_PCT
+    ]
+    if not waiting:
+        return []
+    busy, jobs = statistics.median(busy for busy, _ in waiting), [job for _, job in waiting]
+    share = f" in {len(jobs)} of {len(account.jobs)} jobs" * (len(jobs) < len(account.jobs))
+    message = f"{account.bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
+    remedy = "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
+    return [Finding("input_bound", "info", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
+
+
+def ticks_bound(evidence: Evidence) -> list[Finding]:
+    # A simulated sweep's bound would be a fact about the simulator.
+    return [] if evidence.state.simulated else evidence.from_each(_ticks_bounds)
+
+
+def _ticks_bounds(account: Account, evidence: Evidence) -> list[Finding]:
+    swept, found = [job for job in account.jobs if job.leader.ticks], []
+    for sweep in ticks_sweeps(msgspec.structs.asdict(point) for job in swept for point in job.leader.ticks):
+        if verdict := _bound(sweep, swept):
+            code, why, remedy = verdict
+            best = f"{sweep.mode} ticks are best at B = {sweep.best.batch}, with {sweep.best.bytes_per_s:,.0f} bytes/s"
+            place = place_of(swept) if len(swept) == 1 else (None, None)
+            message = f"In {account.bench}, {best}. {why}"
+            found.append(Finding(code, "info", message, remedy, *evidence.span(swept), *place, account.bench))
+    return found
 
 
 def _bound(sweep: TicksSweep, jobs: Sequence[Outcome]) -> tuple[Code, str, str] | None:

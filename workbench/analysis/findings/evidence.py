@@ -1,15 +1,18 @@
 """What the rules look at."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from workbench.analysis.accounts import Account
 from workbench.analysis.outcomes import Outcome
 from workbench.protocol.events import Node
 from workbench.state.fold import State
 from workbench.state.symptoms import Symptoms
+
+Found = TypeVar("Found")
 
 
 class Case(NamedTuple):
@@ -25,7 +28,11 @@ class Case(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     state: State
-    jobs: Mapping[str, Sequence[Outcome]]
+    accounts: Sequence[Account]
+
+    def from_each(self, rule: Callable[[Account, "Evidence"], Sequence[Found]]) -> list[Found]:
+        """What a rule finds in each benchmark alone. It is not asked again about one that is over."""
+        return [found for account in self.accounts for found in account.derived(rule, self)]
 
     @cached_property
     def inventories(self) -> dict[str, Node]:
@@ -60,3 +67,9 @@ class Evidence:
         parts = [job.leader for job in jobs]
         start = min((part.start.time for part in parts if part.start), default=self.state.start)
         return start, max(part.end.time if part.end else self.state.time for part in parts)
+
+
+def place_of(jobs: Sequence[Outcome]) -> tuple[str | None, int | None]:
+    """The node and the GPU, as far as these jobs agree on one."""
+    nodes = {job.nodes[0] for job in jobs}
+    return nodes.pop() if len(nodes) == 1 else None, jobs[0].gpu if len(jobs) == 1 else None

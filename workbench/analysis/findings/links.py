@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from workbench.analysis.accounts import Account
 from workbench.analysis.findings.evidence import Evidence
 from workbench.analysis.outcomes import Outcome
 from workbench.analysis.pairs import SLOW_SHARE
@@ -23,7 +24,7 @@ class _Group(NamedTuple):
 
 def slow_links(evidence: Evidence) -> Iterator[Finding]:
     named: set[tuple[str, ...]] = set()
-    for groups in _comparisons(evidence):
+    for groups in evidence.from_each(_comparisons):
         # The upper quartile, since with few nodes most pairs include the bad one.
         usual = sorted(groups, key=lambda group: group.row.time_us)[(len(groups) - 1) // 4].row
         limit_us = max(usual.time_us / SLOW_SHARE, min(usual.p99_us or 0, _MOST_JITTER * usual.time_us))
@@ -34,22 +35,22 @@ def slow_links(evidence: Evidence) -> Iterator[Finding]:
                 yield _slow_link(evidence, nodes, blamed, usual)
 
 
-def _comparisons(evidence: Evidence) -> Iterator[list[_Group]]:
+def _comparisons(account: Account, evidence: Evidence) -> list[list[_Group]]:
     """Groups of nodes that did the same, at the largest size that nearly all have reached."""
     alike: dict[tuple[object, ...], dict[int, dict[tuple[str, ...], _Group]]] = defaultdict(lambda: defaultdict(dict))
-    for bench, jobs in evidence.jobs.items():
-        for job in jobs:
-            hardware = frozenset(evidence.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
-            for row in job.leader.collectives:
-                if row.bytes >= _LEAST_BYTES:
-                    key = bench, hardware, len(job.nodes), row.op, row.ranks, row.dtype, row.in_place, row.backend
-                    known = alike[key][row.bytes].get(job.nodes)
-                    if known is None or row.time_us < known.row.time_us:  # of repeats, the best
-                        alike[key][row.bytes][job.nodes] = _Group(job, row)
-    for by_size in alike.values():
-        most = max(map(len, by_size.values()))
-        if most > 1:
-            yield list(by_size[max(size for size, groups in by_size.items() if len(groups) == most)].values())
+    for job in account.jobs:
+        hardware = frozenset(evidence.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
+        for row in job.leader.collectives:
+            if row.bytes >= _LEAST_BYTES:
+                key = hardware, len(job.nodes), row.op, row.ranks, row.dtype, row.in_place, row.backend
+                known = alike[key][row.bytes].get(job.nodes)
+                if known is None or row.time_us < known.row.time_us:  # of repeats, the best
+                    alike[key][row.bytes][job.nodes] = _Group(job, row)
+    return [
+        list(by_size[max(size for size, groups in by_size.items() if len(groups) == most)].values())
+        for by_size in alike.values()
+        if (most := max(map(len, by_size.values()))) > 1
+    ]
 
 
 def _blame(slow: Sequence[_Group], groups: Sequence[_Group]) -> Iterator[tuple[tuple[str, ...], list[_Group]]]:
@@ -87,19 +88,20 @@ def _slow_link(evidence: Evidence, nodes: tuple[str, ...], blamed: Sequence[_Gro
 
 def socket_fallbacks(evidence: Evidence) -> Iterator[Finding]:
     named = set()
-    for bench, jobs in evidence.jobs.items():
-        for job in jobs:
-            rows: tuple[Collective | Mimic, ...] = (*job.leader.collectives[:1], *job.leader.mimic[:1])
-            # A link limit forces sockets on purpose.
-            if len(job.nodes) > 1 and any(row.transport == "Socket" and row.link_gbit is None for row in rows):
-                for node in job.nodes:
-                    known = evidence.inventories.get(node)
-                    if known and known.rdma_devices and node not in named:
-                        named.add(node)
-                        message = (
-                            f"NCCL used sockets in {bench}, although {node} has {', '.join(known.rdma_devices[:4])}."
-                        )
-                        remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
-                        yield Finding(
-                            "socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench
-                        )
+    for job in evidence.from_each(_on_sockets):
+        for node in job.nodes:
+            known, bench = evidence.inventories.get(node), job.leader.bench
+            if known and known.rdma_devices and node not in named:
+                named.add(node)
+                message = f"NCCL used sockets in {bench}, although {node} has {', '.join(known.rdma_devices[:4])}."
+                remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
+                yield Finding("socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench)
+
+
+def _on_sockets(account: Account, _: Evidence) -> list[Outcome]:
+    def fell_back(*rows: Collective | Mimic) -> bool:
+        # A link limit forces sockets on purpose.
+        return any(row.transport == "Socket" and row.link_gbit is None for row in rows)
+
+    spread = (job for job in account.jobs if len(job.nodes) > 1)
+    return [job for job in spread if fell_back(*job.leader.collectives[:1], *job.leader.mimic[:1])]

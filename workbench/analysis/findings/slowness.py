@@ -3,38 +3,51 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from workbench.analysis.accounts import Account
 from workbench.analysis.findings.evidence import Evidence
 from workbench.analysis.findings.throttling import REASONS
 from workbench.analysis.outcomes import Outcome
-from workbench.analysis.outliers import Laggard, Reading, laggards
+from workbench.analysis.outliers import Laggard, Reading, Standing, laggards
 from workbench.analysis.results import FAILURES, Finding
+from workbench.state.history import Place
 from workbench.state.tally import Tally
 
-Place = tuple[str, int | None]
 _OBSERVATIONS = 3
 
 
-@dataclass
 class _Trial:
     """One benchmark on one model of device."""
 
-    bench: str
-    jobs: dict[Place, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
-    readings: dict[Place, Reading] = field(default_factory=dict)
+    def __init__(self, bench: str, jobs: dict[Place, list[Outcome]], evidence: Evidence) -> None:
+        self.bench = bench
+        self.jobs = jobs
+        self._readings = {place: reading for place, own in jobs.items() if (reading := _reading(own))}
+        self.nodes = Standing(_by_node(self._readings, evidence))
+        self._devices: tuple[Mapping[str, float], Standing[Place]] | None = None
+
+    def devices(self, excused: Mapping[str, float]) -> Standing[Place]:
+        """What a whole node lacks is `excused`, and not blamed on each of its GPUs again."""
+        if self._devices is None or self._devices[0] != excused:
+            readings = {
+                place: Reading(reading.log_rate + excused.get(place[0], 0), reading.error)
+                for place, reading in self._readings.items()
+                if place[1] is not None
+            }
+            self._devices = excused, Standing(readings)
+        return self._devices[1]
 
 
 def slow_parts(evidence: Evidence) -> Iterator[Finding]:
-    trials = _trials(evidence)
-    slow_nodes = laggards([_by_node(trial, evidence) for trial in trials])
+    trials = evidence.from_each(_trials)
+    slow_nodes = laggards([trial.nodes for trial in trials])
     for node in slow_nodes:
         jobs = [
             job
-            for gap in _blamed(node)
-            for place, own in trials[gap].jobs.items()
+            for number in _blamed(node)
+            for place, own in trials[number].jobs.items()
             if place[0] == node.subject
             for job in own
         ]
@@ -51,17 +64,11 @@ def slow_parts(evidence: Evidence) -> Iterator[Finding]:
             trials[node.worst.trial].bench,
         )
 
-    # What a whole node lacks is not blamed on each of its GPUs again.
-    excused = {(node.subject, gap.trial): gap.size for node in slow_nodes for gap in node.gaps}
-    devices = [
-        {
-            place: reading._replace(log_rate=reading.log_rate + excused.get((place[0], number), 0))
-            for place, reading in trial.readings.items()
-            if place[1] is not None
-        }
-        for number, trial in enumerate(trials)
-    ]
-    for device in laggards(devices):
+    excused: list[dict[str, float]] = [{} for _ in trials]
+    for node in slow_nodes:
+        for gap in node.gaps:
+            excused[gap.trial][node.subject] = gap.size
+    for device in laggards(list(map(_Trial.devices, trials, excused))):
         (name, gpu), worst = device.subject, trials[device.worst.trial]
         cause = _cause(worst, device.subject)
         message = (
@@ -76,30 +83,28 @@ def slow_parts(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("slow_gpu", "warning", message, remedy, *span, name, gpu, worst.bench)
 
 
-def _trials(evidence: Evidence) -> list[_Trial]:
-    trials: dict[tuple[object, ...], _Trial] = {}
-    for bench, jobs in evidence.jobs.items():
-        for job in jobs:
-            if len(job.nodes) == 1 and job.status not in FAILURES and job.leader.rates.count:
-                work = job.leader.start.config if job.leader.start else None
-                key = bench, work, job.ngpu, job.gpu is None, evidence.model(job.nodes[0], job.gpu)
-                if key not in trials:
-                    trials[key] = _Trial(bench)
-                trials[key].jobs[job.nodes[0], job.gpu].append(job)
-    for trial in trials.values():
-        for place, jobs in trial.jobs.items():
-            rates = Tally.pooled([job.leader.rates for job in jobs])
-            if rates.count >= _OBSERVATIONS and (own := rates.summary()) and own.mean > 0:
-                # Trimming and so few values both understate the error.
-                error = own.sem / own.mean * math.sqrt(1 + 6 / (rates.count - 2))
-                trial.readings[place] = Reading(math.log(own.mean), error)
-    return list(trials.values())
+def _trials(account: Account, evidence: Evidence) -> list[_Trial]:
+    alike: dict[tuple[object, ...], dict[Place, list[Outcome]]] = defaultdict(dict)
+    for job in account.jobs:
+        if len(job.nodes) == 1 and job.status not in FAILURES and job.leader.rates.count:
+            work = job.leader.start.config if job.leader.start else None
+            key = work, job.ngpu, job.gpu is None, evidence.model(job.nodes[0], job.gpu)
+            alike[key].setdefault((job.nodes[0], job.gpu), []).append(job)
+    return [_Trial(account.bench, jobs, evidence) for jobs in alike.values()]
 
 
-def _by_node(trial: _Trial, evidence: Evidence) -> dict[str, Reading]:
+def _reading(jobs: Sequence[Outcome]) -> Reading | None:
+    rates = Tally.pooled([job.leader.rates for job in jobs])
+    if rates.count < _OBSERVATIONS or (own := rates.summary()) is None or own.mean <= 0:
+        return None
+    # Trimming and so few values both understate the error.
+    return Reading(math.log(own.mean), own.sem / own.mean * math.sqrt(1 + 6 / (rates.count - 2)))
+
+
+def _by_node(places: Mapping[Place, Reading], evidence: Evidence) -> dict[str, Reading]:
     """A node's median device. A node with one GPU is no more than that GPU, and is judged as such."""
     own: dict[str, dict[int | None, Reading]] = defaultdict(dict)
-    for (node, gpu), reading in trial.readings.items():
+    for (node, gpu), reading in places.items():
         own[node][gpu] = reading
     return {
         node: Reading(

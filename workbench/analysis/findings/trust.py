@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Iterator
 
+from workbench.analysis.accounts import Account
 from workbench.analysis.differences import SOFTWARE, differences
-from workbench.analysis.findings.evidence import Evidence
+from workbench.analysis.findings.evidence import Evidence, place_of
 from workbench.analysis.names import some
 from workbench.analysis.results import Finding
 
@@ -32,23 +33,23 @@ def foreign_load(evidence: Evidence) -> Iterator[Finding]:
             )
 
 
-def noise(evidence: Evidence) -> Iterator[Finding]:
-    for bench, jobs in evidence.jobs.items():
-        spreads = [
-            (own.std / own.mean, job)
-            for job in jobs
-            if job.counts
-            and job.leader.rates.count >= _OBSERVATIONS
-            and (own := job.leader.rates.summary())
-            and own.mean
-        ]
-        if wide := [(spread, job) for spread, job in spreads if spread >= _WIDE]:
-            nodes = list(dict.fromkeys(job.nodes[0] for _, job in wide))
-            spread = statistics.median(spread for spread, _ in wide)
-            message = f"The rates of {bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
-            remedy = "Its mean is uncertain. Look for other load on the host, and take more samples with --repeat."
-            place = nodes[0] if len(nodes) == 1 else None, wide[0][1].gpu if len(wide) == 1 else None
-            yield Finding("noisy", "warning", message, remedy, *evidence.span(job for _, job in wide), *place, bench)
+def noise(evidence: Evidence) -> list[Finding]:
+    return evidence.from_each(_noise)
+
+
+def _noise(account: Account, evidence: Evidence) -> list[Finding]:
+    spreads = [
+        (own.std / own.mean, job)
+        for job in account.jobs
+        if job.counts and job.leader.rates.count >= _OBSERVATIONS and (own := job.leader.rates.summary()) and own.mean
+    ]
+    wide = [(spread, job) for spread, job in spreads if spread >= _WIDE]
+    if not wide:
+        return []
+    spread, jobs = statistics.median(spread for spread, _ in wide), [job for _, job in wide]
+    message = f"The rates of {account.bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
+    remedy = "Its mean is uncertain. Look for other load on the host, and take more samples with --repeat."
+    return [Finding("noisy", "warning", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
 
 
 def mismatches(evidence: Evidence) -> Iterator[Finding]:
