@@ -85,8 +85,8 @@ def test_a_cuda_graph_learns_as_eager_does(bench):
     assert all(point["cuda_peak_mb"] > 0 for point in points)
 
 
-def test_nccl_gives_right_values_and_the_mimic_runs(bench, smi):
-    if len(smi("uuid")) < 2:
+def test_nccl_gives_right_values_and_the_mimic_runs(bench):
+    if len(usable(bench.run("--json", "--no-record", "--duration", 1))) < 2:
         pytest.skip("NCCL needs two GPUs")
     argv = {
         "--collective": "all_reduce,all_gather,reduce_scatter,broadcast,all_to_all",

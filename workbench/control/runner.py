@@ -195,9 +195,12 @@ class Runner:
 def _seat(link: Link) -> Seat:
     assert link.welcome
     gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
+    alerts = (each for each in link.welcome.details if isinstance(each, Alert))
+    broken = any((alert.code or "").startswith(("driver_", "sampler_")) for alert in alerts)
     return Seat(
         link.name,
         gpus or tuple(range(link.welcome.node.cpu_slots or 1)),
         on_cpu=not gpus,
         can_shape=link.welcome.shaping is not None,
+        gpus_out_of_reach=broken or bool(link.welcome.node.gpu_count),
     )

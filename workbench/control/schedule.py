@@ -18,6 +18,7 @@ class Seat:
     devices: tuple[int, ...]
     on_cpu: bool
     can_shape: bool = False
+    gpus_out_of_reach: bool = False  # it seems to have some, but the driver fails or they are hidden
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,10 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> 
     elif on_cpu and not all(seat.on_cpu for seat in group):
         message = "Some of its nodes have no GPU, so all its ranks ran on CPUs."
         notes.append(Note(bench=entry.bench, message=message, changes_work=True))
+    for seat in group:
+        if seat.on_cpu and seat.gpus_out_of_reach:
+            message = f"{seat.node} has GPUs that its agent cannot use, so it ran on CPUs: see `workbench doctor`."
+            notes.append(Note(bench=entry.bench, message=message, changes_work=True))
     devices = [seat.devices if seat.on_cpu == on_cpu else (0,) for seat in group]
     nodes = tuple(seat.node for seat in group)
     if chosen.work.link_limit_bit_s:

@@ -2,6 +2,7 @@
 
 import msgspec
 
+DRIVER_START_S = 120.0  # without persistence mode, a driver takes some seconds for each GPU
 STOP_LINE = b"stop\n"
 
 

@@ -7,6 +7,7 @@ import time
 import msgspec
 
 from workbench.protocol.events import Device, Emit
+from workbench.protocol.launch import DRIVER_START_S
 from workbench_agent.telemetry.host import HostSampler
 from workbench_agent.telemetry.roster import Roster
 from workbench_agent.telemetry.supervisor import Supervisor
@@ -24,7 +25,7 @@ class Hardware(msgspec.Struct, frozen=True):
 class Monitor:
     """`patience_s` bounds the wait for the driver, which without persistence mode starts each GPU in turn."""
 
-    def __init__(self, interval_s: float, emit: Emit, *, patience_s: float = 20.0) -> None:
+    def __init__(self, interval_s: float, emit: Emit, *, patience_s: float = DRIVER_START_S) -> None:
         self._interval_s = interval_s
         self._emit = emit
         self._patience_s = patience_s
@@ -35,7 +36,7 @@ class Monitor:
         self._thread = threading.Thread(target=self._run, name="telemetry", daemon=True)
 
     def start(self) -> Hardware:
-        """Returns once the GPUs are enumerated, or known to be absent. Samples and alerts follow from a thread."""
+        """Returns once the GPUs are known, and what is wrong with them has been emitted. Samples follow."""
         self._closing_fd, closer = os.pipe()
         self._closers.append(closer)
         self._thread.start()
@@ -59,6 +60,7 @@ class Monitor:
             supervisor.enumerate(self._patience_s)
             devices, alerts = mark_usable(self._roster.identities, os.environ)
             self._roster.events += alerts
+            self._pass_on()
             self._hardware = Hardware(devices, supervisor.driver)
             self._known.set()
             self._sample(supervisor, host, max(due_s, time.monotonic()))
@@ -77,9 +79,12 @@ class Monitor:
                 due_s += self._interval_s
                 if due_s < time.monotonic():  # after a suspension, go on from now, without a burst to catch up
                     due_s = time.monotonic() + self._interval_s
-            if self._roster.events:
-                events, self._roster.events = self._roster.events, []
-                self._emit(events)
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        if self._roster.events:
+            events, self._roster.events = self._roster.events, []
+            self._emit(events)
 
     def _gather(self, supervisor: Supervisor) -> None:
         supervisor.ask()

@@ -98,10 +98,11 @@ def _within_memory(job: Job, options: Options) -> Job:
 
 def _explain(error: Exception, job: Job, options: Options) -> tuple[int, str]:
     if "shared memory" in str(error) or "(shm)" in str(error):
-        return EXIT_FAILED, (
-            "The data loader ran out of shared memory; enlarge /dev/shm (Docker's --shm-size), "
-            f"or try {job.override('--num-workers=0')}"
-        )
+        remedy = "It ran out of shared memory; enlarge /dev/shm (Docker's --shm-size)"
+        if "DataLoader" in str(error):
+            field = next((name for name in ("num_workers", "workers") if hasattr(options, name)), None)
+            remedy += f", or try {job.override('--' + field.replace('_', '-') + '=0')}" if field else ""
+        return EXIT_FAILED, remedy
     if is_out_of_memory(error):
         lighter = options.lighter()
         remedy = f"try {job.override(lighter)}" if lighter else "free the device, or use one with more memory."

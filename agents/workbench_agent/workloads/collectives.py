@@ -25,6 +25,7 @@ _FP8_CAPABILITY = 9
 # A shaper lets a burst through at full speed after a pause. Warm-up must use that up, or small messages beat the limit.
 _BURST_BYTES = 4 * 2**20
 _BURST_ITERS = 1000
+_QUEUED_BYTES = 256 * 2**20  # enough to keep any fabric busy, and little enough for a slow one to finish in time
 
 
 class Case(NamedTuple):
@@ -127,7 +128,7 @@ def _measure(case: Case, options: CollectivesOptions, fabric: Fabric) -> Collect
         warmup = max(warmup, min(math.ceil(_BURST_BYTES / case.size), _BURST_ITERS))
     dist.barrier()
     # The warm-up runs straight into the timed calls, so no pause lets a queue drain or a shaper save up.
-    seconds = device.time_each(operation, warmup + options.iters)[warmup:]
+    seconds = device.time_each(operation, warmup + options.iters, ahead=max(2, _QUEUED_BYTES // case.size))[warmup:]
     # A rank that began to check now would take cores from those still in their last call.
     dist.barrier()
     rows = gather(device, [operation.check(), *seconds])

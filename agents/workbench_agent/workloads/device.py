@@ -1,6 +1,7 @@
 """Everything that differs between CUDA and the CPU, so that the rest runs the same on both."""
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -24,6 +25,7 @@ class Device:
         if self.is_cuda:
             _require_cuda()
             torch.cuda.set_device(self.torch)
+            _require_kernels(self.torch)
 
     def synchronize(self) -> None:
         if self.is_cuda:
@@ -102,8 +104,11 @@ class Device:
                 f"The ranks did not meet ({cause}); check that the nodes can reach each other's TCP ports."
             ) from None
 
-    def time_each(self, operation: Callable[[], object], count: int) -> list[float]:
-        """The seconds of each of `count` calls. They run back to back, so no time falls between two of them."""
+    def time_each(self, operation: Callable[[], object], count: int, *, ahead: int = 2) -> list[float]:
+        """The seconds of each of `count` calls. They run back to back, so no time falls between two of them.
+
+        At most `ahead` are queued at once, because NCCL's timeout runs from when an operation is queued.
+        """
         if not self.is_cuda:
             clock = [time.perf_counter()]
             for _ in range(count):
@@ -113,7 +118,9 @@ class Device:
         # A CUDA call returns once it is queued, so only events on its stream see when it ends.
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]  # type: ignore[no-untyped-call]
         marks[0].record()
-        for mark in marks[1:]:
+        for number, mark in enumerate(marks[1:], 1):
+            if number > ahead:
+                marks[number - ahead].synchronize()
             operation()
             mark.record()
         self.synchronize()
@@ -130,4 +137,15 @@ def _require_cuda() -> None:
         raise Failure(
             f"This node has a GPU, but torch {torch.__version__} cannot use it; "
             f"install a driver that supports CUDA {torch.version.cuda}, or a torch built for this driver's CUDA."
+        )
+
+
+def _require_kernels(device: torch.device) -> None:
+    """torch only warns of a GPU older than any that it was built for, and then fails with "no kernel image"."""
+    major, minor = torch.cuda.get_device_capability(device)
+    built_for = [int(found[0]) for name in torch.cuda.get_arch_list() if (found := re.search(r"\d+", name))]
+    if built_for and 10 * major + minor < min(built_for):
+        raise Failure(
+            f"torch {torch.__version__} has no kernels for this GPU (compute capability {major}.{minor}); "
+            "install a build for an older CUDA from pytorch.org."
         )

@@ -45,14 +45,12 @@ class Meter:
         """The observation of the window that this step closes, if it closes one past the warm-up."""
         finished = self._clock()
         self._count += 1
-        if self._windows.interval_steps:
-            self._add(step, finished)
-            return self._move_to(self._count // self._windows.interval_steps)
-        # A step belongs to the window in which it finishes. Windows that no step finished in are still counted.
-        self._origin = finished if self._origin is None else self._origin
-        rate = self._move_to(int((finished - self._origin) / self._windows.interval_s))
+        # The step that closes a window counts in it, since the wait for its queued work does.
         self._add(step, finished)
-        return rate
+        if self._windows.interval_steps:
+            return self._move_to(self._count // self._windows.interval_steps)
+        self._origin = finished if self._origin is None else self._origin
+        return self._move_to(int((finished - self._origin) / self._windows.interval_s))
 
     def _open(self, index: int) -> None:
         self._index, self._items, self._seconds = index, 0, 0.0

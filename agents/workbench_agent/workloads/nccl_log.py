@@ -5,11 +5,13 @@ import re
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 _NETWORK = re.compile(r"NCCL INFO Using network (\S.*)")
+_RELAY_S = 0.5
 
 
 @contextmanager
@@ -22,13 +24,26 @@ def nccl_log() -> Iterator[Path | None]:
     with tempfile.TemporaryFile() as file:
         path = Path(f"/proc/self/fd/{file.fileno()}")
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=str(path))
+        done = threading.Event()
+        relay = threading.Thread(target=_relay_warnings, args=(path, done), name="NCCL log", daemon=True)
+        relay.start()
         try:
             yield path
         finally:
-            # Warnings go to the file too, and are often the only account of a failure.
-            for line in _read(path).splitlines():
-                if "NCCL WARN" in line:
-                    print(line, file=sys.stderr)
+            done.set()
+            relay.join()
+
+
+def _relay_warnings(log: Path, done: threading.Event) -> None:
+    """They are often the only account of a failure, and one that ends in a signal leaves no chance to print them."""
+    with log.open("rb") as file:
+        rest, last = b"", False
+        while not last:
+            last = done.wait(_RELAY_S)
+            *lines, rest = (rest + file.read()).split(b"\n")
+            for line in lines:
+                if b"NCCL WARN" in line:
+                    print(line.decode(errors="replace"), file=sys.stderr, flush=True)
 
 
 def network_in(log: Path | None) -> str | None:

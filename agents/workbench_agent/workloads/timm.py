@@ -6,7 +6,7 @@ from typing import Any
 import timm
 import torch
 from timm.data.config import resolve_model_data_config
-from timm.data.loader import create_loader
+from timm.data.loader import create_loader, fast_collate
 from timm.loss.cross_entropy import LabelSmoothingCrossEntropy
 from timm.optim._optim_factory import create_optimizer_v2
 from timm.scheduler.scheduler_factory import create_scheduler_v2
@@ -95,4 +95,11 @@ def _loader(job: Job, options: TimmOptions, model: torch.nn.Module, device: Devi
         num_workers=options.workers,
         distributed=ranks > 1,
         device=device.torch,
+        collate_fn=_collate_in_shared_memory if options.workers else None,
+        persistent_workers=options.workers > 0,
     )
+
+
+def _collate_in_shared_memory(samples: list[Any]) -> tuple[torch.Tensor, ...]:
+    """Left to the queue's own thread, a full /dev/shm loses the batch, and the training waits for it forever."""
+    return tuple(tensor.share_memory_() for tensor in fast_collate(samples))  # type: ignore[no-untyped-call]

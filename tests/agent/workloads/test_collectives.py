@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from tests.harness import wait_for
 from workbench.protocol.events import Collective, Note
 from workbench.protocol.jobs import EXIT_FAILED, EXIT_SKIPPED, Work
 from workbench.protocol.options import CollectivesOptions
@@ -149,6 +150,12 @@ def test_the_transport_is_read_from_our_own_log_whose_warnings_are_passed_on(env
     assert found == [None, "AWS Libfabric"]
     assert (len(unknown.of(Note)), known.events) == (1, [])
     assert capsys.readouterr().err == "a-1:41:77 [0] misc/socket.cc:50 NCCL WARN Connection closed by remote peer\n"
+
+
+def test_a_warning_is_passed_on_while_the_job_still_runs(environment, capsys):
+    with nccl_log() as log:
+        log.write_text("a-1:41:77 [0] NCCL WARN NET/IB : Got completion with error 12\n")
+        assert "error 12" in wait_for(lambda: capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(("level", "network"), [("INFO", "IB"), ("WARN", None)])

@@ -43,12 +43,30 @@ def test_warm_up_is_dropped_and_the_device_is_synchronised_once_a_window(observe
 
 def test_a_rate_is_items_over_step_time_plus_the_synchronisation(observed):
     rates, _ = observed([0.25] * 5, Windows(skip=0), sync_s=0.25)
-    assert rates == [40 / 1.25]
+    assert rates == [50 / 1.5]
 
 
 def test_empty_windows_count_as_warm_up_and_slow_steps_give_one_observation_each(observed):
-    # The steps finish in windows 0, 2, 6, 8 and 13, and the last one is still open.
-    assert observed([9, 2, 4, 2, 5], Windows(skip=5))[0] == [2.5, 5]
+    # The steps finish in windows 0, 2, 6, 8 and 13, so the last two begin after the warm-up.
+    assert observed([9, 2, 4, 2, 5], Windows(skip=5))[0] == [5, 2]
+
+
+@pytest.mark.parametrize("step_s", [0.07, 0.6, 0.65, 0.94, 2.5])
+def test_a_steady_device_gives_its_true_rate_whatever_is_still_queued_when_a_step_returns(step_s):
+    now = busy_until = 0.0
+
+    def synchronize():
+        nonlocal now
+        now = max(now, busy_until)
+
+    meter, rates = Meter(Windows(skip=1), synchronize, lambda: now), []
+    for _ in range(100):
+        busy_until = max(now, busy_until) + step_s
+        now = busy_until - step_s * 2 / 3  # The host waits for the forward pass, and leaves the backward one queued.
+        rates += [rate.rate] if (rate := meter.finish(Step(1, 1.0))) else []
+        meter.start()
+    assert len(rates) > 4
+    assert rates == pytest.approx([1 / step_s] * len(rates))
 
 
 def test_a_bare_interval_counts_steps(observed):

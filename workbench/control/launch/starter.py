@@ -14,9 +14,9 @@ import msgspec
 from workbench.control.dialing import Endpoint
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey
-from workbench.protocol.launch import STOP_LINE, Ready, Setup
+from workbench.protocol.launch import DRIVER_START_S, STOP_LINE, Ready, Setup
 
-START_S = 60.0
+START_S = DRIVER_START_S + 30
 _STOP_S = 20.0
 
 
