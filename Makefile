@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# As pip does for a wheel. Where Python may not write bytecode by itself, every start would compile the sources again.
+COMPILE := $(BIN)/python -m compileall -q workbench agents
 
 .PHONY: run demo setup lint test bench gpu-check
 
@@ -15,6 +17,7 @@ setup: .venv/.installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "workbench needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,rl]'
+	$(COMPILE)
 	@touch $@
 
 lint: setup
@@ -24,9 +27,11 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
+	$(COMPILE)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 bench: setup
+	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu-check: setup

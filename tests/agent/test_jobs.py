@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.harness import alive, steady, wait_for
-from tests.standin.driver import StandIn, build, uuid
+from tests.standin.driver import DRIVER, MISMATCH, StandIn, build, uuid
 
 
 def family(bench):
@@ -74,6 +74,8 @@ def test_every_way_to_fail_has_its_reason_and_the_suite_goes_on(bench):
         "crash": (steady("--count", 0, "--exit", 3, "--say", "the last words"), "code 3.\nthe last words"),
         "missing": ({"command": ["no-such-program"]}, "Cannot start no-such-program"),
         "silent": (steady("--count", 0), "no rate"),
+        "printf": ({"command": ["printf", '{"rate": 8}\\n{"rate": 8, "loss": -nan}\\n']}, "loss became NaN"),
+        "units": ({"command": ["printf", '{"rate": 8}\\n{"rate": 9, "unit": "tokens/s"}\\n']}, "both items/s and"),
         "nan": (steady("--rate", "nan"), "NaN"),
         "negative": (steady("--rate=-1"), "negative"),
         "signal": ({"command": ["sh", "-c", "kill -SEGV $$"]}, "Segmentation fault"),
@@ -100,3 +102,13 @@ def test_a_flood_of_output_is_cut_and_counted(bench):
     dropped = sum(int(log["message"].split()[0]) for log in logs if log["stream"] == "agent")
     assert dropped + sum(log["message"] == "noise" for log in logs) == 500_000
     assert len(logs) < 10_000
+
+
+@pytest.mark.parametrize("trouble", ["hidden", "broken"])
+def test_a_gpu_machine_that_falls_back_on_its_cpus_is_not_comparable(bench, trouble):
+    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=2) as nvml:
+        if trouble == "broken":
+            nvml.fail(DRIVER, MISMATCH, "init")
+        report = bench.run("run", bench.suite(x=steady()), "--json", env=nvml.variables).report
+    assert not report["comparable"]
+    assert "cannot use" in report["benchmarks"]["x"]["notes"][0]

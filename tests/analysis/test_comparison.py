@@ -89,3 +89,45 @@ def test_sweeps_are_compared_point_by_point_and_another_model_is_not():
         (0.5, "slower", True),
     ]
     assert compared(sweeps(100, "ticks"), sweeps(100)).ticks[0].verdict == "incomparable"
+
+
+def fleet(**rates):
+    """Each benchmark's rate on the nodes a, b and c. None is a crash."""
+    events = opening(dict.fromkeys(rates, 1.0), "abc")
+    for name, each in rates.items():
+        for node, rate in zip("abc", each, strict=True):
+            events += job(name, [rate] * 6 if rate else [], nodes=(node,), status="ok" if rate else "failed")
+    return events
+
+
+def test_a_fleets_score_ratio_is_the_ratio_of_its_scores():
+    even = (999, 999, 999)
+    found = compared(fleet(x=even, y=even, z=even), fleet(x=(124, 999, 999), y=(999, 124, 999), z=(999, 999, 124)))
+    assert (found.score_ratio, found.score.verdict) == (pytest.approx(0.5), "slower")
+
+
+def test_one_bad_node_is_not_noise_and_shows_beside_the_median():
+    found = compared(fleet(x=(999, 999, 999)), fleet(x=(899, 899, 99)))
+    assert (found.benchmarks["x"].verdict, found.worst_node_score.ratio) == ("slower", pytest.approx(0.1))
+
+
+@pytest.mark.parametrize(("base", "new"), [((9, 9, 9), (9, 9, None)), ((9, 9, None), (None, None, None))])
+def test_more_failed_jobs_are_slower(base, new):
+    found = compared(fleet(x=base), fleet(x=new)).benchmarks["x"]
+    assert (found.verdict, found.lapse) == ("slower", "failed")
+
+
+@pytest.mark.parametrize("option", ["no_tf32", "img_size", "hyperparams", "g_conv_dim", "width", "algo"])
+def test_options_that_change_a_step_are_incomparable(option):
+    assert compared(run(x=9), run(options={option: 1}, x=9)).score_ratio is None
+
+
+@pytest.mark.parametrize(("more", "comparable"), [(["-b", "64"], False), (["--fp16"], False), (["--compile"], True)])
+def test_a_commands_batch_and_precision_are_told_by_their_names(more, comparable):
+    def commanded(*words):
+        return [
+            replace(e, config=json.dumps(["train", "--lr=1", *words])) if isinstance(e, Job) else e for e in run(x=9)
+        ]
+
+    found = compared(commanded(), commanded(*more))
+    assert (found.score_ratio is not None, len(found.differences)) == (comparable, 1)

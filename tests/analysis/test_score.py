@@ -80,6 +80,13 @@ def test_a_job_on_several_nodes_gives_each_its_result():
     assert [node.score for node in result.nodes.values()] == pytest.approx([100, 100])
 
 
+def test_a_borrowed_partner_keeps_the_result_of_its_own_group():
+    own = job("x", [99], gpu=None, nodes=("a", "b"))
+    leftover = job("x", [], gpu=None, nodes=("c", "a"), status="failed", at=START + 9)
+    nodes = report({"x": 1}, own, leftover, nodes="abc").nodes
+    assert [(round(node.score), node.unfinished) for node in nodes.values()] == [(100, ()), (100, ()), (1, ("x",))]
+
+
 def test_only_the_last_attempt_counts():
     result = report({"x": 1}, job("x", [500]), job("x", [99], name="#2"))
     assert (result.benchmarks["x"].n, result.benchmarks["x"].perf) == (1, 99)

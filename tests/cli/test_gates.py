@@ -3,10 +3,11 @@ import sys
 import pytest
 import yaml
 
+from tests.analysis.test_comparison import fleet
 from tests.analysis.test_comparison import run as story
 from tests.harness import BIN, ROOT, assert_refused, nodes, steady
 from tests.stories import START, job, opening
-from workbench.protocol.events import Collective, Node
+from workbench.protocol.events import Collective, Device, Node, Run
 from workbench.recording.blocks import blocks_of
 from workbench.recording.parquet import write_parquet
 
@@ -85,6 +86,31 @@ def test_each_expectation_can_fail(bench, machine, fields, reason):
     assert reason is None or reason in verdict["reasons"][0]
 
 
+def test_hidden_gpus_and_failed_jobs_do_not_pass(bench):
+    inventory = Node(time=START, node="a", status="up", boot="b", gpu_count=2, gpu_model="H100")
+    devices = [Device(time=START, node="a", gpu=gpu, usable=gpu == 0) for gpu in (0, 1)]
+    name = save(bench, "m", [*opening({"x": 1}), inventory, *devices, *job("x", [60], status="failed")])
+    judged = bench.run("report", name, *expect(bench, gpu_count=2, formula="per-gpu", score=50))
+    assert "Only 1 of its 2 GPUs could be used" in judged.stdout
+    assert "Its Score rests on x" in judged.stdout
+    assert "1 × H100, 1 GPU not allocated" in judged.stdout
+
+
+def test_a_node_that_was_left_out_does_not_empty_the_expectations(bench):
+    away = Node(time=START, node="b", status="down", address="b")
+    end = Run(time=START + 9, run="r", status="finished", suite="s")
+    name = save(bench, "m", [*opening({"x": 1}), away, *job("x", [100]), end])
+    bench.run("report", name, "--write-expect", "paid.yaml")
+    assert yaml.safe_load((bench.folder / "paid.yaml").read_text())["rates"] == {"x": 95}
+
+
+def test_a_gate_does_not_pass_a_run_that_broke_or_was_cut_short(bench):
+    base = save(bench, "base", fleet(x=(9, 9, 9)))
+    broken = save(bench, "broken", fleet(x=(9, 9, None)))
+    short = save(bench, "short", fleet(x=(9, 9, 9))[:-1])
+    assert [bench.run("compare", base, new, "--fail-below", 0.5).code for new in (base, broken, short)] == [0, 1, 2]
+
+
 def test_expectations_are_written_from_a_known_good_run_and_shrunk_work_proves_nothing(bench):
     sample = ROOT / "recordings" / "sample-quick-cpu.parquet"
     score = bench.run("report", sample, "--write-expect", "paid.yaml", "--margin", 0.1, "--json").report["score"][
@@ -101,6 +127,8 @@ def test_a_slip_in_a_gate_is_refused_before_anything_runs(bench):
     assert_refused(bench.run("run", "--fail-on", "slow_gpus"), 2, "slow_gpu")
     assert_refused(bench.run("run", *expect(bench, gpu_cuont=8)), 2, "gpu_count")
     assert_refused(bench.run("run", *expect(bench, formula="plain")), 2, "expects nothing")
+    (bench.folder / "paid.yaml").write_text("rates: {x: 900}\nrates: {y: 1}\n")
+    assert_refused(bench.run("run", "--expect", "paid.yaml"), 2, "line 2", "again")
 
 
 @pytest.mark.parametrize(("mean", "spread", "code"), [(90, 0.01, 1), (97, 0.01, 0), (90, 0.45, 0)])

@@ -142,6 +142,7 @@ def test_an_embedded_run_resumes_on_a_new_agent(bench):
     resumed = bench.run("run", "--resume", "x.parquet", "--json")
     assert {job["bench"] for job in resumed.events("job")} == {"held"}
     assert resumed.report["score"]["value"] == pytest.approx(201)
+    assert_refused(bench.run("run", "--resume", "x.parquet"), 2, "a finished run")
 
 
 def test_a_run_can_go_on_without_a_node_and_says_so(bench):

@@ -130,7 +130,7 @@ def test_a_later_run_brings_its_own_times_power_and_hardware(tmp_path):
         "bench,fail,n,perf,sem%,std%,peak_memory,score,weight\na,0,8,12.5,0.1%,4.3%,900,1099.00,1.00\n",
         "Results\n\nBench;Fail;N;Perf;Sem%;Std%;Peak_memory;Score;Weight\r\na;0;8;12,5;0,1%;4,3%;900;1.099;1\r\n;;;\r\n",
         "  fail n  perf sem% std% peak_memory   score weight\na    0 8 12.50 0.1% 4.3%  900 1099.000  1.00\n"
-        "\nScores\n---\nScore: 5\n",
+        "\nScores\n---\nScore: 5\n\nErrors\n---\n1 errors, details in HTML report.\n",
         "bench | fail | n | perf | sem% | std% | peak_memory | score | weight\n"
         "a | 0 | 8 | 12.5 | 0.1% | 4.3% | 900 | 1099 | 1\n",
     ],
@@ -141,6 +141,17 @@ def test_a_table_in_any_spelling(tmp_path, table):
     assert (report.score.value, report.benchmarks["a"].perf, report.benchmarks["a"].std) == pytest.approx(
         (1100, 12.5, 0.043)
     )
+
+
+def test_a_benchmark_may_be_named_like_a_footer(tmp_path):
+    (tmp_path / "t").write_text("bench,fail,n,perf,score,weight\nscore-sde,0,1,9,9,1\nScore:,9\nTotal,0,1,9,9,1\n")
+    assert list(imported(tmp_path / "t").benchmarks) == ["score-sde"]
+
+
+def test_a_cut_off_process_cannot_raise_the_score(tmp_path):
+    files = {"a": data_file("a", 0, [99]), "b": data_file("b", 0, [3], cut=True)}
+    score = imported(run_folder(tmp_path, **files)).score
+    assert (score.value, score.value_of_measured, score.missing) == (pytest.approx(10), pytest.approx(100), ("b",))
 
 
 def test_an_import_never_overwrites_or_leaves_a_part(bench):

@@ -28,7 +28,7 @@ def test_an_override_reaches_heirs_and_wins_over_on_cpu_only_where_it_reaches(en
 @pytest.mark.parametrize(
     "key",
     [
-        *("max_duration=5", "voir.options.stop=5", "voir.options.gpu_poll=1", "enabled=false", "tags=[x]"),
+        *("max_duration=5", "voir.options.stop=5", "voir.options.gpu_poll=1", "tags=[x]"),
         *("weight=1.0", "argv.--batch-size='32'", "argv.--seed=1234", "voir.options.skip=5"),
     ],
 )
@@ -40,6 +40,7 @@ def test_an_override_that_leaves_the_work_alone_is_no_change(entries, key):
     "override",
     [
         *("net.weight=2", "net.weight=!delete", "net.voir.options.skip=0", "net.argv.--batch-size=", "*.env.A=1"),
+        "net.enabled=false",
         *("_vision.argv.--model=vgg16", "net.on_cpu.argv.--images=32", "net.argv={--fixed-batch: true}"),
     ],
 )

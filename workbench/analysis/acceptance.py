@@ -7,6 +7,7 @@ from typing import Annotated
 
 import msgspec
 
+from workbench.analysis.names import some
 from workbench.analysis.results import Acceptance, Formula, NodeVerdict, Report
 from workbench.protocol.errors import InputError
 
@@ -37,25 +38,26 @@ def judge(report: Report, expected: Expectation) -> Acceptance:
 
 def expectation_from(report: Report, margin: float) -> Expectation:
     """What the worst node of a known-good run reached, less a margin."""
-    inventories = [node.inventory for node in report.nodes.values()]
-    models = {inventory.get("gpu_model") for inventory in inventories}
+    rates, peaks = _rates(report), _peaks(report)
+    nodes = {name: node for name, node in report.nodes.items() if rates[name] or peaks[name]}  # not those left out
+    models = {node.inventory.get("gpu_model") if node.usable_gpus else None for node in nodes.values()}
     score = report.score.worst_value if report.score and report.score.value_of_measured else None
 
     def lowered(value: float) -> float:
         return min(value, float(f"{value * (1 - margin):.4g}"))
 
     def least(by_node: dict[str, dict[str, float]]) -> dict[str, float]:
-        own = [by_node[name] for name in report.nodes]
+        own = [by_node[name] for name in nodes]
         shared = [key for key in (own[0] if own else ()) if all(each.get(key) for each in own)]
         return {key: lowered(min(each[key] for each in own)) for key in shared}
 
     expected = Expectation(
-        gpu_count=min((inventory.get("gpu_count") or 0 for inventory in inventories), default=0) or None,
+        gpu_count=min((node.usable_gpus or 0 for node in nodes.values()), default=0) or None,
         gpu_model=models.pop() if len(models) == 1 else None,
         formula=report.score.formula if report.score else "plus-one",
         score=lowered(score) if score else None,
-        rates=least(_rates(report)),
-        busbw_gb_s={key: value for key, value in least(_peaks(report)).items() if key not in report.benchmarks},
+        rates=least(rates),
+        busbw_gb_s={key: value for key, value in least(peaks).items() if key not in report.benchmarks},
         allow_not_comparable=not report.comparable,
         allow_simulated=report.simulated,
     )
@@ -74,16 +76,13 @@ def _shortfalls(
         yield "Its figures are simulated."
     elif not report.comparable and not expected.allow_not_comparable:
         yield "The run is not comparable: it was shrunk or changed, so its figures prove nothing."
-    lost = {finding.gpu for finding in report.findings if finding.code == "gpu_lost" and finding.node == name}
-    if expected.gpu_count is not None:
-        if (count := node.inventory.get("gpu_count")) is None:
-            yield f"Its GPUs were not counted; {expected.gpu_count} are expected."
-        elif count - len(lost) < expected.gpu_count:
-            yield f"It has {count - len(lost)} working GPUs; {expected.gpu_count} are expected."
-    if expected.gpu_model is not None:
-        models = node.inventory.get("gpu_model")
-        if not models or not all(_words(expected.gpu_model) <= _words(model) for model in models.split(", ")):
-            yield f"Its GPU model is {models or 'not known'}; {expected.gpu_model} is expected."
+    yield from _hardware_shortfalls(name, report, expected)
+    if expected.score and (weighted := [bench for bench in node.unfinished if report.benchmarks[bench].weight]):
+        yield f"Its Score rests on {some(weighted)}, where a job did not end well."
+    for bench in filter(report.benchmarks.__contains__, expected.rates):
+        gpus = sum(each.node == name and each.gpu is not None for each in report.benchmarks[bench].devices)
+        if 0 < gpus < min(expected.gpu_count or 0, node.usable_gpus or 0):
+            yield f"Its {bench} rate was measured on {gpus} of {expected.gpu_count} GPUs."
     scored = node.score if any(node.benchmarks.values()) else None
     figures = [("Score", scored, expected.score, "")] if expected.score else []
     figures += [(f"{bench} rate", rates.get(bench), least, "") for bench, least in expected.rates.items()]
@@ -94,6 +93,23 @@ def _shortfalls(
             yield f"Its {what} {cause}; at least {least:g}{unit} is expected."
         elif found < least:
             yield f"Its {what} is {found:.4g}{unit}, {1 - found / least:.1%} below the expected {least:g}."
+
+
+def _hardware_shortfalls(name: str, report: Report, expected: Expectation) -> Iterator[str]:
+    node = report.nodes[name]
+    count, usable = node.inventory.get("gpu_count"), node.usable_gpus or 0
+    lost = {finding.gpu for finding in report.findings if finding.code == "gpu_lost" and finding.node == name}
+    if expected.gpu_count is not None:
+        if count is None:
+            yield f"Its GPUs were not counted; {expected.gpu_count} are expected."
+        elif count - len(lost) < expected.gpu_count:
+            yield f"It has {count - len(lost)} working GPUs; {expected.gpu_count} are expected."
+    if count and usable < min(count, expected.gpu_count or bool(expected.gpu_model)):
+        yield f"Only {usable} of its {count} GPUs could be used: check CUDA_VISIBLE_DEVICES and the allocation."
+    if expected.gpu_model is not None:
+        models = node.inventory.get("gpu_model")
+        if not models or not all(_words(expected.gpu_model) <= _words(model) for model in models.split(", ")):
+            yield f"Its GPU model is {models or 'not known'}; {expected.gpu_model} is expected."
 
 
 def _words(model: str) -> set[str]:

@@ -1,5 +1,6 @@
 """One benchmark's figures, by milabench's rules."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,12 +23,27 @@ class NodeFigures:
     devices: dict[int | None, Tally]
 
 
-def node_figures(jobs: Sequence[Outcome]) -> dict[str, NodeFigures]:
-    """Only nodes with an observation appear. A job on several nodes gives its result to each of them."""
+def jobs_by_node(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     by_node: dict[str, list[Outcome]] = defaultdict(list)
     for job in jobs:
         for node in job.nodes:
             by_node[node].append(job)
+    return by_node
+
+
+def own_jobs(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+    """By node, the jobs of its first group. In a later one it is only the partner of a node that was left over."""
+    by_node = jobs_by_node(jobs)
+    for node, all_of_them in by_node.items():
+        if len({job.nodes for job in all_of_them}) > 1:
+            first = min(all_of_them, key=lambda job: job.leader.start.time if job.leader.start else math.inf)
+            by_node[node] = [job for job in all_of_them if job.nodes == first.nodes]
+    return by_node
+
+
+def node_figures(jobs: Sequence[Outcome]) -> dict[str, NodeFigures]:
+    """Only nodes with an observation appear. A job on several nodes gives its result to each of them."""
+    by_node = own_jobs(jobs)
     return {node: figures for node in sorted(by_node) if (figures := _figures(by_node[node]))}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from workbench.analysis.accounts import Account, Books
-from workbench.analysis.benchmarks import benchmark_result, node_figures
+from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs
 from workbench.analysis.findings import find
 from workbench.analysis.findings.evidence import Evidence
 from workbench.analysis.names import natural
@@ -26,7 +26,9 @@ class _Figures:
         jobs = account.jobs
         self.nodes = node_figures(jobs)
         self.result = benchmark_result(jobs, self.nodes)
-        self.unfinished = {node for job in jobs if job.status not in ("ok", "skipped") for node in job.nodes}
+        # With no rates to say which group is a node's own, as in a pairwise sweep, all of its groups count.
+        held = own_jobs(jobs) if self.nodes else jobs_by_node(jobs)
+        self.unfinished = {node for node, own in held.items() if any(j.status not in ("ok", "skipped") for j in own)}
         self.ticks = [_fields(point) for job in jobs for point in job.leader.ticks]
         self.collectives = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.collectives]
         self.mimic = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.mimic]
@@ -77,6 +79,7 @@ def build_report(
                 benchmarks={name: own.score for name, own in by_node.get(node, {}).items()},
                 unfinished=tuple(name for name, own in figures.items() if node in own.unfinished),
                 inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
+                usable_gpus=known[node].usable_gpus,
             )
             for node in sorted(known, key=natural)
         },
@@ -85,7 +88,7 @@ def build_report(
         mimic=tuple(row for own in figures.values() for row in own.mimic),
         findings=find(Evidence(state, [accounts[name] for name in names if name in accounts])),
         problems=tuple(_problems(state, reweighed=reweighed)),
-        notes=tuple(state.remarks),
+        notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )
 
 

@@ -117,6 +117,7 @@ class NodeResult(Result, kw_only=True, frozen=True):
     benchmarks: dict[str, float | None]
     unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
     inventory: dict[str, Any]
+    usable_gpus: int | None = None  # those that CUDA_VISIBLE_DEVICES and Slurm leave to benchmarks
 
 
 class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
@@ -137,6 +138,7 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    weights_from: str | None = None  # a suite other than the recording's
     acceptance: Acceptance | None = None  # only when an expectation was given
 
     @property

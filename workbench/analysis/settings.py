@@ -11,11 +11,13 @@ from workbench.state.fold import State
 # A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
 _DECISIVE = re.compile(
     r"batch|precision|amp$|dtype|datatype|model|image|sequence|layers|num_machines|link_limit|definition|plan\.method"
-    r"|deepspeed|accumulation|arch_|synthetic"
+    r"|deepspeed|accumulation|arch_|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|width|_dim$|algo$"
+    r"|hyperparams|n_critic|num_indices|plan\.n$|argv\.(b|bs|[mg]bs)$"
 )
 _IRRELEVANT = re.compile(
     r"name$|group$|tags$|enabled$|cwd$|argv_rendered$|capabilities|on_cpu\.|dirs\.|matrix\.|weight$"
 )
+_FLAG = re.compile(r"--?[A-Za-z]")
 Settings = dict[str, Any]
 
 
@@ -64,12 +66,12 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _flags(command: list[Any]) -> Settings:
-    """The long options of a user's command."""
-    words = [part for word in map(str, command) for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    """The options of a user's command."""
+    words = [part for word in map(str, command) for part in (word.split("=", 1) if _FLAG.match(word) else [word])]
     return {
-        f"argv.{word[2:].replace('-', '_')}": True if after is None or after.startswith("--") else after
+        f"argv.{word.lstrip('-').replace('-', '_')}": True if after is None or _FLAG.match(after) else after
         for word, after in zip(words, [*words[1:], None], strict=True)
-        if word.startswith("--")
+        if _FLAG.match(word)
     }
 
 

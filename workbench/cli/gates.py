@@ -13,6 +13,7 @@ from workbench.cli.output import say
 from workbench.protocol.errors import InputError
 from workbench.state.fold import State
 from workbench.suite.faults import nearest
+from workbench.suite.model import Suite
 from workbench.suite.reading import read_mapping
 
 _CODES: tuple[str, ...] = get_args(Code)
@@ -27,10 +28,13 @@ class Gates:
             raise InputError(f"--fail-on does not know the finding {code!r}; {nearest(code, [*_CODES, 'any'])}.")
         self._expected = None if expect is None else _read(expect)
 
-    def report(self, state: State, formula: Formula | None = None, weights: dict[str, float] | None = None) -> Report:
+    def report(self, state: State, formula: Formula | None = None, suite: Suite | None = None) -> Report:
+        """With `suite`, its enabled entries give the weights."""
+        weights = None if suite is None else {entry.name: entry.weight for entry in suite.entries if entry.enabled}
         expected = self._expected
         formula = formula or (expected.formula if expected else "plus-one")
         report = build_report(state, formula=formula, weights=weights)
+        report = msgspec.structs.replace(report, weights_from=suite.name if suite else None)
         if expected is None:
             return report
         judged = (

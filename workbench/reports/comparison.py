@@ -4,8 +4,10 @@ from typing import TextIO
 
 from rich.text import Text
 
-from workbench.analysis.comparison import Comparison, Ratio, SweepRatio
+from workbench.analysis.comparison import Comparison
 from workbench.analysis.names import some
+from workbench.analysis.ratios import Ratio
+from workbench.analysis.sweep_ratios import SweepRatio
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.reports.tables import Table
@@ -58,7 +60,10 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         line = (
             f"Score ratio {score.ratio:.3f} ({_interval(score)}), {score.verdict}, over {shared} ({comparison.formula})"
         )
-    console.print(Text(line + "  SIMULATED" * comparison.simulated, "bold"))
+    lapsed = any(each.lapse for each in comparison.gated().values())
+    console.print(Text(line + "  SIMULATED" * comparison.simulated + "  INCOMPLETE" * lapsed, "bold"))
+    if worst := comparison.worst_node_score:
+        console.print(f"That is of the median nodes. Of the worst ones it is {worst.ratio:.3f}, {worst.verdict}.")
 
 
 def _cells(ratio: Ratio) -> tuple[str, ...]:

@@ -24,12 +24,14 @@ def hardware(report: Report) -> str:
     devices: Counter[str] = Counter()
     for node in report.nodes.values():
         inventory = node.inventory
-        if inventory.get("gpu_count") and inventory.get("cpu_slots") is None:
-            devices[inventory.get("gpu_model") or "GPU"] += inventory["gpu_count"]
+        if node.usable_gpus:
+            devices[inventory.get("gpu_model") or "GPU"] += node.usable_gpus
         elif inventory.get("cpu_count"):
             devices[f"{inventory.get('cpu_model') or 'CPU'} core"] += inventory["cpu_count"]
     where = next(iter(report.nodes)) if len(report.nodes) == 1 else units.counted(len(report.nodes), "node")
-    return ", ".join([where, *(f"{count:,} × {model}" for model, count in devices.most_common(3))])
+    unused = sum((node.inventory.get("gpu_count") or 0) - (node.usable_gpus or 0) for node in report.nodes.values())
+    counts = [f"{count:,} × {model}" for model, count in devices.most_common(3)]
+    return ", ".join([where, *counts, *[f"{units.counted(unused, 'GPU')} not allocated"] * (unused > 0)])
 
 
 def coverage(score: Score) -> str:

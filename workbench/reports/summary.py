@@ -63,6 +63,8 @@ def score_details(report: Report) -> list[str]:
     if report.simulated:
         lines.append("Every figure is simulated: nothing was measured.")
     if score and score.value_of_measured is not None:
+        if report.weights_from:
+            lines.append(f"Its weights are those of {report.weights_from}, not the recording's own.")
         if not score.complete:
             more = f" and {len(score.missing) - _NAMED} more" if len(score.missing) > _NAMED else ""
             lines.append(f"It covers {phrases.coverage(score)}; not whole: {', '.join(score.missing[:_NAMED])}{more}.")

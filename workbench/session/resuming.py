@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.analysis.outcomes import outcomes
 from workbench.control.fleet import Fleet
 from workbench.control.runs import RunPlan
 from workbench.control.stream import Position
@@ -49,6 +50,9 @@ def read_unfinished(path: Path, *, grace_s: float) -> Unfinished:
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
         raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")
+    jobs = (job for each in outcomes(state, live=False).values() for job in each)
+    if state.run_end and state.run_end.status == "finished" and not any(job.status == "cancelled" for job in jobs):
+        raise InputError(f"{path} is a finished run, so there is nothing to resume: `workbench report` reads it.")
     earlier = {
         job: {node: part.status for node, part in parts.items()}
         for ledger in state.ledgers.values()

@@ -27,6 +27,11 @@ class NodeState(msgspec.Struct):
     gpus: dict[int, GpuState] = {}
     xids: dict[str, Xid] = {}  # by GPU and number
 
+    @property
+    def usable_gpus(self) -> int | None:
+        usable = [gpu.device.usable for gpu in self.gpus.values() if gpu.device]
+        return sum(usable) if usable else self.inventory.gpu_count if self.inventory else None
+
     def gpu(self, index: int) -> GpuState:
         return self.gpus.get(index) or self.gpus.setdefault(index, GpuState())
 

@@ -35,7 +35,9 @@ def describe_changes(name: str, before: Tree, after: Tree) -> tuple[str, ...]:
     return tuple(
         f"--set changed {name}.{'.'.join(path)} from {_text(old.get(path))} to {_text(new.get(path))}."
         for path in {**old, **new}
-        if not is_neutral(path) and path[0] not in unchanged and not _same(old.get(path), new.get(path))
+        if not _same(old.get(path), new.get(path)) and path[0] not in unchanged
+        # Enabling or disabling an entry that has a weight changes what the Score is a mean of.
+        if not is_neutral(path) or (path == ("enabled",) and new["weight",])
     )
 
 

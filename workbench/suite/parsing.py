@@ -18,8 +18,9 @@ _TYPED_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
 class _BoundedLoader(yaml.SafeLoader):
     """Charges each alias its expanded size while parsing, before anything is built from it."""
 
-    def __init__(self, text: str, budget: Budget) -> None:
+    def __init__(self, text: str, budget: Budget, *, unique_keys: bool) -> None:
         super().__init__(text)
+        self._unique_keys = unique_keys
         self._budget = budget
         self._sizes: dict[int, int] = {}
         self._depth = 0
@@ -31,6 +32,8 @@ class _BoundedLoader(yaml.SafeLoader):
         check_depth(self._depth)
         node = super().compose_node(parent, index)
         self._depth -= 1
+        if self._unique_keys and isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
         if not is_alias:
             self._budget.spend(1 + (len(node.value) // CHARACTERS_PER_VALUE if node else 0))
             self._sizes[id(node)] = self._budget.spent - before
@@ -41,9 +44,18 @@ class _BoundedLoader(yaml.SafeLoader):
         return node
 
 
-def parse(text: str, budget: Budget) -> Any:
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+        if key.value in seen:
+            raise InputError(f"line {key.start_mark.line + 1} gives {shown(key.value)} again; join the two")
+        seen.add(key.value)
+
+
+def parse(text: str, budget: Budget, *, unique_keys: bool = False) -> Any:
+    """Of two equal keys the later one wins, as in milabench, unless they must be unique."""
     try:
-        loader = _BoundedLoader(text, budget)
+        loader = _BoundedLoader(text, budget, unique_keys=unique_keys)
         node = loader.get_single_node()
         return None if node is None else _value(loader, node, ())
     except yaml.MarkedYAMLError as error:

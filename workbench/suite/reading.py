@@ -86,7 +86,7 @@ class Reader:
 def read_mapping(path: Path) -> Tree:
     """Any other YAML file of a user's, read with a suite's tolerance and limits."""
     with inside(str(path)):
-        document = parse(_read_text(path), Budget())
+        document = parse(_read_text(path), Budget(), unique_keys=True)
         if not isinstance(document, dict):
             raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
     return document

@@ -2,9 +2,13 @@
 
 import json
 import math
+import re
 
 from workbench.protocol.events import Rate
 from workbench.protocol.text import one_line
+
+# As printf and Python's format write them, which JSON parsers refuse.
+_NOT_FINITE = re.compile(rb'("(?:rate|loss)"\s*:\s*)[-+]?(nan|inf)[a-z()]*', re.IGNORECASE)
 
 
 class BadObservation(Exception):
@@ -16,7 +20,7 @@ def parse_rate(line: bytes) -> Rate | None:
     if b'"rate"' not in line:
         return None
     try:
-        fields = json.loads(line, parse_int=float)
+        fields = json.loads(_NOT_FINITE.sub(_as_json, line), parse_int=float)
     except (ValueError, RecursionError):
         return None
     if not isinstance(fields, dict) or "rate" not in fields:
@@ -31,7 +35,14 @@ def parse_rate(line: bytes) -> Rate | None:
     )
 
 
-def check_rate(rate: Rate) -> None:
+def _as_json(found: re.Match[bytes]) -> bytes:
+    return found[1] + (b"NaN" if found[2].lower() == b"nan" else b"Infinity")
+
+
+def check_rate(rate: Rate, unit: str | None) -> None:
+    """`unit` is that of the job's earlier rates."""
+    if unit not in (None, rate.unit):
+        raise BadObservation(f"It reported rates in both {unit} and {rate.unit}, which have no mean: report one.")
     if math.isnan(rate.rate):
         raise BadObservation("It reported a rate of NaN.")
     if not 0 <= rate.rate < 1e100:

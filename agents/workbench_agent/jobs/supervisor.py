@@ -39,6 +39,7 @@ class Supervisor:
         self._kill_at = float("inf")
         self._measurements = 0
         self._rates = 0
+        self._unit: str | None = None
 
     def start(self) -> None:
         work = self.order.work
@@ -143,7 +144,7 @@ class Supervisor:
         try:
             event = _decoder.decode(line) if stream == "events" else parse_rate(line)
             if isinstance(event, Rate):
-                check_rate(event)
+                check_rate(event, self._unit)
         except (msgspec.DecodeError, UnicodeError):
             return False
         except BadObservation as error:
@@ -162,7 +163,7 @@ class Supervisor:
         wanted = self.order.work.windows.observations
         if self.order.work.command and self._rates >= wanted:
             return
-        self._rates += 1
+        self._rates, self._unit = self._rates + 1, rate.unit
         progress = rate.progress if rate.progress is not None else round(min(1, self._rates / wanted), 4)
         self._say([msgspec.structs.replace(rate, progress=progress)])
         # Built-in workloads stop by themselves. A command on several nodes is stopped on all by the workbench.

@@ -124,8 +124,8 @@ def _blamed(laggard: Laggard[Any]) -> list[int]:
 
 def _shortfall(laggard: Laggard[Any], trials: Sequence[_Trial]) -> str:
     text = f"{trials[laggard.worst.trial].bench} {_percent(laggard.worst.size)} below its peers"
-    if laggard.overall and len(laggard.gaps) > 1:
-        text += f", and {_percent(laggard.overall)} below over {len(laggard.gaps)} benchmarks"
+    if laggard.overall and len(laggard.gaps) > 1 and (mean := statistics.fmean(gap.size for gap in laggard.gaps)) > 0:
+        text += f", and {_percent(mean)} below on average over {len(laggard.gaps)} benchmarks"
     return text
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from workbench.analysis import comparison
 from workbench.analysis.names import some
+from workbench.analysis.ratios import Ratio
 from workbench.cli import options
 from workbench.cli.output import print_json, reader_may_leave, say
 from workbench.protocol.errors import InputError
@@ -34,10 +35,16 @@ def compare(
             from workbench.reports.comparison import print_comparison
 
             print_comparison(found, sys.stdout)
-    if fail_below is None:
-        return
-    if not (gated := found.gated()):
-        raise InputError("Nothing in the two runs is comparable, so --fail-below cannot judge: run the same suite.")
-    if dropped := [name for name, each in gated.items() if each.verdict == "slower" and (each.ratio or 0) < fail_below]:
-        say(f"--fail-below {fail_below:g} tripped: {some(dropped)}")
+    if fail_below is not None:
+        _gate(found.gated(), fail_below)
+
+
+def _gate(ratios: dict[str, Ratio], least: float) -> None:
+    slower = {name: each for name, each in ratios.items() if each.verdict == "slower"}
+    if dropped := [name for name, each in slower.items() if (each.ratio or 0) < least or each.lapse == "failed"]:
+        say(f"--fail-below {least:g} tripped: {some(dropped)}")
         raise Exit(1)
+    if short := [name for name, each in ratios.items() if each.lapse]:
+        raise InputError(f"The new run was cut short in {some(short)}, so --fail-below cannot judge: finish it.")
+    if not ratios:
+        raise InputError("Nothing in the two runs is comparable, so --fail-below cannot judge: run the same suite.")

@@ -36,8 +36,8 @@ def report(
 ) -> None:
     """Print a recording's results and findings."""
     gates = Gates(fail_on, expect)
-    weights = None if suite is None else {e.name: e.weight for e in load_suite(suite).entries if e.enabled}
-    result = gates.report(read_state(recording), formula, weights)
+    weighing = None if suite is None else load_suite(suite)
+    result = gates.report(read_state(recording), formula, weighing)
     if write_expect is not None:
         write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
     module = f"workbench.reports.{_MODULES[style]}"

@@ -40,9 +40,8 @@ def read_all(documents: Iterable[Document]) -> list[Event]:
     script.node(NODE, *_inventory(next((each.meta for _, each in usable if each.meta), {}), gpus))
     if estimated:
         script.remark("Times within a process are estimated from the order of its lines: milabench stored few or none.")
-    counted = {label(process.config["name"]) for _, process in usable}
     for name, process in found:
-        _account_for(script, PurePath(name).name, process, counted, at=usable[-1][1].span[1])
+        _account_for(script, PurePath(name).name, process, at=usable[-1][1].span[1])
     return script.events()
 
 
@@ -61,8 +60,8 @@ class _Gpus:
         return index
 
 
-def _add(script: Script, process: Process, gpus: _Gpus) -> None:
-    config = process.config
+def _enter(script: Script, config: dict[str, Any]) -> str:
+    """Add the benchmark of a process's config, and give its name."""
     bench = label(config["name"])
     settings = json.dumps(
         {"definition": PurePath(str(config.get("definition", ""))).name}
@@ -70,6 +69,12 @@ def _add(script: Script, process: Process, gpus: _Gpus) -> None:
     )
     weight = positive(config.get("weight")) or 0.0
     script.benchmark(bench, weight=weight, enabled=config.get("enabled") is not False, config=settings)
+    return bench
+
+
+def _add(script: Script, process: Process, gpus: _Gpus) -> None:
+    config = process.config
+    bench = _enter(script, config)
     gpu = None if config.get("device") is None else gpus.index(config["device"])
     listed = config.get("devices")
     devices = (gpu,) if gpu is not None else tuple(map(gpus.index, listed if isinstance(listed, list) else ()))
@@ -138,7 +143,7 @@ def _inventory(meta: dict[str, Any], gpus: _Gpus) -> tuple[Node, list[Device]]:
     return node, [Device(gpu=gpu, model=model, mem_total_bytes=size) for gpu, size in gpus.total_bytes.items()]
 
 
-def _account_for(script: Script, name: str, process: Process, counted: set[str], at: float) -> None:
+def _account_for(script: Script, name: str, process: Process, at: float) -> None:
     """Say what became of a file that adds less than all it holds."""
     if not process.config.get("name"):
         bench = name.removesuffix(".data")
@@ -150,7 +155,9 @@ def _account_for(script: Script, name: str, process: Process, counted: set[str],
             script.problem(f"{name} has no config event, so it is ignored.")
     elif fault := process.fault():
         script.problem(f"{name} is dropped, as milabench drops it: {fault}.")
-        if label(process.config["name"]) not in counted:
-            script.unweighed(label(process.config["name"]))
+        # It is no failure and adds no rate, but its weight stands, and the Score must not pass for whole.
+        bench, message = _enter(script, process.config), f"{name} is dropped: {fault}."
+        job = script.next_job(bench)
+        script.add([Job(time=at, node=NODE, bench=bench, job=job, status="cancelled", message=message, nodes=(NODE,))])
     elif process.unreadable:
         script.problem(f"{name}: {process.unreadable} of its lines could not be read, and no rate in them counts.")

@@ -12,7 +12,8 @@ from workbench.recording.importers.sources import Document, Unusable, label, num
 _NEEDED = ("fail", "n", "perf", "score", "weight")
 _COLUMNS = (*_NEEDED, "ngpu", "sem%", "std%", "peak_memory")
 _ABSENT = ("", "nan", "nan%", "n/a", "na", "null", "none", "-")
-_FOOTER = re.compile(r"(scores?|failure rate|errors?|total)\b|[-=#| :]*$|```", re.IGNORECASE)
+_FOOTER = re.compile(r"(scores?|failure rate|errors?|total)\s*(:|$)|[-=#| :]*$|```", re.IGNORECASE)
+_NEXT_SECTION = re.compile(r"\W*(scores|errors)\W*", re.IGNORECASE)
 
 
 def read(document: Document) -> list[Event] | None:
@@ -46,7 +47,9 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
     script, seen = Script("milabench", "a published table"), set()
     for row, line in enumerate(lines[at + 1 :], at + 2):
         cells = _cells(line, separator)
-        if not any(cells) or cells == _cells(lines[at], separator) or _FOOTER.match(next(filter(None, cells))):
+        if _NEXT_SECTION.fullmatch(line):
+            break
+        if not any(cells) or cells == _cells(lines[at], separator) or _is_footer(line, cells):
             continue
         if len(cells) < len(header) - header.count("") or any(cells[len(header) :]):
             raise Unusable(f"line {row} has {len(cells)} cells and the header has {len(header)}; mend or remove it")
@@ -63,6 +66,10 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
     if not seen:
         raise Unusable("its table has no rows; copy the whole of milabench's report")
     return script.events()
+
+
+def _is_footer(line: str, cells: list[str]) -> bool:
+    return bool(_FOOTER.match(next(filter(None, cells))) or _FOOTER.match(line.strip()))
 
 
 def _value(cell: str, column: str, row: int, separator: str | None) -> float | None:

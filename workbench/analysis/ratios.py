@@ -1,0 +1,53 @@
+"""The ratio of two uncertain figures, with its 95% interval."""
+
+import math
+import statistics
+from typing import Any, Literal, NamedTuple
+
+from workbench.analysis.results import Result
+
+Verdict = Literal["slower", "faster", "same", "incomparable"]
+# Observations within a run share whatever differs from one run to the next, so their scatter alone flatters.
+_RUN_TO_RUN = 0.005
+_UNKNOWN_SPREAD = 0.05
+_Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+class Ratio(Result, kw_only=True, frozen=True):
+    """`lapse` says that work which the base run completed has `failed` in the new one, or was `cut short` there."""
+
+    verdict: Verdict
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    base: float | None = None
+    new: float | None = None
+    reason: str | None = None
+    lapse: Literal["failed", "cut short"] | None = None
+
+
+class Estimate(NamedTuple):
+    value: float
+    margin: float  # half the 95% interval, as a fraction
+
+
+def estimate(value: float, error: float | None, count: int) -> Estimate:
+    """Student's t, by its expansion in the degrees of freedom."""
+    if error is None or count < 2:
+        return Estimate(value, _Z * _UNKNOWN_SPREAD)
+    freedom = count - 1
+    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    return Estimate(value, math.hypot(t * error * math.sqrt(count / freedom), _Z * _RUN_TO_RUN))
+
+
+def ratio_fields(base: Estimate, new: Estimate) -> dict[str, Any]:
+    ratio, spread = new.value / base.value, math.exp(min(20, math.hypot(base.margin, new.margin)))
+    verdict = "slower" if ratio * spread < 1 else "faster" if ratio / spread > 1 else "same"
+    return {
+        "verdict": verdict,
+        "ratio": ratio,
+        "low": ratio / spread,
+        "high": ratio * spread,
+        "base": base.value,
+        "new": new.value,
+    }
