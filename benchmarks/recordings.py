@@ -18,7 +18,6 @@ from workbench.control.runs import plan_run
 from workbench.control.schedule import Seat, schedule
 from workbench.protocol.events import Emit, Event, as_row
 from workbench.recording.blocks import Block
-from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
 from workbench.session.darkroom import Darkroom, Request
 from workbench.session.index import Indexer
@@ -31,8 +30,11 @@ _NODES, _START = 64, 1_800_000_000.0
 
 
 def _suite(seconds: int) -> Iterator[list[Event]]:
-    """Second by second, the events of a simulated fleet that runs ao476 over and over."""
-    now, plan = _START, plan_run(load_suite("ao476"))
+    """Second by second, the events of a simulated fleet that runs ao476 at a pace that fills the time."""
+    now, plan = (
+        _START,
+        plan_run(load_suite("ao476", overrides=[f"*.voir.options.interval={(seconds - 100) / 1000:g}s"])),
+    )
     fleet, events = SimulatedFleet(_NODES, 8, 1.0, clock=lambda: now), list[Event]()
     machines = {f"sim-{number}": machine for number, machine in enumerate(fleet.machines, 1)}
 
@@ -48,11 +50,10 @@ def _suite(seconds: int) -> Iterator[list[Event]]:
         emit([replace(node, boot=name), *devices])
         machine.open(emit)
     seats = [Seat(name, tuple(range(8)), on_cpu=False) for name in machines]
-    entries = [entry for entry in plan.benchmarks if entry.selected]
-    rounds = (each for n in itertools.count() for entry in entries for each in schedule(plan.run, entry, seats, n))
+    rounds = (each for entry in plan.benchmarks if entry.selected for each in schedule(plan.run, entry, seats, 0))
     for _ in range(seconds):
         if not any(machine.running() for machine in machines.values()):
-            for order in (order for assignment in next(rounds) for order in assignment.orders):
+            for order in (order for assignment in next(rounds, ()) for order in assignment.orders):
                 machines[order.nodes[order.node_rank]].start(order)
         for _ in range(_NODES):
             now += 1 / _NODES
@@ -92,7 +93,7 @@ def seeking(bench: Bench) -> Iterator[Figure]:
             return terminal.until("median")
 
     def seeks(path: Path) -> Iterator[float]:
-        timeline, chance = Timeline(open_recording(path), path), random.Random(0)
+        timeline, chance = Timeline.of(path), random.Random(0)
         timeline.read_all()
         playback, darkroom = Playback(timeline, live=False), Darkroom(None, lambda: None)
         while True:

@@ -6,12 +6,11 @@ import shutil
 import sys
 
 import pytest
-import typer
 
 from tests.harness import ROOT
 from tests.recording.test_import_sweeps import NEW_LAYOUT
+from workbench.cli.commands.watch import watch
 from workbench.cli.gates import Gates
-from workbench.cli.main import app
 from workbench.suite.loading import load_suite
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,7 +35,7 @@ def test_the_commands_work(bench, page):
     for words in commands(page):
         if {"--nodes", "--launch", "--resume"} & set(words):
             # These name machines that are not here, so only their options are checked.
-            typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
+            watch.get_command(None, words[0]).make_context(words[0], words[1:])
             continue
         live = words[:1] in ([], ["run"], ["demo"])
         done = bench.run(*words, *("--duration", 1) * live)

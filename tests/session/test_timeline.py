@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.stories import START, arrivals, folded, sources
+from workbench.analysis.accounts import Books
+from workbench.analysis.report import build_report
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
@@ -37,6 +39,19 @@ def test_seeking_to_any_time_gives_the_state_that_playing_to_it_gives(seed):
     cursor, rng = Cursor(timeline_of(arrivals(seed, lists))), random.Random(seed)
     for moment in (START + rng.uniform(-1, 42) for _ in range(12)):
         assert cursor.seek(moment) == folded(event for source in lists for event in source if event.time <= moment)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_results_that_are_kept_between_seeks_equal_fresh_ones(seed):
+    lists = sources(seed, seconds=400)
+    cursor, rng, kept = Cursor(timeline_of(arrivals(seed, lists))), random.Random(seed), Books()
+    for moment in (START + rng.uniform(0, 402) for _ in range(8)):
+        state, fresh = cursor.seek(moment), folded(e for source in lists for e in source if e.time <= moment)
+        assert state == fresh
+        assert build_report(state, live=True, accounts=kept.accounts(state, live=True)) == build_report(
+            fresh, live=True
+        )
 
 
 def test_a_paused_view_takes_in_events_that_arrive_late():
@@ -125,15 +140,16 @@ def test_a_long_recording_is_indexed_once_and_a_bad_index_costs_only_time(tmp_pa
     indexer = Indexer()
     write_parquet([block(source) for source in lists], path, indexer.add)
     indexer.save(path)
-    loads = []
-    blocks = [Block(b.start, b.end, lambda b=b: loads.append(b) or b.load()) for b in open_recording(path)]
     whole = folded(event for source in lists for event in source)
     early = folded(event for source in lists for event in source if event.time <= START + 1500)
 
-    timeline = Timeline(blocks, path)
+    loads, timeline = [], Timeline.of(path)
+    blocks = open_recording(path)
+    assert [(b.start, b.end) for b in timeline.blocks] == [(b.start, b.end) for b in blocks]
+    timeline.blocks = [Block(b.start, b.end, lambda b=b: loads.append(b) or b.load()) for b in blocks]
     assert (timeline.read_all(), Cursor(timeline).seek(START + 1500)) == (whole, early)
     assert len(loads) <= 3 < len(blocks) / 4
     [index] = (tmp_path / "cache" / "workbench" / "indexes").iterdir()
     with index.open("r+b") as file:
         file.write(bytes(index.stat().st_size * 9 // 10))
-    assert Cursor(Timeline(blocks, path)).seek(START + 1500) == early
+    assert Cursor(Timeline.of(path)).seek(START + 1500) == early

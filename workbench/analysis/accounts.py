@@ -31,7 +31,9 @@ class Account:
 class Books:
     """Keeps each finished benchmark's account for as long as its ledger is the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, neighbour: "Books | None" = None) -> None:
+        """The `neighbour` may have been shown some of the same ledgers."""
+        self._neighbour = neighbour
         self._closed: dict[str, tuple[Ledger, object, Account]] = {}
 
     def accounts(self, state: State, *, live: bool) -> dict[str, Account]:
@@ -42,8 +44,9 @@ class Books:
     def _account(self, bench: str, state: State, *, live: bool) -> Account:
         ledger = state.ledgers[bench]
         edition = ledger.events, state.hardware_events
-        if (closed := self._closed.get(bench)) and closed[0] is ledger and closed[1] == edition:
-            return closed[2]
+        for books in filter(None, (self, self._neighbour)):
+            if (closed := books._closed.get(bench)) and closed[0] is ledger and closed[1] == edition:
+                return closed[2]
         account = Account(bench, outcomes_of(ledger, live=live))
         if all(part.end for job in account.jobs for part in job.parts):
             self._closed[bench] = ledger, edition, account

@@ -106,8 +106,8 @@ class Snapshot:
 class Photographer:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
-    def __init__(self, baseline: Baseline | None = None) -> None:
-        self._books = Books()
+    def __init__(self, baseline: Baseline | None = None, books: Books | None = None) -> None:
+        self._books = books or Books()
         self._baseline = baseline
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None

@@ -15,7 +15,6 @@ from workbench.protocol.events import Event
 from workbench.recording.recorder import check_destination
 from workbench.session.live import Destination, LiveSession
 
-INTERRUPTED = 130
 _SLOW_TO_FINISH = 100_000
 
 

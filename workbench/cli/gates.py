@@ -1,5 +1,6 @@
 """What can turn a readable report into exit code 1: findings and expectations."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -22,8 +23,8 @@ _CODES: tuple[str, ...] = get_args(Code)
 class Gates:
     """Made before anything runs, so that a slip in them costs no run."""
 
-    def __init__(self, fail_on: list[str] | None = None, expect: Path | None = None) -> None:
-        self._codes = {code.strip() for given in fail_on or () for code in given.split(",")} - {""}
+    def __init__(self, fail_on: Sequence[str] = (), expect: Path | None = None) -> None:
+        self._codes = {code.strip() for given in fail_on for code in given.split(",")} - {""}
         for code in sorted(self._codes - {*_CODES, "any"}):
             raise InputError(f"--fail-on does not know the finding {code!r}; {nearest(code, [*_CODES, 'any'])}.")
         self._expected = None if expect is None else _read(expect)

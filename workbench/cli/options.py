@@ -1,79 +1,76 @@
 """Options that several commands take."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any, TypeVar, get_args
 
-from typer import BadParameter, Exit, Option
+import click
+from click import option
 
 from workbench.analysis.results import Formula
-from workbench.protocol import VERSION
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+# Whoever opens a file says what is wrong with it, and what to do.
+PATH = click.Path(readable=False, path_type=Path)
 
 
-def _seconds(value: float | None) -> float | None:
-    if value is not None and not (math.isfinite(value) and value > 0):
-        raise BadParameter("give a number of seconds above 0")
-    return value
+def above_zero(_context: click.Context, _option: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and not (math.isfinite(seconds) and seconds > 0):
+        raise click.BadParameter("give a number of seconds above 0")
+    return seconds
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(VERSION)
-        raise Exit
+def flag(name: str, help: str) -> Callable[[Command], Command]:
+    return option(name, is_flag=True, help=help)
 
 
-Json = Annotated[bool, Option("--json", help="Print JSON Lines. The last line is the result.")]
-Nodes = Annotated[
-    str | None,
-    Option("--nodes", metavar="LIST", help="Agents to use: p3dn-[1-8],login:7601 or @FILE. Default: an embedded one."),
-]
-Key = Annotated[
-    Path | None,
-    Option("--key", metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."),
-]
-Launch = Annotated[
-    Literal["ssh", "slurm"] | None, Option("--launch", help="Start the agents, and stop them at the end.")
-]
-AgentCommand = Annotated[
-    str | None,
-    Option("--agent-command", metavar="COMMAND", help="What --launch runs in place of workbench-agent."),
-]
-Ssh = Annotated[str | None, Option("--ssh", metavar="COMMAND", help="In place of ssh, as in 'ssh -F my.conf'.")]
-Tunnel = Annotated[bool, Option("--tunnel", help="Reach agents only through ssh, and open no port on the nodes.")]
-Grace = Annotated[
-    float,
-    Option("--grace", metavar="SECONDS", callback=_seconds, help="How long agents go on when they lose the workbench."),
-]
-Record = Annotated[
-    Path | None,
-    Option("--record", metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."),
-]
-NoRecord = Annotated[bool, Option("--no-record", help="Save no recording.")]
-Force = Annotated[bool, Option("--force", help="Overwrite a file that exists.")]
-Duration = Annotated[
-    float | None, Option("--duration", metavar="SECONDS", callback=_seconds, help="End after this long.")
-]
-CpuSlots = Annotated[
-    int | None,
-    Option("--cpu-slots", metavar="N", min=1, max=256, help="Devices of an agent that we start, if it has no GPU."),
-]
-Select = Annotated[
-    list[str] | None, Option("--select", metavar="NAMES", help="Only these benchmarks, groups or tags, with commas.")
-]
-Exclude = Annotated[
-    list[str] | None, Option("--exclude", metavar="NAMES", help="Not these benchmarks, groups or tags.")
-]
-Set = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change the suite, as in resnet50.argv.--batch-size=8. Repeatable."),
-]
-Version = Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")]
-Weights = Annotated[str | None, Option("--suite", metavar="SUITE", help="Score with this suite's weights.")]
-ScoreFormula = Annotated[Formula | None, Option("--formula", help="Which of milabench's formulas to use (plus-one).")]
-FailOn = Annotated[
-    list[str] | None, Option("--fail-on", metavar="CODES", help="Exit 1 on these findings, or on `any` warning.")
-]
-Expect = Annotated[Path | None, Option("--expect", metavar="FILE", help="PASS or FAIL each node against this file.")]
-BaselinePath = Annotated[
-    Path | None, Option("--baseline", metavar="REC", help="Draw this recording behind the charts.")
-]
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
+json = flag("--json", "Print JSON Lines. The last line is the result.")
+force = flag("--force", "Overwrite a file that exists.")
+reaching = _together(
+    option("--nodes", metavar="LIST", help="Agents to use: p3dn-[1-8],login:7601 or @FILE. Default: an embedded one."),
+    option(
+        "--key", type=PATH, metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."
+    ),
+    option("--launch", type=click.Choice(["ssh", "slurm"]), help="Start the agents, and stop them at the end."),
+    option("--agent-command", metavar="COMMAND", help="What --launch runs in place of workbench-agent."),
+    option("--ssh", metavar="COMMAND", help="In place of ssh, as in 'ssh -F my.conf'."),
+    flag("--tunnel", "Reach agents only through ssh, and open no port on the nodes."),
+)
+cpu_slots = option(
+    "--cpu-slots", type=click.IntRange(1, 256), metavar="N", help="Devices of an agent that we start, if it has no GPU."
+)
+live = _together(
+    option(
+        "--record", type=PATH, metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."
+    ),
+    flag("--no-record", "Save no recording."),
+    force,
+    option("--duration", type=float, metavar="SECONDS", callback=above_zero, help="End after this long."),
+    json,
+)
+choosing = _together(
+    option("--select", multiple=True, metavar="NAMES", help="Only these benchmarks, groups or tags, with commas."),
+    option("--exclude", multiple=True, metavar="NAMES", help="Not these benchmarks, groups or tags."),
+    option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Change the suite, as in resnet50.argv.--batch-size=8. Repeatable.",
+    ),
+)
+gates = _together(
+    option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on these findings, or on `any` warning."),
+    option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file."),
+)
+weights = option("--suite", metavar="SUITE", help="Score with this suite's weights.")
+formula = option(
+    "--formula", type=click.Choice(get_args(Formula)), help="Which of milabench's formulas to use (plus-one)."
+)
+baseline = option("--baseline", type=PATH, metavar="REC", help="Draw this recording behind the charts.")

@@ -14,6 +14,7 @@ from workbench.protocol.events import Event, as_row
 from workbench.protocol.text import one_line
 from workbench.reports.progress import Progress
 
+INTERRUPTED = 130  # the exit code
 _encoder = msgspec.json.Encoder()
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x80, 0xA0), 0x2028, 0x2029)}
 

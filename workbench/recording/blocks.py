@@ -8,6 +8,7 @@ from operator import attrgetter
 from workbench.protocol.events import Event
 
 FORMAT_VERSION = 1
+Span = tuple[float, float]  # the times of a block's first and last events
 by_time = attrgetter("time")
 
 

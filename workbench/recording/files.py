@@ -2,13 +2,14 @@
 
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from workbench.protocol.errors import InputError
-from workbench.recording.blocks import Block
+from workbench.recording.blocks import Block, Span
 from workbench.recording.journal import journal_path, read_journal, try_lock
 
 
@@ -43,7 +44,7 @@ def recording_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix == ".journal" else path
 
 
-def open_recording(path: Path) -> list[Block]:
+def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
     """The blocks of a recording. A journal left by a crash is finished first, where that is possible."""
     from workbench.recording.parquet import read_parquet
 
@@ -52,7 +53,7 @@ def open_recording(path: Path) -> list[Block]:
         blocks = (path.name and _open_journal(path)) or None
         if blocks is None:
             _check_is_parquet(path)
-            blocks = read_parquet(path)
+            blocks = read_parquet(path, spans)
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}): check the name and its permissions.") from None
     if not blocks:

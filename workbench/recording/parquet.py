@@ -15,7 +15,7 @@ from polars.io.plugins import register_io_source
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS, Event, as_row
-from workbench.recording.blocks import FORMAT_VERSION, Block, in_time_order
+from workbench.recording.blocks import FORMAT_VERSION, Block, Span, in_time_order
 
 FORMAT_KEY = "workbench.format_version"
 _GROUP_ROWS = 32768  # larger groups compress better, and take more memory to write
@@ -98,25 +98,28 @@ def _frame(events: Sequence[Event]) -> pl.DataFrame:
     return frame.with_columns((pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME))
 
 
-def read_parquet(path: Path) -> list[Block]:
+def read_parquet(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
+    """`spans` are the blocks' times, if they are known from an earlier reading."""
     # Made absolute and not globbed, so that a name with brackets or a colon is only a name.
     table = pl.scan_parquet(path.absolute(), glob=False)
     try:
         with path.open("rb") as file:
             _check_format(path, pl.read_parquet_metadata(file).get(FORMAT_KEY))
-        spans = (
-            table.select(_MICROSECONDS)
-            .with_row_index()
-            .group_by(group=pl.col("index") // _BLOCK_ROWS)
-            .agg(start=pl.col("time").min(), end=pl.col("time").max())
-            .sort("group")
-            .collect(engine="streaming")
-        )
-        return [
-            Block(start / 1e6, end / 1e6, partial(_load, table, path, group)) for group, start, end in spans.iter_rows()
-        ]
+        return [Block(*span, partial(_load, table, path, group)) for group, span in enumerate(spans or _spans(table))]
     except (*_UNREADABLE, TypeError) as error:
         raise _damaged(path, error) from None
+
+
+def _spans(table: pl.LazyFrame) -> list[Span]:
+    found = (
+        table.select(_MICROSECONDS)
+        .with_row_index()
+        .group_by(group=pl.col("index") // _BLOCK_ROWS)
+        .agg(start=pl.col("time").min(), end=pl.col("time").max())
+        .sort("group")
+        .collect(engine="streaming")
+    )
+    return [(start / 1e6, end / 1e6) for _, start, end in found.iter_rows()]
 
 
 def _check_format(path: Path, version: str | None) -> None:

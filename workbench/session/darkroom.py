@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from workbench.analysis.accounts import Books
 from workbench.analysis.baseline import Baseline
 from workbench.analysis.snapshot import Photographer, Results, Snapshot
 from workbench.session.playback import Moment
@@ -28,7 +29,9 @@ class Darkroom:
     """Only the latest request is served. `deliver` is called from the darkroom's thread."""
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
-        self._photographer, self._surveyor = Photographer(baseline), Photographer()
+        of_head = Books()
+        self._follower, self._surveyor = Photographer(baseline, of_head), Photographer(books=of_head)
+        self._seeker = Photographer(baseline, Books(of_head))
         self._deliver = deliver
         self._cursor: Cursor | None = None
         self._changed = threading.Condition()
@@ -67,7 +70,8 @@ class Darkroom:
             self._deliver()
 
     def _develop(self, request: Request) -> Print:
-        timeline, moment, photographer = request.timeline, request.moment, self._photographer
+        timeline, moment = request.timeline, request.moment
+        photographer = self._follower if moment.following else self._seeker
         if moment.following:
             self._cursor = None
             with timeline.lock:
@@ -77,10 +81,10 @@ class Darkroom:
             return Print(snapshot, snapshot.results, not photographer.behind)
         if self._cursor is None or self._cursor.timeline is not timeline:
             self._cursor = Cursor(timeline)
+        with timeline.lock:
+            whole = self._surveyor.results(timeline.head, ongoing=True)
         state = self._cursor.seek(moment.time)
         snapshot = photographer.take(
             state, start=moment.start, now=moment.time, focus=request.focus, ongoing=moment.ongoing
         )
-        with timeline.lock:
-            whole = self._surveyor.results(timeline.head, ongoing=True)
         return Print(snapshot, whole, not (photographer.behind or self._surveyor.behind))

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import msgspec
 import platformdirs
 
 import workbench
 from workbench.protocol.events import Event
+from workbench.recording.blocks import Span, by_time
+from workbench.recording.journal import journal_path
 from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Spacing
 from workbench.state.fold import State
 
@@ -26,25 +28,30 @@ _TAIL_BYTES = 1 << 20
 _SOURCES = ("state/*.py", "protocol/events.py", "recording/parquet.py", "session/checkpoints.py")
 
 
+class Index(NamedTuple):
+    checkpoints: Checkpoints
+    spans: list[Span]
+
+
 class Indexer:
     """Folds a recording's blocks in order, and leaves checkpoints."""
 
     def __init__(self, *, spacing: Spacing = CLOSE) -> None:
         self.state = State()
-        self.blocks = 0
+        self.spans: list[Span] = []
         self.checkpoints = Checkpoints(_scratch_file(), spacing=spacing)
 
     def add(self, events: Sequence[Event]) -> None:
         self.state.apply(events)
-        self.blocks += 1
-        self.checkpoints.offer(self.state, self.blocks)
+        self.spans.append((min(map(by_time, events)), max(map(by_time, events))))
+        self.checkpoints.offer(self.state, len(self.spans))
 
     def save(self, recording: Path) -> None:
         file, checkpoints = self.checkpoints.file, self.checkpoints
         if file is None or self.state.events < _LEAST_EVENTS:
             return
-        checkpoints.offer(self.state, self.blocks, always=True)
-        table = msgspec.msgpack.encode(checkpoints.known)
+        checkpoints.offer(self.state, len(self.spans), always=True)
+        table = msgspec.msgpack.encode((checkpoints.known, self.spans))
         with suppress(OSError):
             os.pwrite(file.fileno(), table + len(table).to_bytes(8), checkpoints.size)
             folder = os.open(_folder(), os.O_RDONLY)
@@ -56,16 +63,19 @@ class Indexer:
             _prune()
 
 
-def load_index(recording: Path) -> Checkpoints | None:
-    with suppress(OSError, msgspec.DecodeError, MemoryError):
+def load_index(recording: Path) -> Index | None:
+    """None too while a journal outranks the file."""
+    with suppress(OSError, ValueError, msgspec.DecodeError, MemoryError):
+        if journal_path(recording).exists() or not recording.is_file():
+            return None
         path = _path(recording)
         file = path.open("rb")
         file.seek(-8, os.SEEK_END)
         length = int.from_bytes(file.read(8)) % (1 << 32)
         file.seek(-8 - length, os.SEEK_END)
-        known = msgspec.msgpack.decode(file.read(length), type=list[Checkpoint])
+        known, spans = msgspec.msgpack.decode(file.read(length), type=tuple[list[Checkpoint], list[Span]])
         os.utime(path)
-        return Checkpoints(file, known)
+        return Index(Checkpoints(file, known), spans)
     return None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from workbench.protocol.events import Event
 from workbench.recording.blocks import Block
+from workbench.recording.files import open_recording, recording_path
 from workbench.recording.journal import journal_path
 from workbench.session.checkpoints import CLOSE, Checkpoint, Kept, Spacing
 from workbench.session.index import Indexer, load_index
@@ -16,14 +17,25 @@ from workbench.state.fold import State
 class Timeline:
     """`head` has every event so far. One thread adds to it, and others hold `lock` while they read it."""
 
-    def __init__(self, blocks: Sequence[Block], path: Path | None = None, *, spacing: Spacing = CLOSE) -> None:
-        """`path` is the finished recording that the blocks are read from, whose index is used or made."""
+    def __init__(self, blocks: Sequence[Block], *, spacing: Spacing = CLOSE) -> None:
         self.blocks = blocks
         self.lock = threading.Lock()
-        self._path = None if path is None or journal_path(path).exists() else path
         self._indexer = Indexer(spacing=spacing)
-        self._index = load_index(self._path) if self._path else None
-        self.checkpoints = self._index or self._indexer.checkpoints
+        self.checkpoints = self._indexer.checkpoints
+        self.finished: Kept = {}  # the head's ledgers, if nothing can change them any more
+        self._unindexed: Path | None = None
+
+    @classmethod
+    def of(cls, recording: Path) -> "Timeline":
+        """A finished recording's index is used, or made by `read_all`."""
+        path = recording_path(recording)
+        index = load_index(path)
+        timeline = cls(open_recording(path, index.spans if index else None))
+        if index:
+            timeline.checkpoints = index.checkpoints
+        elif not journal_path(path).exists():
+            timeline._unindexed = path
+        return timeline
 
     @property
     def head(self) -> State:
@@ -35,20 +47,23 @@ class Timeline:
 
     def reached(self, blocks: int) -> None:
         """Say that `head` holds exactly the first `blocks` blocks, so that it can serve as a checkpoint."""
-        self._indexer.blocks = blocks
-        if self._index is None:
+        if self.checkpoints is self._indexer.checkpoints:
             self.checkpoints.offer(self.head, blocks)
 
     def read_all(self, stop: threading.Event | None = None) -> State:
         """Bring `head` to the end of the blocks."""
-        self._indexer.state, start = self.checkpoints.restore(self.checkpoints.known[-1])
+        kept: Kept = {}
+        self._indexer.state, start = self.checkpoints.restore(self.checkpoints.known[-1], kept)
+        if start == len(self.blocks):
+            self.finished = kept
         for count in range(start, len(self.blocks)):
             if stop and stop.is_set():
                 return self.head
             self.add(self.blocks[count].load())
             self.reached(count + 1)
-        if self._path and self._index is None:
-            self._indexer.save(self._path)
+        if self._unindexed:
+            self._indexer.spans = [(block.start, block.end) for block in self.blocks]
+            self._indexer.save(self._unindexed)
         return self.head
 
 
@@ -79,6 +94,7 @@ class Cursor:
         return self.state
 
     def _restore(self, checkpoint: Checkpoint) -> None:
+        self._kept |= self.timeline.finished
         # Every block before `_passed` is wholly applied, and `_waiting` has what is left of later, opened ones.
         self.state, self._passed = self.timeline.checkpoints.restore(checkpoint, self._kept)
         self._waiting: dict[int, list[Event]] = {}

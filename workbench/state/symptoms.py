@@ -38,9 +38,10 @@ def mark(spells: dict[str, Spell], name: str, sample: Gpu, turn: int) -> None:
         spell.longest = spell.streak
     spell.turn, spell.last = turn, sample.time
     spell.count += 1
-    spell.clock_sum_mhz += min(sample.sm_clock_mhz or 0, 1 << 20)
-    if sample.temp_c is not None and (spell.temp_c is None or sample.temp_c > spell.temp_c):
-        spell.temp_c = sample.temp_c
+    if (clock_mhz := sample.sm_clock_mhz) and abs(clock_mhz) < 1 << 20:
+        spell.clock_sum_mhz += clock_mhz
+    if (temp_c := sample.temp_c) is not None and (spell.temp_c is None or temp_c > spell.temp_c):
+        spell.temp_c = temp_c
 
 
 class Visitor(msgspec.Struct, array_like=True, gc=False):

@@ -35,8 +35,13 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
             self.low, value = value, self.low
         elif value > self.high:
             self.high, value = value, self.high
-        if self.count > 2:
-            self._absorb(1, value, 0.0, value)
+        if self.count > 2:  # `_absorb` for one value, written out because every GPU sample comes here
+            step, before = value - self.inner_mean, self.inner_count
+            self.inner_count = total = before + 1
+            self.inner_squares += step * step * before / total
+            self.inner_mean += step * (1 / total)
+            if value > self.inner_max:
+                self.inner_max = value
 
     @classmethod
     def pooled(cls, tallies: Iterable["Tally"]) -> "Tally":

@@ -1,9 +1,7 @@
 """The screens over a recording."""
 
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import ClassVar
 
 from rich.text import Text
@@ -11,8 +9,6 @@ from textual.binding import Binding, BindingType
 
 from workbench.analysis.baseline import Baseline
 from workbench.protocol.errors import InputError
-from workbench.recording.blocks import Block
-from workbench.recording.files import recording_path
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
 from workbench.tui.glyphs import badge, words
@@ -30,6 +26,12 @@ class ReplayApp(Viewer):
     def __init__(self, playback: Playback, name: str, baseline: Baseline | None = None) -> None:
         super().__init__(playback, baseline)
         self._file_name = name
+        self.shown = threading.Event()
+
+    def paint(self) -> None:
+        super().paint()
+        if self._painted and not self.shown.is_set():
+            self.call_after_refresh(self.shown.set)
 
     def source(self, palette: Palette) -> Text:
         name = words(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)
@@ -40,23 +42,25 @@ class ReplayApp(Viewer):
         self.playback.playing = self.playback.playing or self.playback.looping
 
 
-def play(path: Path, blocks: Sequence[Block], *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
-    timeline, stop = Timeline(blocks, recording_path(path)), threading.Event()
+def play(name: str, timeline: Timeline, *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
+    stop = threading.Event()
 
     def survey() -> None:
         """Reads ahead for the timeline's marks and for checkpoints. Damage is reported when the cursor meets it."""
+        app.shown.wait()  # It would only hold up the first frame.
         with suppress(InputError):
-            timeline.read_all(stop)
+            if not stop.is_set():
+                timeline.read_all(stop)
 
     playback = Playback(timeline, live=False)
     playback.go_to(playback.start + offset_s)
     playback.speed = speed
-    surveyor = threading.Thread(target=survey, name="survey")
+    app, surveyor = ReplayApp(playback, name, baseline), threading.Thread(target=survey, name="survey")
     surveyor.start()
     try:
-        app = ReplayApp(playback, path.name, baseline)
         app.show()
         return app.return_code or 0
     finally:
         stop.set()
+        app.shown.set()
         surveyor.join()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from pkgutil import resolve_name
 from typing import ClassVar
 
 from rich.text import Text
@@ -22,28 +23,12 @@ from workbench.tui.dialogs.help import Help
 from workbench.tui.frame import Frame, Place, Seek, Visit
 from workbench.tui.palette import Palette, palette_of
 from workbench.tui.shell import Shell
+from workbench.tui.views import VIEWS
 from workbench.tui.views.base import View
-from workbench.tui.views.collectives import CollectiveSweeps
-from workbench.tui.views.events import Events
-from workbench.tui.views.findings import Verdicts
-from workbench.tui.views.mimic import MimicResults
-from workbench.tui.views.node import NodeDetail
-from workbench.tui.views.overview import Overview
-from workbench.tui.views.suite import SuiteResults
-from workbench.tui.views.ticks import TicksSweeps
 from workbench.tui.widgets.masthead import Masthead
 from workbench.tui.widgets.scrubber import Scrubber, Transport
 
-VIEWS: tuple[type[View], ...] = (
-    Overview,
-    NodeDetail,
-    SuiteResults,
-    TicksSweeps,
-    CollectiveSweeps,
-    Events,
-    Verdicts,
-    MimicResults,
-)
+_TITLES = tuple(VIEWS)
 _FRAME_S = 0.25
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
 
@@ -80,8 +65,8 @@ class Viewer(Shell[None]):
         self.playback = playback
         self._darkroom = Darkroom(baseline, lambda: self.post_message(_Developed()))
         self._painted: Print | None = None
-        self._views = [view() for view in VIEWS]
-        self._masthead, self._scrubber = Masthead([view.TITLE for view in VIEWS]), Scrubber()
+        self._views: dict[int, View] = {}
+        self._masthead, self._scrubber = Masthead(_TITLES), Scrubber()
         self._footer = Footer(show_command_palette=False)
         self._place = Place()
         self._filter = ""
@@ -101,7 +86,7 @@ class Viewer(Shell[None]):
 
     def compose(self) -> ComposeResult:
         yield self._masthead
-        yield self._views[0]  # The others are mounted when first shown, so that the first frame comes sooner.
+        yield self._view(0)
         yield self._scrubber
         yield self._footer
 
@@ -179,8 +164,8 @@ class Viewer(Shell[None]):
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        for index, view in enumerate(VIEWS):
-            yield SystemCommand(view.TITLE, f"Show this view ({index + 1})", partial(self.action_view, index))
+        for index, title in enumerate(_TITLES):
+            yield SystemCommand(title, f"Show this view ({index + 1})", partial(self.action_view, index))
         yield SystemCommand("Pause or play", "Recording goes on (Space)", self.action_toggle_play)
         yield SystemCommand("Go to a time", "Seconds or minutes from the start (g)", self.action_go_to)
         yield SystemCommand("Keys", "List the keys (?)", self.action_help)
@@ -195,7 +180,7 @@ class Viewer(Shell[None]):
         self._place = message.place
         self._tick()
         if message.enter:
-            await self.action_view(VIEWS.index(NodeDetail))
+            await self.action_view(_TITLES.index("Node"))
         self.paint()
 
     def on_seek(self, message: Seek) -> None:
@@ -203,13 +188,18 @@ class Viewer(Shell[None]):
         self.playback.go_to(message.moment)
         self._react()
 
+    def _view(self, index: int) -> View:
+        if index not in self._views:
+            self._views[index] = resolve_name(f"workbench.tui.views.{VIEWS[_TITLES[index]]}")()
+        return self._views[index]
+
     async def action_view(self, index: int) -> None:
-        chosen = self._views[index]
+        chosen = self._view(index)
         with self.batch_update():
             if not chosen.is_attached:
                 await self._scrubber.screen.mount(chosen, before=self._scrubber)
             self._masthead.active = index
-            for view in self._views:
+            for view in self._views.values():
                 view.display = view is chosen
             self.paint()
             chosen.take_focus()
@@ -221,8 +211,8 @@ class Viewer(Shell[None]):
             await self.action_view(0)
 
     def action_help(self) -> None:
-        view = self._views[self._masthead.active]
-        self.push_screen(Help(view.TITLE, view.KEYS))
+        active = self._masthead.active
+        self.push_screen(Help(_TITLES[active], self._views[active].KEYS))
 
     def action_filter(self) -> None:
         def apply(text: str | None) -> None:

@@ -2,29 +2,30 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
 from workbench.analysis import comparison
 from workbench.analysis.names import some
 from workbench.analysis.ratios import Ratio
+from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.output import print_json, reader_may_leave, say
 from workbench.protocol.errors import InputError
 from workbench.session.reading import read_state
 
 
-def compare(
-    base: Annotated[Path, Argument(metavar="BASE", help="The recording to compare against.")],
-    new: Annotated[Path, Argument(metavar="NEW")],
-    fail_below: Annotated[
-        float | None, Option(metavar="RATIO", help="Exit 1 on a ratio below this that noise does not explain.")
-    ] = None,
-    formula: options.ScoreFormula = None,
-    json: options.Json = False,
-) -> None:
-    """Compare two recordings: ratios with confidence intervals, and what differs between the runs."""
+@click.command()
+@click.argument("base", type=options.PATH)
+@click.argument("new", type=options.PATH)
+@click.option(
+    "--fail-below", type=float, metavar="RATIO", help="Exit 1 on a ratio below this that noise does not explain."
+)
+@options.formula
+@options.json
+def compare(base: Path, new: Path, fail_below: float | None, formula: Formula | None, json: bool) -> None:
+    """Compare two recordings. It gives ratios with confidence intervals, and what differs between the runs."""
     if fail_below is not None and not 0 < fail_below <= 1:
         raise InputError(f"--fail-below {fail_below:g} is not a ratio up to 1: for a 5% drop, give 0.95.")
     found = comparison.compare(read_state(base), read_state(new), formula or "plus-one")

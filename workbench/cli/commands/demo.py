@@ -1,36 +1,41 @@
 """`workbench demo`."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
 
-from typer import Exit, Option
+import click
+from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.attending import INTERRUPTED, attend, destination
+from workbench.cli.attending import attend, destination
 from workbench.cli.connection import Target, connected
+from workbench.cli.output import INTERRUPTED
 from workbench.control.runs import plan_run
 from workbench.protocol.faults import KINDS, Fault
 from workbench.session.live import LiveSession
 from workbench.suite.loading import bundled_suites, load_suite
 
 
+@click.command()
+@click.option("--size", metavar="NODESxGPUS", help="The simulated fleet: 2x8, or 8x8 with --fault.")
+@click.option(
+    "--fault", "faults", multiple=True, metavar="KIND@sim-3:5", help=f"Repeatable. One of {', '.join(KINDS)}."
+)
+@options.live
 def demo(
-    size: Annotated[
-        str | None, Option(metavar="NODESxGPUS", help="The simulated fleet: 2x8, or 8x8 with --fault.")
-    ] = None,
-    faults: Annotated[
-        list[str] | None, Option("--fault", metavar="KIND@sim-3:5", help=f"Repeatable. One of {', '.join(KINDS)}.")
-    ] = None,
-    record: options.Record = None,
-    no_record: options.NoRecord = False,
-    force: options.Force = False,
-    duration: options.Duration = None,
-    json: options.Json = False,
+    size: str | None,
+    faults: Sequence[str],
+    record: Path | None,
+    no_record: bool,
+    force: bool,
+    duration: float | None,
+    json: bool,
 ) -> None:
     """Run a suite on a SIMULATED GPU fleet, to see the views. Nothing is measured."""
     plan = plan_run(load_suite(str(bundled_suites()["demo"])))
     where = destination(record, no_record, force, simulated=True)
     nodes = max(8, *(Fault.parse(fault).node for fault in faults)) if faults else 2
-    arguments = (f"--simulate={size or f'{nodes}x8'}", *(f"--fault={fault}" for fault in faults or ()))
+    arguments = (f"--simulate={size or f'{nodes}x8'}", *(f"--fault={fault}" for fault in faults))
     with connected(Target(extra_arguments=arguments)) as fleet:
         fleet.require(everyone=True)
         session = LiveSession(fleet, where, plan, duration)

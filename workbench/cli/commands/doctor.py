@@ -1,8 +1,10 @@
 """`workbench doctor`."""
 
 from collections import defaultdict
+from typing import Any
 
-from typer import Exit
+import click
+from click.exceptions import Exit
 
 from workbench.analysis.names import some
 from workbench.cli import options
@@ -16,19 +18,17 @@ from workbench.session.checkup import Checkup, examine
 _MARKS = {"ok": "✓", "warning": "!", "failed": "✗", "skipped": "○"}
 
 
-def doctor(
-    nodes: options.Nodes = None,
-    key: options.Key = None,
-    launch: options.Launch = None,
-    agent_command: options.AgentCommand = None,
-    ssh: options.Ssh = None,
-    tunnel: options.Tunnel = False,
-    json: options.Json = False,
-) -> None:
-    """Check each node's link, key, driver, torch, ports, clock and versions, and say how to mend each fault."""
-    target = Target(nodes, key, launch, agent_command, ssh, tunnel)
+@click.command()
+@options.reaching
+@options.json
+def doctor(json: bool, **reaching: Any) -> None:
+    """Check the nodes, and say how to mend each fault.
+
+    It covers each node's link, key, driver, torch, ports, clock and versions.
+    """
+    target = Target(**reaching)
     with connected(target) as fleet:
-        checkup = examine(fleet, None if target.embedded else key_path(key))
+        checkup = examine(fleet, None if target.embedded else key_path(target.key))
     with reader_may_leave():
         if json:
             print_json([checkup])

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
 
+import click
 from msgspec.structs import replace
-from typer import Argument, Option
 
 from workbench.analysis.report import build_report
+from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.output import Printer, say
 from workbench.protocol.errors import InputError
@@ -20,15 +20,21 @@ from workbench.suite.loading import load_suite
 from workbench.suite.model import Suite
 
 
+@click.command("import")
+@click.argument("path", type=options.PATH)
+@click.option("-o", "--output", type=options.PATH, metavar="REC", help="The recording to write.")
+@options.weights
+@options.formula
+@options.force
+@options.json
 def import_(
-    path: Annotated[Path, Argument(metavar="PATH", help="A file, or a milabench run folder or zip.")],
-    output: Annotated[Path | None, Option("-o", "--output", metavar="REC", help="The recording to write.")] = None,
-    suite: options.Weights = None,
-    formula: options.ScoreFormula = None,
-    force: options.Force = False,
-    json: options.Json = False,
+    path: Path, output: Path | None, suite: str | None, formula: Formula | None, force: bool, json: bool
 ) -> None:
-    """Make a recording of milabench, nccl-tests, mimic or ticks results. The format is told from the content."""
+    """Make a recording of another program's results.
+
+    PATH is a milabench run folder or zip, or a file of milabench, nccl-tests, mimic or ticks results.
+    The format is told from the content.
+    """
     from workbench.recording.importers import import_events
     from workbench.recording.journal import journal_path
     from workbench.recording.parquet import write_parquet

@@ -1,10 +1,10 @@
 """`workbench predict`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
+from workbench.analysis import prediction
 from workbench.analysis.report import build_report
 from workbench.cli import options
 from workbench.cli.output import print_json
@@ -14,17 +14,15 @@ from workbench.reports import units
 from workbench.session.reading import read_state
 
 
-def predict(
-    recording: Annotated[Path, Argument(metavar="REC", help="A recording with mimic results.")],
-    model: Annotated[str, Option("--model", metavar="M", help="A model that the recording has.")],
-    node_count: Annotated[int, Option("--node-count", metavar="N", min=2, max=100_000, help="How many nodes.")],
-    link: Annotated[str, Option("--link", metavar="SPEED", help="Each node's link, as in 25Gbit.")],
-    dataset: Annotated[str | None, Option("--dataset", metavar="D", help="Needed if the model has several.")] = None,
-    json: options.Json = False,
-) -> None:
-    """Predict a training step's communication time on a setup that was not measured."""
-    from workbench.analysis import prediction
-
+@click.command()
+@click.argument("recording", type=options.PATH, metavar="REC")
+@click.option("--model", required=True, metavar="M", help="A model that the recording has mimic results of.")
+@click.option("--node-count", required=True, type=click.IntRange(2, 100_000), metavar="N", help="How many nodes.")
+@click.option("--link", required=True, metavar="SPEED", help="Each node's link, as in 25Gbit.")
+@click.option("--dataset", metavar="D", help="Needed if the model has several.")
+@options.json
+def predict(recording: Path, model: str, node_count: int, link: str, dataset: str | None, json: bool) -> None:
+    """Predict communication time on a setup that was not measured."""
     link_gbit = parse_bit_s(link) / 1e9
     report = build_report(read_state(recording))
     found = prediction.predict(

@@ -1,31 +1,33 @@
 """`workbench replay`."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
 from workbench.analysis.report import build_report
 from workbench.cli import options
 from workbench.cli.output import Printer, on_terminal
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block, in_time_order
-from workbench.recording.files import list_recordings, open_recording, recordings_folder
+from workbench.recording.files import list_recordings, recordings_folder
 from workbench.reports import units
 from workbench.session.playback import SPEEDS, parse_offset
 from workbench.session.reading import read_baseline
+from workbench.session.timeline import Timeline
 from workbench.state.fold import State
 
 
-def replay(
-    recording: Annotated[Path | None, Argument(metavar="[REC]", help="Without it, you pick one.")] = None,
-    at: Annotated[str, Option(metavar="TIME", help="Start this far in: 90, 12:30 or 1:02:30.")] = "0",
-    speed: Annotated[float | None, Option(metavar="X", help="From 0.25 to 64.")] = None,
-    baseline: options.BaselinePath = None,
-    json: options.Json = False,
-) -> None:
-    """Show a recording in the same screens as a live run."""
+@click.command()
+@click.argument("recording", type=options.PATH, required=False, metavar="[REC]")
+@click.option("--at", default="0", metavar="TIME", help="Start this far in: 90, 12:30 or 1:02:30.")
+@click.option("--speed", type=float, metavar="X", help="From 0.25 to 64.")
+@options.baseline
+@options.json
+def replay(recording: Path | None, at: str, speed: float | None, baseline: Path | None, json: bool) -> None:
+    """Show a recording in the same screens as a live run. Without REC, you pick one."""
     offset_s = parse_offset(at)
     if speed is not None and not SPEEDS[0] <= speed <= SPEEDS[-1]:
         raise InputError(f"A speed of {speed:g} is out of range: give --speed from {SPEEDS[0]:g} to {SPEEDS[-1]:g}.")
@@ -33,14 +35,15 @@ def replay(
     recording = recording or _pick(on_screen=on_screen)
     if recording is None:
         return
-    blocks, behind = open_recording(recording), read_baseline(baseline)
+    timeline, behind = Timeline.of(recording), read_baseline(baseline)
+    blocks = timeline.blocks
     start = min(block.start for block in blocks)
     if offset_s > (length_s := max(block.end for block in blocks) - start):
         raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
     if on_screen:
         from workbench.tui.replaying import play
 
-        raise Exit(play(recording, blocks, offset_s=offset_s, speed=speed or 1.0, baseline=behind))
+        raise Exit(play(recording.name, timeline, offset_s=offset_s, speed=speed or 1.0, baseline=behind))
     _print(blocks, Printer(json=json), start + offset_s, speed)
 
 
@@ -54,7 +57,7 @@ def _pick(*, on_screen: bool) -> Path | None:
     return pick_recording(found)
 
 
-def _print(blocks: list[Block], printer: Printer, start: float, speed: float | None) -> None:
+def _print(blocks: Sequence[Block], printer: Printer, start: float, speed: float | None) -> None:
     state, begun = State(), time.monotonic()
     for events in in_time_order(blocks):
         state.apply(events)

@@ -2,37 +2,59 @@
 
 import importlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
 from workbench.analysis.acceptance import expectation_from
+from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.gates import Gates, expectation_text
 from workbench.cli.output import print_json, reader_may_leave, write_file
 from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
 
-Style = Literal["text", "csv", "md", "html", "ticks"]
 # Each module has `render(report) -> str`. Only the one that is asked for is loaded.
 _MODULES = {"text": "text", "csv": "spreadsheet", "md": "markdown", "html": "page", "ticks": "ticks_layout"}
 
 
+@click.command()
+@click.argument("recording", type=options.PATH, metavar="REC")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(list(_MODULES)),
+    default="text",
+    help="ticks is the reference sweep's JSON layout.",
+)
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write it to a file.")
+@options.weights
+@options.formula
+@options.gates
+@click.option("--write-expect", type=options.PATH, metavar="FILE", help="Write a file for --expect from this run.")
+@click.option(
+    "--margin",
+    type=click.FloatRange(0, 0.9),
+    default=0.05,
+    metavar="SHARE",
+    help="What --write-expect takes off (0.05).",
+)
+@options.force
+@options.json
 def report(
-    recording: Annotated[Path, Argument(metavar="REC", help="A recording.")],
-    style: Annotated[Style, Option("--format", help="ticks is the reference sweep's JSON layout.")] = "text",
-    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write it to a file.")] = None,
-    suite: options.Weights = None,
-    formula: options.ScoreFormula = None,
-    fail_on: options.FailOn = None,
-    expect: options.Expect = None,
-    write_expect: Annotated[
-        Path | None, Option("--write-expect", metavar="FILE", help="Write a file for --expect from this run.")
-    ] = None,
-    margin: Annotated[float, Option(min=0, max=0.9, metavar="SHARE", help="What --write-expect takes off.")] = 0.05,
-    force: options.Force = False,
-    json: options.Json = False,
+    recording: Path,
+    style: str,
+    output: Path | None,
+    suite: str | None,
+    formula: Formula | None,
+    fail_on: Sequence[str],
+    expect: Path | None,
+    write_expect: Path | None,
+    margin: float,
+    force: bool,
+    json: bool,
 ) -> None:
     """Print a recording's results and findings."""
     gates = Gates(fail_on, expect)

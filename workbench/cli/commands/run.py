@@ -1,16 +1,19 @@
 """`workbench run`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.attending import INTERRUPTED, attend, destination
+from workbench.cli.attending import attend, destination
 from workbench.cli.commands.suite import chosen_suite
 from workbench.cli.connection import Target, connected
 from workbench.cli.gates import Gates
+from workbench.cli.output import INTERRUPTED
 from workbench.control.runs import DEFAULT_GRACE_S, paired, plan_run
 from workbench.protocol.errors import InputError
 from workbench.recording.files import recording_path
@@ -19,34 +22,57 @@ from workbench.session.reading import read_baseline
 from workbench.session.resuming import Unfinished, read_unfinished
 
 
+@click.command()
+@click.argument("suite", required=False)
+@options.choosing
+@click.option(
+    "--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Run the suite N times, and pool the rates."
+)
+@options.flag("--smoke", "Shrink everything, to see that it works. Not comparable.")
+@options.flag("--pairwise", "Run collectives on every pair of nodes only.")
+@options.gates
+@options.baseline
+@click.option("--resume", type=options.PATH, metavar="REC", help="Run what is left of this recording, into it.")
+@options.reaching
+@options.flag("--skip-unreachable", "Go on without nodes that are down.")
+@click.option(
+    "--grace",
+    type=float,
+    default=DEFAULT_GRACE_S,
+    show_default=True,
+    metavar="SECONDS",
+    callback=options.above_zero,
+    help="How long agents go on when they lose the workbench.",
+)
+@options.cpu_slots
+@options.live
 def run(
-    suite: Annotated[str | None, Argument(metavar="[SUITE]", help="A YAML file or a bundled name (quick).")] = None,
-    select: options.Select = None,
-    exclude: options.Exclude = None,
-    overrides: options.Set = None,
-    repeat: Annotated[int, Option(metavar="N", min=1, max=1000, help="Run the suite N times, and pool the rates.")] = 1,
-    smoke: Annotated[bool, Option("--smoke", help="Shrink everything, to see that it works. Not comparable.")] = False,
-    pairwise: Annotated[bool, Option("--pairwise", help="Run collectives on every pair of nodes only.")] = False,
-    fail_on: options.FailOn = None,
-    expect: options.Expect = None,
-    baseline: options.BaselinePath = None,
-    resume: Annotated[Path | None, Option(metavar="REC", help="Run what is left of this recording, into it.")] = None,
-    nodes: options.Nodes = None,
-    key: options.Key = None,
-    launch: options.Launch = None,
-    agent_command: options.AgentCommand = None,
-    ssh: options.Ssh = None,
-    tunnel: options.Tunnel = False,
-    skip_unreachable: Annotated[bool, Option("--skip-unreachable", help="Go on without nodes that are down.")] = False,
-    grace: options.Grace = DEFAULT_GRACE_S,
-    cpu_slots: options.CpuSlots = None,
-    record: options.Record = None,
-    no_record: options.NoRecord = False,
-    force: options.Force = False,
-    duration: options.Duration = None,
-    json: options.Json = False,
+    suite: str | None,
+    select: Sequence[str],
+    exclude: Sequence[str],
+    overrides: Sequence[str],
+    repeat: int,
+    smoke: bool,
+    pairwise: bool,
+    fail_on: Sequence[str],
+    expect: Path | None,
+    baseline: Path | None,
+    resume: Path | None,
+    nodes: str | None,
+    skip_unreachable: bool,
+    grace: float,
+    cpu_slots: int | None,
+    record: Path | None,
+    no_record: bool,
+    force: bool,
+    duration: float | None,
+    json: bool,
+    **reaching: Any,
 ) -> None:
-    """Run a suite, record it, and print the report."""
+    """Run a suite, record it, and print the report.
+
+    SUITE is a YAML file or a bundled name (quick).
+    """
     gates, behind, earlier = Gates(fail_on, expect), read_baseline(baseline), None
     if resume is None:
         loaded = chosen_suite(suite or "quick", select, exclude, overrides)
@@ -61,9 +87,9 @@ def run(
         plan = earlier.plan
         where = destination(record, False, force) if record else Destination(True, recording_path(resume), force=True)
         where = replace(where, earlier=earlier.blocks)
-        if nodes is None and launch != "slurm":
+        if nodes is None and reaching["launch"] != "slurm":
             nodes, cpu_slots = _as_before(earlier, cpu_slots)
-    target = Target(nodes, key, launch, agent_command, ssh, tunnel, cpu_slots, grace)
+    target = Target(nodes, cpu_slots=cpu_slots, grace_s=grace, **reaching)
     # A node has no position if none of its events had reached the disk. The backlog then covers it.
     with connected(target, backlog=bool(earlier), positions=earlier.positions if earlier else None) as fleet:
         fleet.left_running = earlier is not None  # If we get no further, they still hold what was to be collected.

@@ -1,9 +1,9 @@
 """`workbench suite`."""
 
 import sys
-from typing import Annotated
+from collections.abc import Sequence
 
-from typer import Argument
+import click
 
 from workbench.cli import options
 from workbench.cli.output import print_json, say
@@ -14,20 +14,21 @@ from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
 
 
 def chosen_suite(
-    name: str, select: list[str] | None, exclude: list[str] | None, overrides: list[str] | None, *, strict: bool = True
+    name: str, select: Sequence[str], exclude: Sequence[str], overrides: Sequence[str], *, strict: bool = True
 ) -> Suite:
-    only, without = ",".join(select or ()), ",".join(exclude or ())
-    return load_suite(name, select=only, exclude=without, overrides=overrides or (), strict_selection=strict)
+    only, without = ",".join(select), ",".join(exclude)
+    return load_suite(name, select=only, exclude=without, overrides=overrides, strict_selection=strict)
 
 
-def suite(
-    name: Annotated[str, Argument(metavar="SUITE", help="A YAML file or a bundled name.")] = "quick",
-    select: options.Select = None,
-    exclude: options.Exclude = None,
-    overrides: options.Set = None,
-    json: options.Json = False,
-) -> None:
-    """Show a suite as it resolves, and what would run. Nothing runs."""
+@click.command()
+@click.argument("name", default="quick", metavar="[SUITE]")
+@options.choosing
+@options.json
+def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: Sequence[str], json: bool) -> None:
+    """Show a suite as it resolves, and what would run. Nothing runs.
+
+    SUITE is a YAML file or a bundled name (quick).
+    """
     loaded = chosen_suite(name, select, exclude, overrides, strict=False)
     obstacles = {entry.name: found for entry in loaded.entries if entry.selected and (found := _obstacle(entry))}
     problems = [*loaded.warnings, *(f"{name} {verdict}: {why}" for name, (verdict, why) in obstacles.items())]

@@ -1,29 +1,33 @@
 """`workbench` with no command."""
 
-from typer import Context, Exit
+from pathlib import Path
+from typing import Any
+
+import click
+from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.attending import INTERRUPTED, attend, destination
-from workbench.cli.connection import Target, connected
+from workbench.cli.commands import Commands
+from workbench.cli.output import INTERRUPTED
+from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
-from workbench.session.live import LiveSession
 
 
+@click.group(cls=Commands, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
+@options.reaching
+@options.cpu_slots
+@options.live
+@click.version_option(VERSION, message="%(version)s", help="Print the version.")
+@click.pass_context
 def watch(
-    context: Context,
-    nodes: options.Nodes = None,
-    key: options.Key = None,
-    launch: options.Launch = None,
-    agent_command: options.AgentCommand = None,
-    ssh: options.Ssh = None,
-    tunnel: options.Tunnel = False,
-    cpu_slots: options.CpuSlots = None,
-    record: options.Record = None,
-    no_record: options.NoRecord = False,
-    force: options.Force = False,
-    duration: options.Duration = None,
-    json: options.Json = False,
-    version: options.Version = False,
+    context: click.Context,
+    /,
+    record: Path | None,
+    no_record: bool,
+    force: bool,
+    duration: float | None,
+    json: bool,
+    **reaching: Any,
 ) -> None:
     """Benchmark GPU machines, watch them live, and replay every run.
 
@@ -33,8 +37,13 @@ def watch(
         if any(context.params.values()):
             raise InputError(f"Options go after the command: workbench {context.invoked_subcommand} --OPTION.")
         return
+    # This function is the entry to every command, and most of them need none of these.
+    from workbench.cli.attending import attend, destination
+    from workbench.cli.connection import Target, connected
+    from workbench.session.live import LiveSession
+
     where = destination(record, no_record, force)
-    with connected(Target(nodes, key, launch, agent_command, ssh, tunnel, cpu_slots), backlog=True) as fleet:
+    with connected(Target(**reaching), backlog=True) as fleet:
         fleet.require(everyone=False)
         session = LiveSession(fleet, where, None, duration)
         attend(session, json=json, leave_after_run=False)

@@ -11,7 +11,6 @@ from workbench.tui.widgets.rows import Rows
 
 
 class View(Vertical):
-    TITLE: ClassVar[str]
     KEYS: ClassVar[dict[str, str]] = {}  # this view's own keys
 
     _frame: Frame | None = None

@@ -80,7 +80,6 @@ class Sizes(Rows[CollectivePoint]):
 
 
 class CollectiveSweeps(View):
-    TITLE = "Collectives"
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a sweep", "Tab": "scroll its sizes"}
 
     def compose(self) -> ComposeResult:

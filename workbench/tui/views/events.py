@@ -15,7 +15,6 @@ from workbench.tui.widgets.prose import Prose
 
 
 class Events(View):
-    TITLE = "Events"
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a line", "Enter": "go to its time", "o": "hide or show the logs"}
     BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "toggle_logs", "Logs")]
 

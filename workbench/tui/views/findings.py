@@ -14,7 +14,6 @@ from workbench.tui.widgets.prose import Prose
 
 
 class Verdicts(View):
-    TITLE = "Findings"
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a finding", "Enter": "go to its place and time"}
 
     def compose(self) -> ComposeResult:

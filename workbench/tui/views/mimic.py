@@ -41,7 +41,6 @@ class Setups(Rows[Setup]):
 
 
 class MimicResults(View):
-    TITLE = "Mimic"
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a setup"}
 
     def compose(self) -> ComposeResult:

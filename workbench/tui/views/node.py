@@ -89,7 +89,6 @@ class Selector(Canvas, can_focus=True):
 
 
 class NodeDetail(View):
-    TITLE = "Node"
     KEYS: ClassVar[dict[str, str]] = {
         "↑ ↓": "the host and each GPU",
         "PgUp PgDn": "other nodes",

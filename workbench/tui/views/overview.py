@@ -26,7 +26,6 @@ _LIST_ROWS = 7
 
 
 class Overview(View):
-    TITLE = "Overview"
     KEYS: ClassVar[dict[str, str]] = {
         "arrows, Enter": "pick a device, and open it",
         "m  o": "heat map: next metric; worst first or by name",

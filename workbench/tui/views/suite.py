@@ -22,7 +22,6 @@ from workbench.tui.widgets.prose import Prose
 
 
 class SuiteResults(View):
-    TITLE = "Suite"
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a benchmark", "Enter": "go to the time it started"}
 
     def compose(self) -> ComposeResult:

@@ -57,8 +57,6 @@ class Points(Rows[Row]):
 
 
 class TicksSweeps(View):
-    TITLE = "Ticks"
-
     def compose(self) -> ComposeResult:
         with Horizontal():
             yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))

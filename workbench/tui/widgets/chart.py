@@ -1,8 +1,12 @@
 """Line charts, drawn by plotext."""
 
+import importlib
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from rich.text import Text
 from textual.color import Color
@@ -40,6 +44,9 @@ class Chart(Panel):
         plot, palette = self._plot(frame), frame.palette
         if (plot, palette, width, height) == self._drawn:
             return self._lines
+        if "plotext" not in sys.modules:
+            self.call_after_refresh(self._load_plotext)
+            return []
         self._drawn = plot, palette, width, height
         labels = {line.label: line.colour for line in plot.lines if line.label and line.points}
         legend = (words(f"● {label}", _colour(palette, colour)) for label, colour in labels.items())
@@ -51,9 +58,14 @@ class Chart(Panel):
             return []
         return _render(plot, lines, palette, width, height) if width >= 16 and height >= 3 else []
 
+    def _load_plotext(self) -> None:
+        """It takes as long to import as Textual does, so the first frame goes out without its charts."""
+        importlib.import_module("plotext")
+        self.redraw()
+
 
 def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, height: int) -> list[Text]:
-    import plotext  # Slow to import, and the first frame may not need it.
+    import plotext
 
     figure = plotext.figure
     figure.clear()
@@ -70,7 +82,9 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
         ruler.lim(low, high)
         ruler.ticks([axis.position(mark) for mark in marks], labels)
         ruler.pixel(muted)
-    for line in lines:
+    # plotext spends 30 µs on a point, so it is given none that would not change the picture.
+    dot = (high - low) / (4 * height)
+    for line in dict.fromkeys(lines if plot.dots else (_outline(line, plot.y, dot) for line in lines)):
         pixel = plotext.pixel(Color.parse(_colour(palette, line.colour)).rgb)
         points = _thinned(line.points, 2 * width)
         xs, ys = [plot.x.position(x) for x, _ in points], [plot.y.position(y) for _, y in points]
@@ -92,6 +106,12 @@ def _parsed(row: str) -> Text:
 
 def _colour(palette: Palette, index: int | None) -> str:
     return palette.muted if index is None else palette.series[index % len(palette.series)]
+
+
+def _outline(line: Line, axis: Axis, dot: float) -> Line:
+    """Without the points inside a stretch that stays on one row of dots."""
+    rows = (list(level) for _, level in groupby(line.points, lambda point: axis.position(point[1]) // dot))
+    return replace(line, points=tuple(point for row in rows for point in row[:1] + row[1:][-1:]))
 
 
 def _thinned(points: Points, most: int) -> Points:
