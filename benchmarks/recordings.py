@@ -3,12 +3,12 @@
 import itertools
 import os
 import random
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
+import zstandard
 from msgspec.structs import replace
 
 from benchmarks.figures import Figure, interleaved
@@ -79,7 +79,7 @@ def size(bench: Bench) -> Iterator[Figure]:
     path = _record(bench.folder / "size.parquet", _telemetry, 300)
     rows = [as_row(event) for events in _telemetry(300) for event in events]
     lines = msgspec.json.Encoder().encode_lines(rows)
-    packed = subprocess.run(["zstd", "-3"], input=lines, capture_output=True, check=True).stdout
+    packed = zstandard.compress(lines, 3)
     ours, theirs = path.stat().st_size / len(rows), len(packed) / len(rows)
     yield Figure("Recording's size, against zstd JSON Lines", "bytes an event", [ours], [theirs], most=0.5)
 

@@ -1,7 +1,7 @@
 """The append-only file of a live run. Cut at any byte, it still gives every whole frame before the cut.
 
 A journal is a header line, then frames: length and CRC-32 of the body, first and last time, and a body of
-zlib-compressed msgpack events.
+msgpack events as one zstd frame.
 """
 
 import fcntl
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+import zstandard
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import AnyEvent, Event
@@ -67,7 +68,7 @@ class JournalWriter:
 
     def append(self, events: Sequence[Event]) -> bool:
         """Queue a frame. False if too many are already waiting for the disk."""
-        body = zlib.compress(msgspec.msgpack.encode(events), 1)
+        body = zstandard.compress(msgspec.msgpack.encode(events), 1)
         start, end = min(map(by_time, events)), max(map(by_time, events))
         frame = _Frame(self._file, _FRAME.pack(len(body), zlib.crc32(body), start, end) + body)
         if len(frame.data) > self._room:
@@ -125,8 +126,8 @@ def _load(file: BinaryIO, offset: int, size: int) -> list[Event]:
 
 def _decode(body: bytes) -> list[Event]:
     try:
-        return _decoder.decode(zlib.decompress(body))
-    except (zlib.error, msgspec.DecodeError) as error:
+        return _decoder.decode(zstandard.decompress(body))
+    except (zstandard.ZstdError, msgspec.DecodeError) as error:
         raise InputError(
             f"The journal holds events that this version cannot read ({error}): upgrade workbench."
         ) from None

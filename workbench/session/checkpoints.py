@@ -6,7 +6,6 @@ ledger is written again only if it has changed, and of the charts' histories onl
 
 import math
 import os
-import zlib
 from bisect import bisect_right
 from contextlib import suppress
 from itertools import chain, repeat, zip_longest
@@ -14,6 +13,7 @@ from operator import attrgetter
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 import msgspec
+import zstandard
 
 from workbench.state.fold import State
 from workbench.state.history import History, layout_of
@@ -91,7 +91,7 @@ class Checkpoints:
         """The state, and how many blocks it holds. Ledgers in `kept` are used again, and new ones are put there."""
         kept = {} if kept is None else kept
         if checkpoint.core:
-            with suppress(OSError, zlib.error, msgspec.DecodeError):
+            with suppress(OSError, zstandard.ZstdError, msgspec.DecodeError):
                 state = _decode_state(self._read(checkpoint.core))
                 stretches = zip_longest(*(_decode_rows(self._read(p)) for p in checkpoint.histories), fillvalue=b"")
                 for (place, history), rows in zip(state.histories.items(), stretches, strict=True):
@@ -120,7 +120,7 @@ class Checkpoints:
 
     def _write(self, part: object) -> _Piece:
         assert self.file
-        data = zlib.compress(msgspec.msgpack.encode(part), 1)
+        data = zstandard.ZstdCompressor(1, write_checksum=True).compress(msgspec.msgpack.encode(part))
         if os.pwrite(self.file.fileno(), data, self.size) < len(data):
             raise OSError("the disk is full")
         self.size += len(data)
@@ -128,4 +128,4 @@ class Checkpoints:
 
     def _read(self, piece: _Piece) -> bytes:
         assert self.file
-        return zlib.decompress(os.pread(self.file.fileno(), piece[1], piece[0]))
+        return zstandard.decompress(os.pread(self.file.fileno(), piece[1], piece[0]))
