@@ -19,7 +19,7 @@ def screens(blocks, *steps, size=(80, 24), baseline=None):
         app, seen = ReplayApp(playback, "x.parquet", baseline), []
         async with app.run_test(size=size) as pilot:
             app.develop(wait_s=60)
-            app.paint()
+            app.after_first_frame()
             await pilot.pause()
             for keys in steps:
                 await pilot.press(*keys.split())

@@ -42,7 +42,6 @@ METRICS = (
 
 
 class Cell(msgspec.Struct, frozen=True, gc=False):
-    gpu: int | None
     value: float | None
     share: float  # of the scale
     odd: bool
@@ -53,7 +52,7 @@ class Cell(msgspec.Struct, frozen=True, gc=False):
 class HeatRow(NamedTuple):
     node: str
     status: str
-    cells: tuple[Cell, ...]
+    cells: Sequence[Cell]
 
 
 class Heat:
@@ -72,13 +71,22 @@ class Heat:
         self._sign = -1 if metric.low_is_worse else 1
         spread = {"min": known[0], "median": self._middle, "max": known[-1]} if known else {}
         self.spread = {word: value * self._scale for word, value in spread.items()}
+        self._plain: dict[float | None, Cell] = {}  # by reading, of which a fleet has far fewer than it has GPUs
         self._found = {node for node, _ in self._marked}
         self.nodes = sorted(nodes, key=self._node_badness, reverse=True) if worst_first else nodes
 
     def row(self, index: int) -> HeatRow:
         node = self.nodes[index]
-        cells = (self._cell(node, *each) for each in zip(node.gpus or (None,), self._values[node.name], strict=True))
-        return HeatRow(node.name, node.status, tuple(cells))
+        values, plain = self._values[node.name], self._plain
+        if node.name in self._found or None in values:
+            cells = [self._cell(node, *each) for each in zip(node.gpus or (None,), values, strict=True)]
+        else:
+            cells = [plain.get(raw) or plain.setdefault(raw, self._cell(node, None, raw)) for raw in values]
+        return HeatRow(node.name, node.status, cells)
+
+    def gpu(self, row: int, cell: int) -> int | None:
+        gpus = self.nodes[row].gpus
+        return gpus[cell].index if gpus else None
 
     def worst_cell(self, index: int) -> int:
         ranks = [
@@ -96,10 +104,10 @@ class Heat:
         index = gpu.index if gpu else None
         code = finding.code if (finding := self._marked.get((node.name, index))) else None
         if raw is None:
-            return Cell(index, None, 0.0, False, _trouble(node, gpu), code)
+            return Cell(None, 0.0, False, _trouble(node, gpu), code)
         share = min(1.0, max(0.0, (raw * self._scale - self.metric.low) / self._span))
         odd = self._sign * (raw - self._middle) * self._scale > self.metric.margin
-        return Cell(index, raw * self._scale, share, odd or bool(code), None, code)
+        return Cell(raw * self._scale, share, odd or bool(code), None, code)
 
 
 def _trouble(node: NodeView, gpu: GpuView | None) -> str | None:

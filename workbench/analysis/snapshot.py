@@ -99,6 +99,10 @@ class Snapshot:
     notable: tuple[Notable, ...]
     logs: tuple[Log, ...]
 
+    @cached_property
+    def gpus_out(self) -> int:
+        return sum(gpu.sample is not None and gpu.sample.status != "ok" for node in self.nodes for gpu in node.gpus)
+
     def node(self, name: str | None) -> NodeView | None:
         return next((node for node in self.nodes if node.name == name), self.nodes[0] if self.nodes else None)
 

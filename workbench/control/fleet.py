@@ -1,7 +1,7 @@
 """The links to all nodes, polled together from one thread."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
@@ -65,8 +65,9 @@ class Fleet:
             more = f". And {len(causes) - 8} more" if len(causes) > 8 else ""
             raise LinkError(f"Cannot use {'. Nor '.join(causes[:8])}{more}.")
 
-    def poll(self, timeout_s: float) -> list[Event]:
-        self._turn(0 if self._board.events else timeout_s)
+    def poll(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> list[Event]:
+        """`pause` is called before each node is read."""
+        self._turn(0 if self._board.events else timeout_s, pause)
         events, self._board.events = self._board.events, []
         return [passed for event in events if (passed := event if type(event) is Gpu else self._pass(event))]
 
@@ -81,7 +82,7 @@ class Fleet:
         self._prober.shutdown(cancel_futures=True)
         self._board.context.destroy()
 
-    def _turn(self, timeout_s: float) -> None:
+    def _turn(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> None:
         board, now = self._board, time.monotonic()
         for link in self.links:
             link.send_calls(now)
@@ -89,6 +90,7 @@ class Fleet:
             time.sleep(min(timeout_s, _ROUND_S))
             timeout_s = 0
         for socket, _ in board.poller.poll(round(timeout_s * 1000)):
+            pause()
             board.sockets[socket].receive()
         for link in self.links:
             link.tick(now)  # The time from before reading: a node is not stale because we were too busy to listen.

@@ -19,6 +19,7 @@ from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder
 from workbench.session.checkpoints import WIDE
 from workbench.session.index import Indexer
+from workbench.session.precedence import SCREEN
 from workbench.session.timeline import Timeline
 
 _POLL_S = 0.2
@@ -106,7 +107,9 @@ class LiveSession:
         if self.runner and self.runner.error and self.runner.error is not self.error:
             self.error = self.runner.error
             self.notices.put(str(self.error))
+        SCREEN.give_way()
         taken = self._take(events)
+        SCREEN.give_way()
         about_disk = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
@@ -129,7 +132,7 @@ class LiveSession:
             thread.join()
 
     def _poll(self) -> list[Event]:
-        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02))
+        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), SCREEN.give_way)
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
 
     def _obey(self, request: RunPlan | str) -> None:

@@ -28,10 +28,9 @@ class ReplayApp(Viewer):
         self._file_name = name
         self.shown = threading.Event()
 
-    def paint(self) -> None:
-        super().paint()
-        if self._painted and not self.shown.is_set():
-            self.call_after_refresh(self.shown.set)
+    def after_first_frame(self) -> None:
+        super().after_first_frame()
+        self.shown.set()
 
     def source(self, palette: Palette) -> Text:
         name = words(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)

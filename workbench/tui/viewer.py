@@ -1,5 +1,6 @@
 """The screens over a playback. A live view and a replay differ only in what feeds it."""
 
+import importlib
 from collections.abc import Iterable
 from functools import partial
 from pkgutil import resolve_name
@@ -18,6 +19,7 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
 from workbench.session.darkroom import Darkroom, Print, Request
 from workbench.session.playback import Playback, parse_offset
+from workbench.session.precedence import SCREEN
 from workbench.tui.dialogs.asking import Ask
 from workbench.tui.dialogs.help import Help
 from workbench.tui.frame import Frame, Place, Seek, Visit
@@ -30,6 +32,7 @@ from workbench.tui.widgets.scrubber import Scrubber, Transport
 
 _TITLES = tuple(VIEWS)
 _FRAME_S = 0.25
+_AFTER_KEY_S = 0.02  # by when a key has been acted on, and what it changed has been drawn
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
 
 
@@ -100,9 +103,11 @@ class Viewer(Shell[None]):
         self._darkroom.close()
 
     async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded:
+            SCREEN.claim()
         await super().on_event(event)
         if isinstance(event, events.Key | events.MouseUp) and self.is_running:
-            self.call_after_refresh(self._react)
+            self.set_timer(_AFTER_KEY_S, self._react)
 
     def on_resize(self, event: events.Resize) -> None:
         self._footer.compact = event.size.width < 100
@@ -144,6 +149,8 @@ class Viewer(Shell[None]):
         playback, palette = self.playback, palette_of(self.current_theme)
         if (latest := self._darkroom.latest) is None:
             return
+        if self._painted is None:
+            self.call_after_refresh(self.after_first_frame)
         self._painted = latest
         frame = Frame(latest.snapshot, palette, self._place, self._filter, self.can_run)
         self._scrubber.transport = Transport(
@@ -159,6 +166,11 @@ class Viewer(Shell[None]):
         self._masthead.source = self.source(palette)
         for part in (self._masthead, self._scrubber, self._views[self._masthead.active]):
             part.show(frame)
+
+    def after_first_frame(self) -> None:
+        """plotext takes as long to import as Textual does, so the first frame goes out without its charts."""
+        importlib.import_module("plotext")
+        self.paint()
 
     def warn(self, message: str) -> None:
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)

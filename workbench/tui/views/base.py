@@ -21,10 +21,13 @@ class View(Vertical):
     def show(self, frame: Frame) -> None:
         self._frame = frame
         for rows in self.query(Rows):  # What is picked in a table decides the rest.
-            rows.load(frame)
+            if rows.can_focus:
+                rows.load(frame)
         self.lay_out(frame, *(self.size if self.size.width else self.screen.size))
         for canvas in self.query(Canvas):
             if all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget)):
+                if isinstance(canvas, Rows) and not canvas.can_focus:
+                    canvas.load(frame)
                 canvas.show(frame)
 
     def take_focus(self) -> None:

@@ -1,8 +1,11 @@
 """The base of every widget here: lines of text, drawn from a frame and repainted only when they change."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise, zip_longest
 
+from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
 from textual.geometry import Region
 from textual.strip import Strip
@@ -19,6 +22,7 @@ class Canvas(Widget):
         super().__init__(id=id, classes=classes)
         self._frame: Frame | None = None
         self._lines: Sequence[Text] = ()
+        self._paper = 0, Style()
         self._captions: tuple[str, Text | None] | None = None
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
@@ -52,13 +56,21 @@ class Canvas(Widget):
     def on_resize(self) -> None:
         self.redraw()
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._paper = self.content_size.width, self.rich_style  # both too slow to ask for on every line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        width, style = self.content_size.width, self.rich_style
+        width, style = self._paper
         if y >= len(self._lines):
             return Strip.blank(width, style)
-        # Wrapped once more, because Rich leaves out the base style of a text that has no spans.
-        segments = Text.assemble(self._lines[y]).render(self.app.console)
-        return Strip(segments).apply_style(style).adjust_cell_length(width, style)
+        line = self._lines[y]
+        if line.style or any(a.end > b.start for a, b in pairwise(line.spans)):
+            # Wrapped once more, because Rich leaves out the base style of a text that has no spans.
+            strip = Strip(Text.assemble(line).render(self.app.console)).apply_style(style)
+        else:
+            strip = Strip(_segments(line, style))
+        return strip.adjust_cell_length(width, style)
 
 
 class Panel(Canvas):
@@ -67,3 +79,19 @@ class Panel(Canvas):
 
 def _look(line: Text) -> object:
     return line.plain, line.style, line.spans
+
+
+def _segments(line: Text, base: Style) -> Iterator[Segment]:
+    """For spans that do not overlap, which Rich's general way takes three times as long over."""
+    plain, done = line.plain, 0
+    for start, end, style in line.spans:
+        if start > done:
+            yield Segment(plain[done:start], base)
+        yield Segment(plain[start:end], _over(base, style))
+        done = end
+    yield Segment(plain[done:], base)
+
+
+@lru_cache(maxsize=2048)
+def _over(base: Style, style: str | Style) -> Style:
+    return base + (Style.parse(style) if isinstance(style, str) else style)

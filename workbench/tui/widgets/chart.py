@@ -1,6 +1,5 @@
 """Line charts, drawn by plotext."""
 
-import importlib
 import math
 import re
 import sys
@@ -44,8 +43,7 @@ class Chart(Panel):
         plot, palette = self._plot(frame), frame.palette
         if (plot, palette, width, height) == self._drawn:
             return self._lines
-        if "plotext" not in sys.modules:
-            self.call_after_refresh(self._load_plotext)
+        if "plotext" not in sys.modules:  # The viewer imports it after the first frame.
             return []
         self._drawn = plot, palette, width, height
         labels = {line.label: line.colour for line in plot.lines if line.label and line.points}
@@ -57,11 +55,6 @@ class Chart(Panel):
         if not plot.dots and all(len(line.points) < 2 for line in lines):
             return []
         return _render(plot, lines, palette, width, height) if width >= 16 and height >= 3 else []
-
-    def _load_plotext(self) -> None:
-        """It takes as long to import as Textual does, so the first frame goes out without its charts."""
-        importlib.import_module("plotext")
-        self.redraw()
 
 
 def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, height: int) -> list[Text]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache, partial
 from itertools import groupby, takewhile
 from operator import itemgetter
 from typing import ClassVar
@@ -20,6 +21,7 @@ from workbench.tui.glyphs import LEVELS, apart, level, words
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
+_Piece = tuple[str, str]  # text and style
 _CELL_WIDTHS = (5, 4, 2, 1)  # the first two hold a number, the others a bar
 
 
@@ -84,39 +86,29 @@ class HeatMap(Panel, can_focus=True):
         start = self._first * tall
         end = min(len(rows), start + across * tall)
         self.caption(title, Text(f"nodes {start + 1}–{end} of {len(rows)}" if end - start < len(rows) else ""))
-        lines = [Text() for _ in range(max(1, height - 1))]
+        look = cache(partial(_look, width=cell, palette=frame.palette))
+        lines: list[list[_Piece]] = [[] for _ in range(max(1, height - 1))]
         for index in range(start, end):
-            drawn = self._draw_row(frame, shown.row(index), self._cell if index == self._row else None)
-            drawn.truncate(block, pad=True)
-            lines[index % tall].append_text(drawn)
-        return [*lines, self._footnote(frame, shown, width)]
+            row = shown.row(index)
+            looks = list(map(look, row.cells))
+            if here := index == self._row:
+                looks[self._cell] = looks[self._cell][0], f"{looks[self._cell][1]} reverse bold"
+            gap = " " * (block - name - cell * len(looks)), ""
+            lines[index % tall] += self._label(frame, row, here=here), *looks, gap
+        return [*map(_joined, lines), self._footnote(frame, shown, width)]
 
-    def _draw_row(self, frame: Frame, row: HeatRow, cursor: int | None) -> Text:
-        palette, (_, _, name, width) = frame.palette, self._grid
+    def _label(self, frame: Frame, row: HeatRow, *, here: bool) -> _Piece:
+        palette, width = frame.palette, self._grid[2] - 1
         marked = (row.node, None) in frame.results.marked
-        style = palette.muted if cursor is None else f"bold {palette.text}"
+        style = f"bold {palette.text}" if here else palette.muted
         style = palette.bad if row.status != "up" else f"bold {palette.warn}" if marked else style
-        line = Text.assemble(
-            (
-                set_cell_size(
-                    one_line(row.node.removeprefix(self._prefix).rjust(name - 1 if self._prefix else 0)), name - 1
-                )
-                + " !"[marked],
-                style,
-            )
-        )
-        looks = [_look(cell, width, palette) for cell in row.cells]
-        if cursor is not None:
-            looks[cursor] = looks[cursor][0], f"{looks[cursor][1]} reverse bold"
-        # Cells that look alike share a span, which is what drawing thousands of them costs.
-        for style, alike in groupby(looks, key=itemgetter(1)):
-            line.append("".join(text for text, _ in alike), style)
-        return line
+        name = one_line(row.node.removeprefix(self._prefix)).rjust(width if self._prefix else 0)
+        return set_cell_size(name, width) + " !"[marked], style
 
     def _footnote(self, frame: Frame, shown: Heat, width: int) -> Text:
         row, palette, unit = shown.row(self._row), frame.palette, shown.metric.unit
-        cell = row.cells[self._cell]
-        where = f"{row.node} {'CPU' if cell.gpu is None else f'GPU {cell.gpu}'}"
+        cell, gpu = row.cells[self._cell], shown.gpu(self._row, self._cell)
+        where = f"{row.node} {'CPU' if gpu is None else f'GPU {gpu}'}"
         reading = ", ".join(filter(None, (cell.trouble or units.whole(cell.value, unit), cell.finding)))
         spread = " · ".join(f"{word} {units.whole(value, unit)}" for word, value in shown.spread.items())
         scale = Text.assemble(
@@ -150,8 +142,8 @@ class HeatMap(Panel, can_focus=True):
 
     def _visit(self, *, enter: bool) -> None:
         if self._heat and self._heat.nodes:
-            row = self._heat.row(self._row)
-            self.post_message(Visit(Place(row.node, row.cells[self._cell].gpu), enter))
+            place = Place(self._heat.nodes[self._row].name, self._heat.gpu(self._row, self._cell))
+            self.post_message(Visit(place, enter))
 
     def on_click(self, event: events.Click) -> None:
         tall, block, name, cell = self._grid
@@ -168,6 +160,12 @@ class HeatMap(Panel, can_focus=True):
         self.action_move(-self._grid[0], 0)
 
 
+def _joined(pieces: Sequence[_Piece]) -> Text:
+    """Neighbours that look alike share a span, since spans are what drawing thousands of cells costs."""
+    runs = groupby(pieces, key=itemgetter(1))
+    return Text().append_tokens(("".join(text for text, _ in alike), style) for style, alike in runs)
+
+
 def _name_width(names: list[str]) -> int:
     return min(18, max(map(cell_len, names))) + 1
 
@@ -181,7 +179,7 @@ def _colour(share: float, palette: Palette) -> str:
     return palette.tint(palette.primary, 0.25 + 0.4 * min(3, int(share * 4)) / 3)
 
 
-def _look(cell: Cell, width: int, palette: Palette) -> tuple[str, str]:
+def _look(cell: Cell, width: int, palette: Palette) -> _Piece:
     if cell.trouble:
         return "✗".center(width), f"bold {palette.background} on {palette.bad}"
     if cell.value is None:

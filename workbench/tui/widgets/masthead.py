@@ -60,7 +60,7 @@ def _health(frame: Frame, room: int) -> Text:
     nodes, palette = frame.snapshot.nodes, frame.palette
     counts = {
         "away": sum(node.status != "up" for node in nodes),
-        "out": sum(gpu.sample is not None and gpu.sample.status != "ok" for node in nodes for gpu in node.gpus),
+        "out": frame.snapshot.gpus_out,
         "failed": sum(result.status in FAILURES for result in frame.report.benchmarks.values()),
     }
     nouns = {"away": "node", "out": "GPU", "failed": "benchmark"}
