@@ -6,23 +6,20 @@ import time
 
 
 def training() -> None:
+    """Prints the time after each step of eight items, until it is stopped."""
     import torch
     from torchvision import models
 
     model = models.resnet18().train()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     images, labels = torch.randn(8, 3, 64, 64), torch.randint(1000, (8,))
-    rates = []
-    for _ in range(12):
-        start = time.perf_counter()
-        for _ in range(5):
-            optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
-            loss.item()
-            torch.autograd.backward(loss)
-            optimizer.step()
-        rates.append(5 * len(images) / (time.perf_counter() - start))
-    print(statistics.fmean(sorted(rates[2:])[1:-1]))
+    while True:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.item()
+        torch.autograd.backward(loss)
+        optimizer.step()
+        print(time.time(), flush=True)
 
 
 def allreduce() -> None:

@@ -13,7 +13,8 @@ from tests.harness import BIN, Bench, free_port
 from tests.standin.driver import StandIn, build
 
 _RIVALS = ("nvitop==1.7.2", "nvitop-exporter==1.7.2")
-_SETTLE_S, _ROUND_S, _ROUNDS = 5, 10, 3
+_SETTLE_S = 150  # by when the charts are full, and cost the most
+_ROUND_S, _ROUNDS = 10, 5
 
 
 def _rivals() -> Path:

@@ -1,12 +1,17 @@
 """Whether measuring disturbs what is measured, and whether the figures are true."""
 
 import os
+import statistics
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 from benchmarks.figures import Figure, interleaved
-from tests.harness import Bench, free_port, nodes
+from benchmarks.terminal import cpu_s
+from tests.harness import Bench, free_port, nodes, wait_for
 from tests.namespaces import Lab
 
 BARE = (sys.executable, Path(__file__).with_name("bare.py"))
@@ -17,21 +22,40 @@ _HALVES = [("taskset", "-c", ",".join(map(str, cores))) for cores in (_CORES[:_H
 _STEADY = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
-    "OMP_NUM_THREADS": str(len(_CORES)),
+    "OMP_NUM_THREADS": "1",
 }
 
 
 def training(bench: Bench) -> Iterator[Figure]:
+    """A machine's speed drifts by far more than 1% from one run to the next, so both sides share one core at once.
+
+    What workbench's other processes take from that core slows both alike, so it is taken off our rate afterwards.
+    """
     argv = {"--model": "resnet18", "--batch-size": 8, "--image-size": 64, "--fixed-batch": True}
     suite = bench.suite(
-        x={"definition": "torchvision", "argv": argv, "voir": {"options": {"interval": 5, "skip": 2, "stop": 9}}}
+        x={"definition": "torchvision", "argv": argv, "voir": {"options": {"interval": 5, "skip": 2, "stop": 14}}}
     )
-    ours, bare = interleaved(
-        6,
-        lambda: bench.run("run", suite, "--json", env=_STEADY).report["benchmarks"]["x"]["perf"],
-        lambda: float(bench.spawn(*BARE, "training", env=_STEADY).finish().stdout),
-    )
+    core = ("taskset", "-c", _CORES[-1])
+
+    def both() -> tuple[float, float, float]:
+        bare = bench.spawn(*core, *BARE, "training", env=_STEADY)
+        wait_for(lambda: bare.out)
+        run = bench.start("run", suite, "--json", env=_STEADY, prefix=core)
+        run.until("rate")
+        ours = psutil.Process(run.popen.pid)
+        others = [ours, *(each for each in ours.children(recursive=True) if each.children())]  # all but the worker
+        spent_s, since = cpu_s(others), time.monotonic()
+        run.until("rate", 14)
+        share = (cpu_s(others) - spent_s) / (time.monotonic() - since)
+        first, *rates = run.finish().events("rate")
+        bare.close()
+        steps = [moment for moment in map(float, bare.out) if first["time"] <= moment <= rates[-1]["time"]]
+        our_rate = statistics.harmonic_mean(rate["rate"] for rate in rates)
+        return our_rate * (1 - share), 8 * (len(steps) - 1) / (steps[-1] - steps[0]), 100 * share
+
+    ours, bare, others_pct = zip(*(both() for _ in range(7)), strict=True)
     yield Figure("Training rate, against a bare loop", "items/s", ours, bare, least=0.99)
+    yield Figure("What the workbench, the agent and the warden use meanwhile", "% of a core", others_pct)
 
 
 def allreduce(bench: Bench) -> Iterator[Figure]:

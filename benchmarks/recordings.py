@@ -96,6 +96,7 @@ def seeking(bench: Bench) -> Iterator[Figure]:
         timeline, chance = Timeline.of(path), random.Random(0)
         timeline.read_all()
         playback, darkroom = Playback(timeline, live=False), Darkroom(None, lambda: None)
+        darkroom.ask(Request(timeline, playback.moment, None), wait_s=600)  # the first frame
         while True:
             playback.go_to(chance.uniform(playback.start, playback.end))
             start = time.perf_counter()

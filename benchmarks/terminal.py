@@ -60,14 +60,14 @@ class Terminal:
 def cost(pids: Sequence[int], seconds: float) -> list[tuple[float, float]]:
     """For each process with its children, over the same time: the percentage of a core, and the PSS in MB."""
     families = [[process, *process.children(recursive=True)] for process in map(psutil.Process, pids)]
-    before = list(map(_cpu_s, families))
+    before = list(map(cpu_s, families))
     time.sleep(seconds)
     return [
-        (100 * (_cpu_s(family) - spent) / seconds, sum(each.memory_full_info().pss for each in family) / 1e6)
+        (100 * (cpu_s(family) - spent) / seconds, sum(each.memory_full_info().pss for each in family) / 1e6)
         for family, spent in zip(families, before, strict=True)
     ]
 
 
-def _cpu_s(family: Sequence[psutil.Process]) -> float:
+def cpu_s(family: Sequence[psutil.Process]) -> float:
     """From each process's own CPU clock, since psutil's times come in steps of 10 ms."""
     return sum(time.clock_gettime((~each.pid << 3) | 2) for each in family)
