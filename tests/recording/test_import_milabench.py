@@ -129,6 +129,7 @@ def test_a_later_run_brings_its_own_times_power_and_hardware(tmp_path):
     [
         "bench,fail,n,perf,sem%,std%,peak_memory,score,weight\na,0,8,12.5,0.1%,4.3%,900,1099.00,1.00\n",
         "Results\n\nBench;Fail;N;Perf;Sem%;Std%;Peak_memory;Score;Weight\r\na;0;8;12,5;0,1%;4,3%;900;1.099;1\r\n;;;\r\n",
+        "bench;fail;n;perf;std%;score;weight\na;0;8;12,5;4.3%;1099,00;1\n",
         "  fail n  perf sem% std% peak_memory   score weight\na    0 8 12.50 0.1% 4.3%  900 1099.000  1.00\n"
         "\nScores\n---\nScore: 5\n\nErrors\n---\n1 errors, details in HTML report.\n",
         "bench | fail | n | perf | sem% | std% | peak_memory | score | weight\n"

@@ -24,6 +24,7 @@ _BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF8,), "utf-8-sig"),
 )
 _STARTS_YAML = re.compile(r"""[-{\[%?!&"']|.*:(\s|$)""")
+_FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 _MAX_TITLE_LINES = 3
 
 
@@ -65,7 +66,7 @@ class Reader:
 
     def _without_title(self, text: str, path: Path) -> str:
         """Blanks the lines that a copy from a web page or a mail puts first, so that line numbers still hold."""
-        lines = re.sub(r"(?m)^```\w*[ \t]*$", "", text).split("\n")
+        lines = _FENCE.sub("", text).split("\n")
         titles: list[int] = []
         for number, line in enumerate(lines):
             if not line.strip() or line.lstrip().startswith("#"):
@@ -86,7 +87,7 @@ class Reader:
 def read_mapping(path: Path) -> Tree:
     """Any other YAML file of a user's, read with a suite's tolerance and limits."""
     with inside(str(path)):
-        document = parse(_read_text(path), Budget(), unique_keys=True)
+        document = parse(_FENCE.sub("", _read_text(path)), Budget(), unique_keys=True)
         if not isinstance(document, dict):
             raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
     return document

@@ -42,7 +42,6 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
     if header[0] in _COLUMNS and "bench" not in header:  # pandas prints no heading over the names
         header.insert(0, "bench")
     names = header.index("bench") if "bench" in header else 0
-    # Where some numbers have a decimal comma, a point in others can only part thousands.
     commas = separator != "," and any(re.search(r"\d,(\d{1,2}|\d{4,})\b", line) for line in lines[at + 1 :])
     script, seen = Script("milabench", "a published table"), set()
     for row, line in enumerate(lines[at + 1 :], at + 2):
@@ -54,7 +53,7 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
         if len(cells) < len(header) - header.count("") or any(cells[len(header) :]):
             raise Unusable(f"line {row} has {len(cells)} cells and the header has {len(header)}; mend or remove it")
         values = {
-            name: _value(cell.replace(".", "").replace(",", ".") if commas else cell, name, row, separator)
+            name: _value(_with_point(cell) if commas else cell, name, row, separator)
             for name, cell in zip(header, cells, strict=False)
             if name in _COLUMNS
         }
@@ -70,6 +69,12 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
 
 def _is_footer(line: str, cells: list[str]) -> bool:
     return bool(_FOOTER.match(next(filter(None, cells))) or _FOOTER.match(line.strip()))
+
+
+def _with_point(cell: str) -> str:
+    """In a table with decimal commas, a point parts thousands wherever it could."""
+    grouped = re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+(,\d+)?", cell)
+    return (cell.replace(".", "") if grouped else cell).replace(",", ".")
 
 
 def _value(cell: str, column: str, row: int, separator: str | None) -> float | None:
