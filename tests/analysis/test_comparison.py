@@ -122,7 +122,9 @@ def test_options_that_change_a_step_are_incomparable(option):
     assert compared(run(x=9), run(options={option: 1}, x=9)).score_ratio is None
 
 
-@pytest.mark.parametrize(("more", "comparable"), [(["-b", "64"], False), (["--fp16"], False), (["--compile"], True)])
+@pytest.mark.parametrize(
+    ("more", "comparable"), [(["-b", "64"], False), (["--fp16"], False), (["--model-dir=a"], True)]
+)
 def test_a_commands_batch_and_precision_are_told_by_their_names(more, comparable):
     def commanded(*words):
         return [

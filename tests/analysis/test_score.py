@@ -81,8 +81,8 @@ def test_a_job_on_several_nodes_gives_each_its_result():
 
 
 def test_a_borrowed_partner_keeps_the_result_of_its_own_group():
-    own = job("x", [99], gpu=None, nodes=("a", "b"))
-    leftover = job("x", [], gpu=None, nodes=("c", "a"), status="failed", at=START + 9)
+    own = job("x", [99], gpu=None, nodes=("a", "b"), name="/G0/J0#2", at=START + 9)  # repeated by a resume
+    leftover = job("x", [], gpu=None, nodes=("c", "a"), name="/G1/J0", status="failed")
     nodes = report({"x": 1}, own, leftover, nodes="abc").nodes
     assert [(round(node.score), node.unfinished) for node in nodes.values()] == [(100, ()), (100, ()), (1, ("x",))]
 

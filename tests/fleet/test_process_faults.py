@@ -101,6 +101,23 @@ def test_a_resumed_run_collects_the_job_in_hand_and_runs_only_what_is_left(bench
     assert (resumed.report["status"], resumed.report["score"]["complete"]) == ("finished", True)
 
 
+@pytest.mark.parametrize("patience_s", [6, 600], ids=["the other node timed out", "the other node still runs"])
+def test_a_command_on_two_nodes_that_gave_its_rates_while_we_were_away_ends_well(bench, patience_s):
+    agents, go = (bench.agent("a"), bench.agent("b")), bench.folder / "go"
+    suite = bench.suite(x=steady("--hold", go, num_machines=2, max_duration=patience_s))
+    run = bench.start("run", suite, "--nodes", nodes(*agents), "--json", "--record", "x.parquet")
+    viewer = bench.start("--nodes", nodes(*agents), "--json", "--no-record")
+    run.until("rate")
+    run.send(signal.SIGHUP)
+    run.finish()
+    go.touch()
+    viewer.until("job", status="ok", node="a")
+    if patience_s < 600:
+        viewer.until("job", status="timeout", node="b")
+    resumed = bench.run("run", "--resume", "x.parquet", "--json")
+    assert (resumed.code, resumed.report["benchmarks"]["x"]["score"]) == (0, 100)
+
+
 def test_a_resume_collects_the_events_of_a_node_that_had_none_on_disk_yet(bench):
     agent, go, path = bench.agent("a"), bench.folder / "go", bench.folder / "y.parquet"
     suite = bench.suite(done=steady(), held=steady("--hold", go))

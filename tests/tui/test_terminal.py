@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -21,8 +22,8 @@ class Terminal:
         env = self._bench.env | {"LANG": "C.UTF-8"}
         return subprocess.run(command, env=env, cwd=self._bench.folder, capture_output=True, text=True).stdout
 
-    def start(self, *arguments, size=(100, 40)):
-        command = shlex.join(map(str, (BIN / "workbench", *arguments)))
+    def start(self, *arguments, size=(100, 40), program=(BIN / "workbench",)):
+        command = shlex.join(map(str, (*program, *arguments)))
         self.tmux("new-session", "-d", "-x", size[0], "-y", size[1], f"{command}; echo EXIT $?; sleep 600")
 
     def press(self, *keys):
@@ -108,3 +109,25 @@ def test_a_terminal_that_hangs_up_leaves_a_finished_recording(bench, terminal):
     terminal.tmux("kill-server")
     wait_for((bench.folder / "x.parquet").exists, "the recording")
     assert bench.run("replay", "x.parquet", "--json").events("rate")
+
+
+def test_two_enters_at_once_close_only_the_dialog(terminal):
+    terminal.start("replay", SAMPLE)
+    terminal.see("REPLAY")
+    terminal.press("g")
+    terminal.see("Go to a time")
+    terminal.press("4", "5", "Enter", "Enter")
+    terminal.see("‖ 0:45")
+    terminal.press("q")
+    terminal.see("EXIT 0")
+
+
+def test_a_run_outlives_a_screen_that_fails(bench, terminal):
+    go = bench.folder / "go"
+    broken = "from workbench.tui import viewer; del viewer.Help; from workbench.cli.main import main; exit(main())"
+    terminal.start("run", bench.suite(x=steady("--hold", go)), program=(sys.executable, "-c", broken))
+    terminal.see("Running 1 of 1")
+    terminal.press("?")
+    terminal.see("The run goes on without it")
+    go.touch()
+    terminal.see(r"Score 101\.0 .*EXIT 0")

@@ -1,6 +1,5 @@
 """One benchmark's figures, by milabench's rules."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,7 +35,7 @@ def own_jobs(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     by_node = jobs_by_node(jobs)
     for node, all_of_them in by_node.items():
         if len({job.nodes for job in all_of_them}) > 1:
-            first = min(all_of_them, key=lambda job: job.leader.start.time if job.leader.start else math.inf)
+            first = min(all_of_them, key=lambda job: job.turn)
             by_node[node] = [job for job in all_of_them if job.nodes == first.nodes]
     return by_node
 

@@ -1,5 +1,6 @@
 """Jobs as wholes: a job on several nodes has one outcome and one result."""
 
+import math
 import re
 
 import msgspec
@@ -10,6 +11,7 @@ from workbench.state.fold import State
 from workbench.state.jobs import JobState, Ledger
 
 _ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
+_TURN = re.compile(r"/G([0-9]{1,9})/[^/]*$")
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -21,6 +23,11 @@ class Outcome(msgspec.Struct, frozen=True):
     ngpu: int | None
     leader: JobState  # the part that measures
     parts: tuple[JobState, ...]
+
+    @property
+    def turn(self) -> int:
+        """The round of groups that it ran in, which the schedule puts in its name."""
+        return int(found[1]) if (found := _TURN.search(self.job)) else 0
 
     @property
     def counts(self) -> bool:
@@ -55,10 +62,12 @@ def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome |
         return None
     nodes = described.nodes or (parts[0].node,)
     ends = sorted((part.end for part in parts if part.end), key=lambda end: end.time)
+    leader = by_node.get(nodes[0], parts[0])
+    # With the workbench away, nobody stops a command's other nodes, and they fail once its first has all it needs.
+    done = leader.rate.time if leader.rate and leader.progress == 1 and leader.status == "ok" else math.inf
+    bad = [end for end in ends if end.status != "ok" and end.time <= done]
     # The first failure is the cause, and the others follow from it.
-    decisive = next((end for end in ends if end.status in FAILURES), None) or next(
-        (end for end in ends if end.status != "ok"), None
-    )
+    decisive = next((end for end in bad if end.status in FAILURES), bad[0] if bad else None)
     status: JobStatus
     if decisive:
         status, message = decisive.status, decisive.message
@@ -66,5 +75,4 @@ def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome |
         status, message = "ok", None
     else:
         status, message = ("running", None) if live else ("cancelled", "The recording ends before this job did.")
-    leader = by_node.get(nodes[0], parts[0])
     return Outcome(job, status, message, nodes, described.gpu, described.ngpu, leader, parts)

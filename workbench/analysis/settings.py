@@ -11,9 +11,10 @@ from workbench.state.fold import State
 # A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
 _DECISIVE = re.compile(
     r"batch|precision|amp$|dtype|datatype|model|image|sequence|layers|num_machines|link_limit|definition|plan\.method"
-    r"|deepspeed|accumulation|arch_|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|width|_dim$|algo$"
+    r"|deepspeed|accumulation|arch_|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|[._]width|_dim$|algo$"
     r"|hyperparams|n_critic|num_indices|plan\.n$|argv\.(b|bs|[mg]bs)$"
 )
+_HARMLESS = re.compile(r"^argv\.batch_sizes$|[._](save|log|out|output)[._]|_(dir|folder|out|output)$")
 _IRRELEVANT = re.compile(
     r"name$|group$|tags$|enabled$|cwd$|argv_rendered$|capabilities|on_cpu\.|dirs\.|matrix\.|weight$"
 )
@@ -46,7 +47,11 @@ def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
 
 
 def is_decisive(key: str) -> bool:
-    return bool(_DECISIVE.search(key.lower())) and key != "argv.batch_sizes"
+    return bool(_DECISIVE.search(key.lower())) and not _HARMLESS.search(key.lower())
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value)
 
 
 def _parsed(text: str | None) -> object:
@@ -97,7 +102,7 @@ class Pairing:
 
     def obstacle(self, bench: str) -> str | None:
         decisive = (
-            f"{key.removeprefix('argv.')} is {was} against {now}"
+            f"{key.removeprefix('argv.')} is {_shown(was)} against {_shown(now)}"
             for key, (was, now) in self.changed.get(bench, {}).items()
             if is_decisive(key)
         )

@@ -10,12 +10,16 @@ from workbench.analysis.baseline import Baseline
 from workbench.analysis.results import Report
 from workbench.cli.gates import Gates
 from workbench.cli.output import Printer, on_terminal, reader_may_leave, say, silence_stdout
-from workbench.protocol.errors import InputError
+from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
 from workbench.recording.recorder import check_destination
 from workbench.session.live import Destination, LiveSession
 
 _SLOW_TO_FINISH = 100_000
+
+
+class ScreenError(WorkbenchError):
+    exit_code = 1
 
 
 def destination(record: Path | None, no_record: bool, force: bool, *, simulated: bool = False) -> Destination:
@@ -38,10 +42,13 @@ def attend(
     printer = Printer(json=json)
     with _signals(session):
         try:
-            if not json and on_terminal():
-                _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen)
-            else:
+            if json or not on_terminal():
                 _headless(session, printer, leave_after_run=leave_after_run)
+            elif not _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen):
+                if not session.running:
+                    raise ScreenError("The screen failed, as shown above: use --json or a pipe until that is mended.")
+                say("The screen failed, as shown above. The run goes on without it.")
+                _headless(session, printer, leave_after_run=True)
         finally:
             if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
                 say(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
@@ -74,12 +81,14 @@ def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) 
     session.run(lambda: leave_after_run and not session.running, listen)
 
 
-def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_run: bool) -> None:
+def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_run: bool) -> bool:
+    """False if the screen failed, in which case the session has not ended."""
     crashes: list[BaseException] = []
+    failed = threading.Event()
 
     def pump() -> None:
         try:
-            session.run(lambda: False)
+            session.run(failed.is_set)
         except BaseException as error:
             crashes.append(error)
             session.detach()
@@ -89,14 +98,19 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
     try:
         from workbench.tui.watching import LiveApp
 
-        LiveApp(session, leave_after_run=leave_after_run, baseline=baseline).show()
+        app = LiveApp(session, leave_after_run=leave_after_run, baseline=baseline)
+        app.show()
+        if app.return_code and on_terminal():
+            failed.set()
     finally:
         if not on_terminal():  # It has hung up, and the app noticed before the signal came.
             session.detach()
-        session.finish(interrupted=session.running)
+        if not failed.is_set():
+            session.finish(interrupted=session.running)
         thread.join()
     if crashes:
         raise crashes[0]
+    return not failed.is_set()
 
 
 def _say_notices(session: LiveSession) -> None:

@@ -23,6 +23,9 @@ class Attempts:
     def open_on(self, job: str) -> set[str]:
         return {node for node, status in self._statuses.get(job, {}).items() if status == "running"}
 
+    def status(self, job: str, node: str) -> JobStatus | None:
+        return self._statuses.get(job, {}).get(node)
+
     def last(self, assignment: Assignment) -> Assignment:
         return _numbered(assignment, self._count(assignment.job))
 

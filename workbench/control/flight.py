@@ -32,7 +32,6 @@ class Flight:
         self._starts: dict[str, Call] = {}
         self._confirmed: dict[str, int] = {}  # the count of a node's batches when it was known to have the job
         self._stopping = False
-        self._rates = 0
         self._deadline = self._begun + _OVERDUE_S + max((o.work.max_duration_s for o in assignment.orders), default=0)
 
     @property
@@ -61,14 +60,19 @@ class Flight:
 
     def hear(self, event: Job | Rate) -> None:
         if isinstance(event, Rate):
-            self._rates += 1
-            work = self._assignment.orders[0].work
-            if work.command and len(self._assignment.nodes) > 1 and self._rates == work.windows.observations:
-                self.stop("ok", None)
+            if event.progress == 1:
+                self.measured()
         elif event.status != "running" and event.node in self._open:
             self._open.remove(event.node)
             if event.status != "ok":
                 self.stop(event.status, (event.message or "").partition("\n")[0])
+            elif not self._starts and event.node == self._assignment.nodes[0]:  # Its last rate came before we did.
+                self.measured()
+
+    def measured(self) -> None:
+        """Its first node has all its observations. A built-in workload then ends by itself, but a command does not."""
+        if len(self._assignment.nodes) > 1 and self._assignment.orders[0].work.command:
+            self.stop("ok", None)
 
     def stop(self, status: JobStatus, message: str | None) -> None:
         if self._stopping:

@@ -184,6 +184,8 @@ class Runner:
                 if nodes := self._attempts.open_on(assignment.job):
                     self._flights[assignment.job] = Flight(self._run.run, assignment, links, self._say)
                     self._flights[assignment.job].adopt(nodes)
+                    if self._attempts.status(assignment.job, assignment.nodes[0]) == "ok":
+                        self._flights[assignment.job].measured()
         yield from self._land()
 
     def _say(self, event: Event) -> None:

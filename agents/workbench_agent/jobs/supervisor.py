@@ -164,10 +164,10 @@ class Supervisor:
         if self.order.work.command and self._rates >= wanted:
             return
         self._rates, self._unit = self._rates + 1, rate.unit
-        progress = rate.progress if rate.progress is not None else round(min(1, self._rates / wanted), 4)
+        progress = rate.progress if rate.progress is not None else min(1.0, 10_000 * self._rates // wanted / 10_000)
         self._say([msgspec.structs.replace(rate, progress=progress)])
-        # Built-in workloads stop by themselves. A command on several nodes is stopped on all by the workbench.
-        if self._rates == wanted and self.order.work.command and len(self.order.nodes) == 1:
+        # Built-in workloads stop by themselves. A command is stopped here, and on its other nodes by the workbench.
+        if self._rates == wanted and self.order.work.command:
             self.stop("ok", None)
 
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:

@@ -37,6 +37,8 @@ def compare(base: Path, new: Path, fail_below: float | None, formula: Formula | 
 
             print_comparison(found, sys.stdout)
     if fail_below is not None:
+        if left_out := [name for name, each in found.benchmarks.items() if each.verdict == "incomparable"]:
+            say(f"--fail-below does not judge what is incomparable: {some(left_out)}")
         _gate(found.gated(), fail_below)
 
 

@@ -1,6 +1,7 @@
 """`workbench report`."""
 
 import importlib
+import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.gates import Gates, expectation_text
 from workbench.cli.output import print_json, reader_may_leave, write_file
+from workbench.protocol.errors import InputError
 from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
 
@@ -57,6 +59,8 @@ def report(
     json: bool,
 ) -> None:
     """Print a recording's results and findings."""
+    if math.isnan(margin):
+        raise InputError("--margin is not a number: for 5%, give 0.05.")
     gates = Gates(fail_on, expect)
     weighing = None if suite is None else load_suite(suite)
     result = gates.report(read_state(recording), formula, weighing)

@@ -6,14 +6,15 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from workbench.tui.dialogs.base import Dialog
 
-class Confirm(ModalScreen[bool]):
+
+class Confirm(Dialog[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y,enter,q", "dismiss(True)"),
-        Binding("n,escape", "dismiss(False)"),
+        Binding("y,enter,q", "answer(True)"),
+        Binding("n,escape", "answer(False)"),
     ]
 
     def __init__(self, question: str, consequence: str) -> None:
@@ -27,8 +28,8 @@ class Confirm(ModalScreen[bool]):
             yield Static(Text(self._consequence))
 
 
-class Ask(ModalScreen[str | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss(None)")]
+class Ask(Dialog[str | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "answer(None)")]
 
     def __init__(self, question: str, example: str, value: str = "") -> None:
         super().__init__()
@@ -41,4 +42,4 @@ class Ask(ModalScreen[str | None]):
             yield self._input
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip())
+        self.action_answer(event.value.strip())

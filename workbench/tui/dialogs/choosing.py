@@ -8,14 +8,14 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
-from textual.screen import ModalScreen
 from textual.widgets import OptionList
 
 from workbench.protocol.text import one_line
+from workbench.tui.dialogs.base import Dialog
 
 
-class Choose(ModalScreen[int | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "dismiss(None)")]
+class Choose(Dialog[int | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "answer(None)")]
 
     def __init__(self, question: str, choices: Sequence[tuple[str, str]]) -> None:
         """A choice is a name and a few words about it."""
@@ -33,4 +33,4 @@ class Choose(ModalScreen[int | None]):
             )
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(event.option_index)
+        self.action_answer(event.option_index)

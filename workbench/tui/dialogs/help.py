@@ -7,8 +7,9 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Static
+
+from workbench.tui.dialogs.base import Dialog
 
 _TIME = {
     "Space": "pause or play; recording goes on",
@@ -26,8 +27,8 @@ _EVERYWHERE = {
 }
 
 
-class Help(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,enter", "dismiss")]
+class Help(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,enter", "answer(None)")]
 
     def __init__(self, view: str, keys: Mapping[str, str]) -> None:
         super().__init__()
