@@ -1,4 +1,4 @@
-"""The baselines: the same work with nothing of ours around it. Usage: bare.py training|allreduce|textual."""
+"""The baselines: the same work with nothing of ours around it. Usage: bare.py training|allreduce N|textual."""
 
 import statistics
 import sys
@@ -28,7 +28,7 @@ def allreduce() -> None:
 
     dist.init_process_group("gloo")
     buffer, times = torch.zeros(4 << 20), []
-    for _ in range(205):
+    for _ in range(5 + int(sys.argv[2])):
         start = time.perf_counter()
         dist.all_reduce(buffer)
         times.append(time.perf_counter() - start)

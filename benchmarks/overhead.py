@@ -4,7 +4,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ from benchmarks.figures import Figure, interleaved
 from benchmarks.terminal import cpu_s
 from tests.harness import Bench, free_port, nodes, wait_for
 from tests.namespaces import Lab
+from workbench_agent.shaping import tbf
 
 BARE = (sys.executable, Path(__file__).with_name("bare.py"))
 _CORES = sorted(os.sched_getaffinity(0))
@@ -58,47 +59,59 @@ def training(bench: Bench) -> Iterator[Figure]:
     yield Figure("What the workbench, the agent and the warden use meanwhile", "% of a core", others_pct)
 
 
+def _bare_allreduce_ms(bench: Bench, iters: int, places: Sequence[Sequence[str]], address: str, nic: str) -> float:
+    env = {"MASTER_ADDR": address, "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": nic}
+    ranks = [
+        bench.spawn(*place, *BARE, "allreduce", iters, env=env | {"RANK": str(rank), "OMP_NUM_THREADS": str(_HALF)})
+        for rank, place in enumerate(places)
+    ]
+    return max(float(rank.finish().stdout) for rank in ranks)
+
+
 def allreduce(bench: Bench) -> Iterator[Figure]:
     suite = bench.suite(
-        x={"definition": "collectives", "argv": {"--minbytes": "16M", "--maxbytes": "16M", "--iters": 200}}
+        x={"definition": "collectives", "argv": {"--minbytes": "16M", "--maxbytes": "16M", "--iters": 100}}
     )
-
-    def bare() -> float:
-        env = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free_port()),
-            "WORLD_SIZE": "2",
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
-        ranks = [
-            bench.spawn(
-                *(*pinned, *BARE, "allreduce"),
-                env=env | {"RANK": str(rank), "OMP_NUM_THREADS": str(_HALF)},
-            )
-            for rank, pinned in enumerate(_HALVES)
-        ]
-        return max(float(rank.finish().stdout) for rank in ranks)
-
     ours, theirs = interleaved(
-        6, lambda: bench.run("run", suite, "--json").report["collectives"][0]["time_us"] / 1e3, bare
+        16,
+        lambda: bench.run("run", suite, "--json").report["collectives"][0]["time_us"] / 1e3,
+        lambda: _bare_allreduce_ms(bench, 100, _HALVES, "127.0.0.1", "lo"),
     )
     yield Figure("Allreduce of 16 MiB, against a bare loop", "ms", ours, theirs, most=1.03)
 
 
 def links(bench: Bench) -> Iterator[Figure]:
-    lab = Lab(bench)
+    lab, hosts = Lab(bench), ("host-1", "host-2")
     try:
+        addresses = list(map(lab.host, hosts))
+        places = [(*lab.inside(name), *pinned) for name, pinned in zip(hosts, _HALVES, strict=True)]
         agents = [
-            bench.agent(name, "--allow-shaping", "eth0", listen=lab.host(name), prefix=(*lab.inside(name), *pinned))
-            for name, pinned in zip(("host-1", "host-2"), _HALVES, strict=True)
+            bench.agent(name, "--allow-shaping", "eth0", listen=address, prefix=place)
+            for name, address, place in zip(hosts, addresses, places, strict=True)
         ]
-        suite = Path(__file__).with_name("mimic_links.yaml")
-        report = lab.start("run", suite, "--nodes", nodes(*agents), "--json").finish().report
+        run = ("run", Path(__file__).with_name("mimic_links.yaml"), "--nodes", nodes(*agents), "--json")
+
+        def ours() -> float:
+            report = lab.start(*run, "--select", "allreduce-1Gbit").finish().report
+            return float(report["collectives"][0]["busbw_gb_s"] * 8)
+
+        def bare() -> float:
+            def tc(verb: str, *shape: str) -> None:
+                for name in hosts:
+                    bench.spawn(*lab.inside(name), "tc", "qdisc", verb, "dev", "eth0", "root", *shape).finish()
+
+            tc("add", *tbf(10**9))
+            time_ms = _bare_allreduce_ms(bench, 20, places, addresses[0], "eth0")
+            tc("del")
+            return 8 * 2**24 / time_ms / 1e6
+
+        busbw_gbit, bare_gbit = interleaved(3, ours, bare)
+        report = lab.start(*run, "--exclude", "allreduce-1Gbit").finish().report
     finally:
         bench.close()
         lab.close()
-    busbw_gbit = report["collectives"][0]["busbw_gb_s"] * 8
-    yield Figure("Bus bandwidth at 16 MiB, against a link of 1 Gbit/s", "Gbit/s", [busbw_gbit], [1], 0.9, 1.02)
+    yield Figure("Bus bandwidth at 16 MiB on a link of 1 Gbit/s", "Gbit/s", busbw_gbit, least=0.9, most=1.02)
+    yield Figure("The same, against a bare loop on that link", "Gbit/s", busbw_gbit, bare_gbit)
     for row in report["mimic"]:
         link = f"{row['link_gbit']:g} Gbit/s" if row["link_gbit"] else "no limit"
         yield Figure(

@@ -56,7 +56,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
         assert len(by_node) == count
         return Watch(cpu_pct, pss_mb, 1e3 * statistics.quantiles(waits, n=20)[-1], int(by_node["holes"].sum()))
 
-    large, small = interleaved(2, lambda: watch(1024), lambda: watch(102))
+    large, small = interleaved(3, lambda: watch(1024), lambda: watch(102))
     cpu_pct = [each.cpu_pct for each in large]
     yield Figure("1,024 nodes × 8 GPUs: events lost", "events", [each.lost for each in large], most=0)
     yield Figure(

@@ -14,13 +14,20 @@ from workbench.protocol.errors import InputError
 
 # The handle marks a qdisc as ours, so one left by a crash is known without a file that could be stale.
 _HANDLE = "7762:"
-# What fits in the bucket passes at full speed, so it is kept small: a millisecond's worth, or two jumbo frames.
-_LEAST_BURST_BYTES = 20 << 10
-_BURST_S = 0.001
+# What fits in the bucket passes at full speed, so it is kept small. But a shaper that wakes later than its bucket
+# lasts loses that time for good, as happens in a busy virtual machine. So it holds 3 ms, or on a fast link 1 ms.
+_LEAST_BURST_BYTES = 20 << 10  # two jumbo frames
+_AMPLE_BURST_BYTES = 375_000
 
 
 class CannotShape(Exception):
     pass
+
+
+def tbf(bit_s: int) -> tuple[str, ...]:
+    each_ms = bit_s // 8000
+    burst = max(_LEAST_BURST_BYTES, each_ms, min(3 * each_ms, _AMPLE_BURST_BYTES))
+    return "tbf", "rate", f"{bit_s}bit", "burst", str(burst), "latency", "400ms"
 
 
 class Shaper:
@@ -60,8 +67,7 @@ class Shaper:
                     raise CannotShape(
                         f"{self.interface} has a {qdisc.get('kind')} qdisc that someone else set; remove it first"
                     )
-            burst = str(max(_LEAST_BURST_BYTES, round(bit_s / 8 * _BURST_S)))
-            self._tc("add", "root", "handle", _HANDLE, "tbf", "rate", f"{bit_s}bit", "burst", burst, "latency", "400ms")
+            self._tc("add", "root", "handle", _HANDLE, *tbf(bit_s))
         except CannotShape:
             claim.close()
             raise

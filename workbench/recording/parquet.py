@@ -18,7 +18,7 @@ from workbench.protocol.events import KINDS, Event, as_row
 from workbench.recording.blocks import FORMAT_VERSION, Block, Span, in_time_order
 
 FORMAT_KEY = "workbench.format_version"
-_GROUP_ROWS = 32768  # larger groups compress better, and take more memory to write
+_GROUP_ROWS = 65536  # larger groups compress better, and take more memory to write
 _BLOCK_ROWS = 4096
 _TIME = pl.Datetime("us", "UTC")
 _SCALARS: dict[type[inspect.Type], pl.DataType] = {
@@ -75,7 +75,7 @@ def write_parquet(
             register_io_source(frames, schema=columns()).sink_parquet(
                 file,
                 row_group_size=_GROUP_ROWS,
-                compression_level=12,
+                compression_level=13,
                 metadata=lambda context: {
                     "ARROW:schema": context.arrow_schema,
                     FORMAT_KEY: str(FORMAT_VERSION),

@@ -33,6 +33,7 @@ from workbench.tui.widgets.scrubber import Scrubber, Transport
 _TITLES = tuple(VIEWS)
 _FRAME_S = 0.25
 _AFTER_KEY_S = 0.02  # by when a key has been acted on, and what it changed has been drawn
+_LAYOUT_S = 0.15  # the first frame takes several refreshes, as its parts find their sizes
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
 
 
@@ -150,7 +151,7 @@ class Viewer(Shell[None]):
         if (latest := self._darkroom.latest) is None:
             return
         if self._painted is None:
-            self.call_after_refresh(self.after_first_frame)
+            self.set_timer(_LAYOUT_S, partial(self.call_after_refresh, self.after_first_frame))
         self._painted = latest
         frame = Frame(latest.snapshot, palette, self._place, self._filter, self.can_run)
         self._scrubber.transport = Transport(
