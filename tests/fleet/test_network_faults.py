@@ -23,6 +23,7 @@ def test_after_a_30_second_cut_every_event_is_recorded_exactly_once(bench, lab):
     # The old connection may come back and stall once more before a new one replaces it.
     statuses = [event["status"] for event in run.events("node", node="b")]
     assert (set(statuses), statuses[-1]) == ({"up", "stale"}, "up")
+    assert not run.events("node", node="a", status="stale")
     assert not run.events("gap")
     assert run.report["benchmarks"]["x"]["observations"] == 42
     seen = numbers(bench.folder / "x.parquet", "b")
