@@ -3,11 +3,12 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
+from workbench.analysis.accounts import Books
 from workbench.analysis.differences import COMPARED
 from workbench.analysis.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.report import build_report
@@ -44,7 +45,12 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
 
 
 def compare(base_state: State, new_state: State, formula: Formula = "plus-one") -> Comparison:
-    base, new = build_report(base_state, formula=formula), build_report(new_state, formula=formula)
+    runs = [(state, Books().accounts(state, live=False)) for state in (base_state, new_state)]
+
+    def reports(weights: Mapping[str, float] | None) -> list[Report]:
+        return [build_report(state, formula=formula, weights=weights, accounts=accounts) for state, accounts in runs]
+
+    base, new = reports(None)
     pairing = Pairing(base_state, new_state)
     benchmarks = {}
     for name in base.benchmarks | new.benchmarks:
@@ -57,7 +63,7 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
         for name, each in benchmarks.items()
         if each.verdict != "incomparable" and base.benchmarks[name].weight > 0 and base.benchmarks[name].score
     }
-    score, worst = _scores(base_state, new_state, weights, formula)
+    score, worst = _scores(reports(weights), weights)
     return Comparison(
         score_ratio=score.ratio,
         score=score,
@@ -111,9 +117,8 @@ def _benchmark(base: BenchmarkResult | None, new: BenchmarkResult | None, obstac
     return ratio
 
 
-def _scores(base: State, new: State, weights: Mapping[str, float], formula: Formula) -> tuple[Ratio, Ratio | None]:
+def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ratio, Ratio | None]:
     """The fleet's and the worst node's, over the benchmarks that both runs have, with the base run's weights."""
-    reports = [build_report(state, formula=formula, weights=weights) for state in (base, new)]
     before, after = (report.score for report in reports)
     if not before or not after or not before.value:
         return Ratio(verdict="incomparable", reason="the runs share no weighted benchmark"), None

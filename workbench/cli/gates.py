@@ -31,7 +31,7 @@ class Gates:
 
     def report(self, state: State, formula: Formula | None = None, suite: Suite | None = None) -> Report:
         """With `suite`, its enabled entries give the weights."""
-        weights = None if suite is None else {entry.name: entry.weight for entry in suite.entries if entry.enabled}
+        weights = None if suite is None else suite.weights
         expected = self._expected
         formula = formula or (expected.formula if expected else "plus-one")
         report = build_report(state, formula=formula, weights=weights)

@@ -21,10 +21,14 @@ class Block:
     load: Callable[[], list[Event]]
 
 
+def span_of(events: Sequence[Event]) -> Span:
+    return min(map(by_time, events)), max(map(by_time, events))
+
+
 def blocks_of(events: Sequence[Event], size: int = 4096) -> list[Block]:
     """Events that are already in memory."""
     pieces = (events[start : start + size] for start in range(0, len(events), size))
-    return [Block(min(map(by_time, piece)), max(map(by_time, piece)), partial(list, piece)) for piece in pieces]
+    return [Block(*span_of(piece), partial(list, piece)) for piece in pieces]
 
 
 def in_time_order(blocks: Sequence[Block]) -> Iterator[list[Event]]:

@@ -20,7 +20,7 @@ import zstandard
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import AnyEvent, Event
-from workbench.recording.blocks import FORMAT_VERSION, Block, by_time
+from workbench.recording.blocks import FORMAT_VERSION, Block, span_of
 
 _MAGIC = b"workbench-journal "
 _HEADER = _MAGIC + b"%d\n" % FORMAT_VERSION
@@ -69,7 +69,7 @@ class JournalWriter:
     def append(self, events: Sequence[Event]) -> bool:
         """Queue a frame. False if too many are already waiting for the disk."""
         body = zstandard.compress(msgspec.msgpack.encode(events), 1)
-        start, end = min(map(by_time, events)), max(map(by_time, events))
+        start, end = span_of(events)
         frame = _Frame(self._file, _FRAME.pack(len(body), zlib.crc32(body), start, end) + body)
         if len(frame.data) > self._room:
             return False

@@ -17,7 +17,7 @@ import platformdirs
 
 import workbench
 from workbench.protocol.events import Event
-from workbench.recording.blocks import Span, by_time
+from workbench.recording.blocks import Span, span_of
 from workbench.recording.journal import journal_path
 from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Spacing
 from workbench.state.fold import State
@@ -43,7 +43,7 @@ class Indexer:
 
     def add(self, events: Sequence[Event]) -> None:
         self.state.apply(events)
-        self.spans.append((min(map(by_time, events)), max(map(by_time, events))))
+        self.spans.append(span_of(events))
         self.checkpoints.offer(self.state, len(self.spans))
 
     def save(self, recording: Path) -> None:

@@ -19,3 +19,8 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     entries: tuple[Entry, ...]  # in file order, with the disabled ones and without templates
     warnings: tuple[str, ...]
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Of the enabled entries, which are those that a Score counts."""
+        return {entry.name: entry.weight for entry in self.entries if entry.enabled}

@@ -59,7 +59,7 @@ def import_(
 
 def _reweighed(events: Sequence[Event], suite: Suite) -> Iterator[Event]:
     """Only the suite's enabled entries count, whether the run has them or not."""
-    weights = {entry.name: entry.weight for entry in suite.entries if entry.enabled}
+    weights = suite.weights
     present = {event.bench for event in events if isinstance(event, Benchmark)}
     for position, (name, weight) in enumerate(weights.items(), len(present)):
         if name not in present:

@@ -41,7 +41,7 @@ def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: S
     from workbench.reports.text import console_for, print_table
 
     chosen = [entry for entry in loaded.entries if entry.selected and entry.name not in obstacles]
-    total = sum(entry.weight for entry in loaded.entries if entry.enabled)
+    total = sum(loaded.weights.values())
     title = (
         f"{loaded.name}: {len(chosen)} of {len(loaded.entries)} benchmarks would run, "
         f"with weight {sum(entry.weight for entry in chosen):g} of {total:g}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.protocol.events import Device, Event, Gpu, Job, Node, Rate
+from workbench.protocol.events import Device, Event, Gpu, Job, JobStatus, Node, Rate
 from workbench.recording.importers.milabench_file import Process, parse
 from workbench.recording.importers.script import Script
 from workbench.recording.importers.sources import Document, Unusable, label, mapping, number, positive, whole
@@ -145,19 +145,21 @@ def _inventory(meta: dict[str, Any], gpus: _Gpus) -> tuple[Node, list[Device]]:
 
 def _account_for(script: Script, name: str, process: Process, at: float) -> None:
     """Say what became of a file that adds less than all it holds."""
+
+    def conclude(bench: str, status: JobStatus, message: str) -> None:
+        job = script.next_job(bench)
+        script.add([Job(time=at, node=NODE, bench=bench, job=job, status=status, message=message, nodes=(NODE,))])
+
     if not process.config.get("name"):
         bench = name.removesuffix(".data")
         if skip := next((message for message in process.messages if message.startswith("Skip")), None):
-            job = script.next_job(bench)
-            script.add([Job(time=at, node=NODE, bench=bench, job=job, status="skipped", message=skip, nodes=(NODE,))])
+            conclude(bench, "skipped", skip)
             script.unweighed(bench)
         else:
             script.problem(f"{name} has no config event, so it is ignored.")
     elif fault := process.fault():
         script.problem(f"{name} is dropped, as milabench drops it: {fault}.")
         # It is no failure and adds no rate, but its weight stands, and the Score must not pass for whole.
-        bench, message = _enter(script, process.config), f"{name} is dropped: {fault}."
-        job = script.next_job(bench)
-        script.add([Job(time=at, node=NODE, bench=bench, job=job, status="cancelled", message=message, nodes=(NODE,))])
+        conclude(_enter(script, process.config), "cancelled", f"{name} is dropped: {fault}.")
     elif process.unreadable:
         script.problem(f"{name}: {process.unreadable} of its lines could not be read, and no rate in them counts.")
