@@ -1,13 +1,24 @@
 """The screens over made-up or recorded events, without a terminal."""
 
 import asyncio
+import re
 
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
 from workbench.tui.replaying import ReplayApp
 
 
-def screens(blocks, *steps, size=(80, 24), baseline=None):
+def as_text(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+def as_svg(app):
+    """Without Rich's web fonts, and with ids that do not change when a cell does."""
+    svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(simplify=True), flags=re.DOTALL)
+    return re.sub(r"[ \n]*\n[ \n]*", "\n", re.sub(r"terminal-\d+", "t", svg)).replace("</text>", "</text>\n")
+
+
+def screens(blocks, *steps, size=(80, 24), baseline=None, capture=as_text):
     """Paused at the end, press each step's keys, and give the screen after each."""
     timeline = Timeline(blocks)
     timeline.read_all()
@@ -27,7 +38,7 @@ def screens(blocks, *steps, size=(80, 24), baseline=None):
                 app.develop(wait_s=60)
                 app.paint()
                 await pilot.pause()
-                seen.append("\n".join(strip.text for strip in app.screen._compositor.render_strips()))
+                seen.append(capture(app))
         return seen
 
     return asyncio.run(drive())

@@ -53,7 +53,10 @@ def test_each_view_shows_its_part_of_a_real_run(sample, size):
 @pytest.mark.parametrize("size", [(20, 6), (61, 17), (240, 70)])
 def test_every_view_draws_at_any_size(size):
     events = [event for source in sources(5) for event in source]
-    assert all("REPLAY" in screen for screen in screens(blocks_of(events), *VIEWS, "t", size=size))
+    seen = screens(blocks_of(events), *VIEWS, "t", size=size)
+    assert all("REPLAY" in screen for screen in seen)
+    bodies = ["".join(screen.splitlines()[2:-2]) for screen in seen]
+    assert all(re.search(r"\w", body) for body in bodies), bodies
 
 
 def test_the_time_keys(sample):
