@@ -4,6 +4,7 @@ They stay out of the recording, which is kept forever, while they are only good 
 """
 
 import hashlib
+import inspect
 import os
 import tempfile
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ from typing import BinaryIO, NamedTuple, cast
 import msgspec
 import platformdirs
 
-import workbench
 from workbench.protocol.events import Event
+from workbench.recording import parquet
 from workbench.recording.blocks import Span, span_of
 from workbench.recording.journal import journal_path
 from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Spacing
@@ -25,7 +26,6 @@ from workbench.state.fold import State
 _LEAST_EVENTS = 50_000  # a shorter recording is read whole in a second
 _CACHE_BYTES = 2 << 30
 _TAIL_BYTES = 1 << 20
-_SOURCES = ("state/*.py", "protocol/events.py", "recording/parquet.py", "session/checkpoints.py")
 
 
 class Index(NamedTuple):
@@ -103,8 +103,10 @@ def _path(recording: Path) -> Path:
 
 @cache
 def _code() -> bytes:
-    root = Path(workbench.__file__).parent
-    return b"".join(path.read_bytes() for pattern in _SOURCES for path in sorted(root.glob(pattern)))
+    """The source of all that shapes an index. It is found through imports, so moving a file cannot leave it out."""
+    state_files = sorted(Path(inspect.getfile(State)).parent.rglob("*.py"))
+    others = [Path(inspect.getfile(each)) for each in (Event, parquet, Checkpoints)]
+    return b"".join(path.read_bytes() for path in (*state_files, *others))
 
 
 def _prune() -> None:

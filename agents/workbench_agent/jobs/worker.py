@@ -18,6 +18,7 @@ from workbench.protocol.jobs import (
     Order,
     Rendezvous,
 )
+from workbench_agent.jobs import warden
 from workbench_agent.jobs.output import Logbook
 from workbench_agent.jobs.placement import Placement
 
@@ -40,7 +41,7 @@ class Worker:
         environment |= {ORDER_VARIABLE: msgspec.json.encode(order).decode(), EVENTS_FD_VARIABLE: str(events_end)}
         try:
             self._warden = subprocess.Popen(
-                [*_PYTHON, "workbench_agent.jobs.warden", cores, str(events_end), *command],
+                [*_PYTHON, warden.__name__, cores, str(events_end), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import psutil
 
+from workbench_agent.jobs import warden as warden_module
 from workbench_agent.workloads.headroom import Headroom
-
-_WARDEN = "workbench_agent.jobs.warden"
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,6 @@ def _agents_workers() -> int:
 
 def _is_warden(process: psutil.Process) -> bool:
     try:
-        return _WARDEN in process.cmdline()
+        return warden_module.__name__ in process.cmdline()
     except psutil.Error:
         return False
