@@ -13,7 +13,7 @@ from benchmarks.figures import Figure, interleaved
 from benchmarks.terminal import cpu_s
 from tests.harness import Bench, free_port, nodes, wait_for
 from tests.namespaces import Lab
-from workbench_agent.shaping import tbf
+from workbench_agent.jobs.shaping import tbf
 
 BARE = (sys.executable, Path(__file__).with_name("bare.py"))
 _CORES = sorted(os.sched_getaffinity(0))

@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from benchmarks.figures import Figure, interleaved
 from benchmarks.terminal import Terminal
 from tests.harness import BIN, Bench
-from workbench.control.runs import plan_run
-from workbench.control.schedule import Seat, schedule
 from workbench.protocol.events import Emit, Event, as_row
 from workbench.recording.blocks import Block
 from workbench.recording.parquet import write_parquet
-from workbench.session.darkroom import Darkroom, Request
-from workbench.session.index import Indexer
+from workbench.scheduler.run_plan import plan_run
+from workbench.scheduler.schedule import Seat, schedule
+from workbench.session.checkpoint_cache import Indexer
 from workbench.session.playback import Playback
+from workbench.session.snapshot_worker import Darkroom, Request
 from workbench.session.timeline import Timeline
 from workbench.suite.loading import load_suite
 from workbench_agent.simulation.fleet import SimulatedFleet

@@ -18,7 +18,7 @@ def test_the_wheel_runs_a_bundled_suite_outside_the_checkout(bench):
     [packages] = venv.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
 
-    script = "import workbench_agent, workbench.tui.shell as s; print(workbench_agent.__file__, s.__file__)"
+    script = "import workbench_agent, workbench.tui.app_base as s; print(workbench_agent.__file__, s.__file__)"
     for path in bench.spawn(venv / "bin" / "python", "-c", script).finish().stdout.split():
         assert path.startswith(str(venv))
     assert (packages / "workbench" / "tui" / "workbench.tcss").exists()

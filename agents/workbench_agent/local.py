@@ -8,8 +8,8 @@ from workbench.protocol.events import Alert, Device, Emit, Event, Gpu, JobStatus
 from workbench.protocol.jobs import Order
 from workbench_agent.inventory import describe_node
 from workbench_agent.jobs.placement import Placement
+from workbench_agent.jobs.shaping import Shaper
 from workbench_agent.jobs.supervisor import Supervisor
-from workbench_agent.shaping import Shaper
 from workbench_agent.telemetry.monitor import Monitor
 
 

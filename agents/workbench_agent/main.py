@@ -14,9 +14,9 @@ from typing import NoReturn
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert
-from workbench.protocol.faults import Fault
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
 from workbench.protocol.messages import DEFAULT_PORT
+from workbench.protocol.simulated_faults import Fault
 from workbench.protocol.sockets import Address
 from workbench.protocol.text import one_line
 from workbench_agent.local import LocalMachine

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from workbench.control.runs import plan_run
-from workbench.control.schedule import Seat, schedule
-from workbench.protocol.faults import Fault
+from workbench.protocol.simulated_faults import Fault
+from workbench.scheduler.run_plan import plan_run
+from workbench.scheduler.schedule import Seat, schedule
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 from workbench_agent.simulation.fleet import SimulatedFleet

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.stories import START, folded, job, opening
-from workbench.analysis.comparison import compare
+from workbench.analysis.compare.comparison import compare
 from workbench.protocol.events import Benchmark, Collective, Job, Node, Run, Ticks
 
 

@@ -8,8 +8,8 @@ from tests.harness import shared
 from tests.stories import START, folded, job, opening
 from workbench.analysis.outliers import Reading, Standing, laggards
 from workbench.analysis.report import build_report
+from workbench.importers import import_events
 from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate, Ticks
-from workbench.recording.importers import import_events
 
 
 def found(events, *codes):

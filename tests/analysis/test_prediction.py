@@ -3,11 +3,11 @@ import math
 import msgspec
 import numpy as np
 import pytest
+from tests.recording.test_import_milabench import imported
 
 from tests.harness import shared
-from tests.recording.test_import_milabench import imported
-from workbench.analysis.link_model import SHAPES, fit
-from workbench.analysis.prediction import predict, setup_of
+from workbench.analysis.predict.link_model import SHAPES, fit
+from workbench.analysis.predict.prediction import predict, setup_of
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Mimic
 

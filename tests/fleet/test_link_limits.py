@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.harness import nodes, steady
-from workbench.control.schedule import pairs
+from workbench.scheduler.schedule import pairs
 
 SHAPING = ("--allow-shaping", "eth0")
 SWEEP = {"--minbytes": "1M", "--maxbytes": "1M", "--iters": 5, "--warmup-iters": 1}

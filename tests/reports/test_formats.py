@@ -13,7 +13,9 @@ from tests.harness import ROOT
 from tests.stories import START, folded, job, opening
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Alert
-from workbench.reports import markdown, page, spreadsheet
+from workbench.reports import csv as spreadsheet
+from workbench.reports import html as page
+from workbench.reports import markdown
 
 NAME = "=<img src=x onerror=\"document.title='run'\">|[a](http://b) *c* `d`"
 

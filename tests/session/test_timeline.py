@@ -5,14 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.stories import START, arrivals, folded, sources
-from workbench.analysis.accounts import Books
+from workbench.analysis.cache import Books
 from workbench.analysis.report import build_report
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
+from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import Spacing
-from workbench.session.index import Indexer
 from workbench.session.playback import Playback, parse_offset
 from workbench.session.timeline import Cursor, Timeline
 

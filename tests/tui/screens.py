@@ -5,7 +5,7 @@ import re
 
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
-from workbench.tui.replaying import ReplayApp
+from workbench.tui.replay_app import ReplayApp
 
 
 def as_text(app):

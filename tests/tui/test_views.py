@@ -8,7 +8,7 @@ from tests.analysis.test_findings import pairwise, samples
 from tests.harness import ROOT
 from tests.stories import START, folded, job, opening, sources
 from tests.tui.screens import screens
-from workbench.analysis.baseline import Baseline
+from workbench.analysis.compare.baseline import Baseline
 from workbench.protocol.events import Alert, Device, Gpu, Host, Log, Node
 from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from workbench.analysis.names import some
+from workbench.analysis.node_names import some
 from workbench.analysis.results import Acceptance, Formula, NodeVerdict, Report
 from workbench.protocol.errors import InputError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from workbench.analysis.accounts import Account
+from workbench.analysis.cache import Account
 from workbench.analysis.results import FAILURES
 from workbench.state.fold import State
 from workbench.state.history import RATE_HISTORY, Series

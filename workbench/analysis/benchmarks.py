@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from workbench.analysis.outcomes import Outcome
+from workbench.analysis.jobs import Outcome
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
-from workbench.state.tally import Spread, Tally
+from workbench.state.trimmed_stats import Spread, Tally
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from workbench.analysis.names import natural
+from workbench.analysis.node_names import natural
 from workbench.analysis.sweeps import Row
 
 SLOW_SHARE = 0.77

@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from workbench.analysis.accounts import Account, Books
 from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs
+from workbench.analysis.cache import Account, Books
 from workbench.analysis.findings import find
-from workbench.analysis.findings.evidence import Evidence
-from workbench.analysis.names import natural
+from workbench.analysis.findings.context import Evidence
+from workbench.analysis.node_names import natural
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.protocol.events import Alert, Event

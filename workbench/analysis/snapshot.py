@@ -7,10 +7,10 @@ from functools import cached_property
 
 import msgspec
 
-from workbench.analysis.accounts import Books
 from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, open_jobs, rate_series, spans
-from workbench.analysis.baseline import Backdrop, Baseline
-from workbench.analysis.names import natural
+from workbench.analysis.cache import Books
+from workbench.analysis.compare.baseline import Backdrop, Baseline
+from workbench.analysis.node_names import natural
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.cli.output import say
-from workbench.control.dialing import Endpoint
-from workbench.control.fleet import Fleet
-from workbench.control.hostlist import parse_nodes
-from workbench.control.launch.embedded import Embedded
-from workbench.control.launch.slurm import Slurm
-from workbench.control.launch.ssh import Ssh
-from workbench.control.launch.starter import Launch, Recipe
-from workbench.control.runs import DEFAULT_GRACE_S
-from workbench.control.stream import Position
+from workbench.fleet.connect import Endpoint
+from workbench.fleet.fleet import Fleet
+from workbench.fleet.hostlist import parse_nodes
+from workbench.fleet.launch.embedded import Embedded
+from workbench.fleet.launch.process import Launch, Recipe
+from workbench.fleet.launch.slurm import Slurm
+from workbench.fleet.launch.ssh import Ssh
+from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
+from workbench.scheduler.run_plan import DEFAULT_GRACE_S
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from workbench.analysis.results import Code, Formula, Report
 from workbench.cli.output import say
 from workbench.protocol.errors import InputError
 from workbench.state.fold import State
-from workbench.suite.faults import nearest
+from workbench.suite.errors import nearest
 from workbench.suite.model import Suite
 from workbench.suite.reading import read_mapping
 

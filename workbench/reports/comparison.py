@@ -4,10 +4,10 @@ from typing import TextIO
 
 from rich.text import Text
 
-from workbench.analysis.comparison import Comparison
-from workbench.analysis.names import some
-from workbench.analysis.ratios import Ratio
-from workbench.analysis.sweep_ratios import SweepRatio
+from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.compare.ratios import Ratio
+from workbench.analysis.compare.sweep_ratios import SweepRatio
+from workbench.analysis.node_names import some
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.reports.tables import Table

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from workbench.analysis.names import some
+from workbench.analysis.node_names import some
 from workbench.analysis.results import FAILURES, Finding, Report
 from workbench.reports import phrases, units
 

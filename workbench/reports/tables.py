@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.names import some
+from workbench.analysis.node_names import some
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.results import Report
 from workbench.analysis.sweeps import MimicPoint, MimicSweep, collective_sweeps, mimic_sweeps, ticks_sweeps

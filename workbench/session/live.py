@@ -9,17 +9,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workbench.control.fleet import Fleet
-from workbench.control.runner import Runner
-from workbench.control.runs import RunPlan
+from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder
+from workbench.scheduler.run_plan import RunPlan
+from workbench.scheduler.runner import Runner
+from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import WIDE
-from workbench.session.index import Indexer
-from workbench.session.precedence import SCREEN
+from workbench.session.input_priority import SCREEN
 from workbench.session.timeline import Timeline
 
 _POLL_S = 0.2

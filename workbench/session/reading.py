@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from workbench.analysis.baseline import Baseline
+from workbench.analysis.compare.baseline import Baseline
 from workbench.session.timeline import Timeline
 from workbench.state.fold import State
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.analysis.outcomes import outcomes
-from workbench.control.fleet import Fleet
-from workbench.control.runs import RunPlan
-from workbench.control.stream import Position
+from workbench.analysis.jobs import outcomes
+from workbench.fleet.fleet import Fleet
+from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Node
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
+from workbench.scheduler.run_plan import RunPlan
 from workbench.state.fold import State
 
 # Results from different hardware or software must not end up under one node's name.

@@ -9,8 +9,8 @@ from workbench.protocol.events import Event
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording, recording_path
 from workbench.recording.journal import journal_path
+from workbench.session.checkpoint_cache import Indexer, load_index
 from workbench.session.checkpoints import CLOSE, Checkpoint, Kept, Spacing
-from workbench.session.index import Indexer, load_index
 from workbench.state.fold import State
 
 

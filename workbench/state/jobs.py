@@ -17,7 +17,7 @@ from workbench.protocol.events import (
     Ticks,
 )
 from workbench.state.history import RATE_HISTORY, History
-from workbench.state.tally import Tally
+from workbench.state.trimmed_stats import Tally
 
 
 class Usage(msgspec.Struct, array_like=True):

@@ -3,7 +3,7 @@
 import msgspec
 
 from workbench.protocol.events import Alert, Device, Gpu, Host, Node
-from workbench.state.symptoms import Symptoms
+from workbench.state.gpu_health import Symptoms
 
 _MOST_XIDS = 64
 

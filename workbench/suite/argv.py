@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import shown
+from workbench.suite.errors import shown
 
 
 def render_argv(argv: Any) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from workbench.protocol.options.base import Bytes, Counts, Options, Words
-from workbench.suite.faults import nearest, shown
+from workbench.catalog.base import Bytes, Counts, Options, Words
+from workbench.suite.errors import nearest, shown
 
 # Later milabench suites size these at run time, and by default they come out as their last argument.
 _AUTOMATIC = re.compile(r"auto(?:_batch)?\((?:.*,)?([^,]*)\)")

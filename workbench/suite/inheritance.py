@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, nearest, shown
+from workbench.suite.errors import inside, nearest, shown
 from workbench.suite.limits import MAX_DEPTH, Budget
 from workbench.suite.merging import Tree, merge
 

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, nearest, shown
+from workbench.suite.errors import inside, nearest, shown
 from workbench.suite.limits import Budget, check_depth
 from workbench.suite.merging import KeyPath, Marker, Tree, value_at
 

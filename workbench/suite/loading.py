@@ -6,17 +6,17 @@ from pathlib import Path
 
 import workbench
 from workbench.protocol.errors import InputError
-from workbench.suite.changes import describe_changes, is_neutral, refuse_new_faults
-from workbench.suite.faults import inside, shown
-from workbench.suite.finishing import check, definition_name, doubts, finish
+from workbench.suite.errors import inside, shown
 from workbench.suite.inheritance import EVERY_ENTRY, inherit
 from workbench.suite.matrix import expand_matrices
 from workbench.suite.merging import Tree, leaves
 from workbench.suite.model import Entry, Suite
+from workbench.suite.override_changes import describe_changes, is_neutral, refuse_new_faults
 from workbench.suite.overrides import apply_overrides, over_cpu_overlay, reaching
 from workbench.suite.reading import Reader
 from workbench.suite.selection import Selection
 from workbench.suite.settings import is_enabled, weight_of
+from workbench.suite.validate import check, definition_name, doubts, finish
 
 
 def bundled_suites() -> dict[str, Path]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, shown
+from workbench.suite.errors import inside, shown
 from workbench.suite.limits import MAX_ENTRIES, Budget
 from workbench.suite.merging import Tree, merge, nested, value_at
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, nearest, shown
+from workbench.suite.errors import inside, nearest, shown
 from workbench.suite.inheritance import EVERY_ENTRY, lineage
 from workbench.suite.limits import Budget, check_depth
 from workbench.suite.matrix import expand_matrices

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, shown
+from workbench.suite.errors import inside, shown
 from workbench.suite.limits import CHARACTERS_PER_VALUE, Budget, check_depth
 from workbench.suite.merging import Marker, Tree
 

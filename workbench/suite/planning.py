@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from workbench.catalog import DEFINITIONS, Definition, Options
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import Windows, Work
-from workbench.protocol.options import DEFINITIONS, Definition, Options
-from workbench.suite.faults import shown
+from workbench.suite.errors import shown
 from workbench.suite.flags import flag_of, read_options
-from workbench.suite.keys import option_words
+from workbench.suite.key_options import option_words
 from workbench.suite.merging import leaves, value_at
 from workbench.suite.requirements import unmet_requirement
 from workbench.suite.settings import Settings, is_foreign, read_settings, with_cpu_overlay

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 from workbench.protocol.errors import InputError
-from workbench.suite.faults import inside, shown
+from workbench.suite.errors import inside, shown
 from workbench.suite.limits import MAX_FILE_BYTES, MAX_FILES, Budget
 from workbench.suite.merging import Marker, Tree, merge
 from workbench.suite.parsing import parse

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.suite.faults import nearest, shown
+from workbench.suite.errors import nearest, shown
 from workbench.suite.inheritance import tags_of
 from workbench.suite.merging import Tree
 

@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from workbench.catalog import DEFINITIONS
+from workbench.catalog.base import Count, Positive, Whole
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import Windows
-from workbench.protocol.options import DEFINITIONS
-from workbench.protocol.options.base import Count, Positive, Whole
-from workbench.protocol.speeds import parse_bit_s
-from workbench.suite.faults import nearest, shown
+from workbench.protocol.link_speed import parse_bit_s
+from workbench.suite.errors import nearest, shown
 from workbench.suite.merging import Marker, Tree, merge, value_at
 
 # `on_cpu` may change how an entry runs, but not what it is, whether it runs or what it counts for.

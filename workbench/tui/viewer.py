@@ -14,20 +14,20 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer
 
-from workbench.analysis.baseline import Baseline
+from workbench.analysis.compare.baseline import Baseline
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
-from workbench.session.darkroom import Darkroom, Print, Request
+from workbench.session.input_priority import SCREEN
 from workbench.session.playback import Playback, parse_offset
-from workbench.session.precedence import SCREEN
-from workbench.tui.dialogs.asking import Ask
+from workbench.session.snapshot_worker import Darkroom, Print, Request
+from workbench.tui.app_base import Shell
 from workbench.tui.dialogs.help import Help
+from workbench.tui.dialogs.prompts import Ask
 from workbench.tui.frame import Frame, Place, Seek, Visit
 from workbench.tui.palette import Palette, palette_of
-from workbench.tui.shell import Shell
 from workbench.tui.views import VIEWS
 from workbench.tui.views.base import View
-from workbench.tui.widgets.masthead import Masthead
+from workbench.tui.widgets.header import Masthead
 from workbench.tui.widgets.scrubber import Scrubber, Transport
 
 _TITLES = tuple(VIEWS)

@@ -14,9 +14,9 @@ from workbench.protocol.jobs import ARRIVED, Order, Rendezvous
 from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
+from workbench_agent.jobs.shaping import CannotShape, Shaper
 from workbench_agent.jobs.worker import Worker
 from workbench_agent.network import interface_towards, reserve_port
-from workbench_agent.shaping import CannotShape, Shaper
 
 _WorkerEvent = Phase | Note | Measurement
 _decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)

@@ -18,7 +18,7 @@ from workbench.protocol.jobs import (
     Order,
     Rendezvous,
 )
-from workbench_agent.jobs import warden
+from workbench_agent.jobs import reaper
 from workbench_agent.jobs.output import Logbook
 from workbench_agent.jobs.placement import Placement
 
@@ -35,13 +35,13 @@ class Worker:
         self.awaited = order.world_size > 1 and not order.work.command
         environment = placement.environment(order, local_rank, meeting)
         cores = ",".join(map(str, placement.cores(order, local_rank)))
-        command = order.work.command or (*_PYTHON, "workbench_agent.workloads")
+        command = order.work.command or (*_PYTHON, "workbench_agent.worker")
         events, events_end = os.pipe()
         self._events = os.fdopen(events, "rb")
         environment |= {ORDER_VARIABLE: msgspec.json.encode(order).decode(), EVENTS_FD_VARIABLE: str(events_end)}
         try:
             self._warden = subprocess.Popen(
-                [*_PYTHON, warden.__name__, cores, str(events_end), *command],
+                [*_PYTHON, reaper.__name__, cores, str(events_end), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

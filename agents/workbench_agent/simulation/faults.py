@@ -3,9 +3,9 @@
 import math
 
 from workbench.protocol.errors import InputError
-from workbench.protocol.faults import Fault
+from workbench.protocol.simulated_faults import Fault
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.telemetry.nvml.xids import xid_alert
+from workbench_agent.telemetry.nvidia.xids import xid_alert
 
 ONSET_S = 4.0
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from random import Random
 
 from workbench.protocol.events import Device, Emit, JobStatus, Node
-from workbench.protocol.faults import Fault
 from workbench.protocol.jobs import Order
+from workbench.protocol.simulated_faults import Fault
 from workbench_agent.machine import Machine
 from workbench_agent.simulation.faults import ONSET_S, Injection
 from workbench_agent.simulation.job import Share, SimulatedJob

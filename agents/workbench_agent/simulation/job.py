@@ -10,7 +10,7 @@ from workbench.protocol.events import Emit, Job, JobEvent, JobStatus, Phase
 from workbench.protocol.jobs import Order
 from workbench_agent.simulation.gpu import Holder, Load
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.simulation.scripts import STARTING, Beat, script
+from workbench_agent.simulation.workloads import STARTING, Beat, script
 
 # The job's other nodes may belong to another process, and then never show up in this one.
 RENDEZVOUS_S = 10.0

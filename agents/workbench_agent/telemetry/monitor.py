@@ -8,8 +8,8 @@ import msgspec
 
 from workbench.protocol.events import Device, Emit
 from workbench.protocol.launch import DRIVER_START_S
+from workbench_agent.telemetry.gpu_tracker import Roster
 from workbench_agent.telemetry.host import HostSampler
-from workbench_agent.telemetry.roster import Roster
 from workbench_agent.telemetry.supervisor import Supervisor
 from workbench_agent.telemetry.visibility import mark_usable
 

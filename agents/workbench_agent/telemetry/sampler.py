@@ -23,7 +23,7 @@ class Sampler:
         setup = msgspec.json.encode(Setup(os.getpid(), theirs, interval_s, uuids)).decode()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "workbench_agent.telemetry.nvml.main", setup],
+                [sys.executable, "-P", "-m", "workbench_agent.telemetry.nvidia.main", setup],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

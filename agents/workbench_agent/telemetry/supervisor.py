@@ -5,8 +5,8 @@ import select
 import time
 
 from workbench.protocol.events import Alert
+from workbench_agent.telemetry.gpu_tracker import Roster, Row
 from workbench_agent.telemetry.messages import Failed, Ready
-from workbench_agent.telemetry.roster import Roster, Row
 from workbench_agent.telemetry.sampler import Sampler
 
 FIRST_BACKOFF_S = 0.25

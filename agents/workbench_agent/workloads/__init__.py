@@ -1,1 +1,1 @@
-"""The worker process, and one module per built-in workload with a `run(job, options)`. Only these import torch."""
+"""The built-in workloads. Each has a module with `run(job, options)`, which its catalog entry names."""

@@ -3,7 +3,7 @@ from collections import namedtuple
 import psutil
 
 from workbench_agent.telemetry.host import HostSampler, Traffic, busy_pct
-from workbench_agent.telemetry.nvml.traffic import Count, nvlink_bytes_s, pcie_bytes_s
+from workbench_agent.telemetry.nvidia.traffic import Count, nvlink_bytes_s, pcie_bytes_s
 
 
 def at(seconds, value):

@@ -10,7 +10,7 @@ import pytest
 from tests.agent.telemetry.watching import until
 from tests.standin.driver import GIB, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN, StandIn, build, uuid
 from workbench.protocol.events import Alert, Device, Gpu, Host
-from workbench_agent.telemetry.nvml.processes import HOST_NAMESPACE
+from workbench_agent.telemetry.nvidia.processes import HOST_NAMESPACE
 
 RATES = ("pcie_rx_bytes_s", "pcie_tx_bytes_s", "nvlink_rx_bytes_s", "nvlink_tx_bytes_s")
 

@@ -9,7 +9,7 @@ import pytest
 
 from workbench.protocol.events import AnyEvent
 from workbench.protocol.jobs import ARRIVED, EVENTS_FD_VARIABLE, ORDER_VARIABLE, Order, Work
-from workbench_agent.workloads.job import Job
+from workbench_agent.worker.context import Job
 
 
 class Outcome(NamedTuple):
@@ -53,7 +53,7 @@ def workers(tmp_path):
                     "OMP_NUM_THREADS": "1",
                     "XDG_CACHE_HOME": str(tmp_path / "cache"),
                 }
-                command = [*launcher, sys.executable, "-m", "workbench_agent.workloads"]
+                command = [*launcher, sys.executable, "-m", "workbench_agent.worker"]
                 started.append(subprocess.Popen(command, env=environment, stderr=stderr, pass_fds=[events.fileno()]))
         return [
             Outcome(

@@ -8,14 +8,16 @@ import torch
 import torch.distributed as dist
 
 from tests.harness import wait_for
+from workbench.catalog import CollectivesOptions
 from workbench.protocol.events import Collective, Note
 from workbench.protocol.jobs import EXIT_FAILED, EXIT_SKIPPED, Work
-from workbench.protocol.options import CollectivesOptions
-from workbench_agent.workloads import collectives, fabric, patterns
-from workbench_agent.workloads.collectives import Case
-from workbench_agent.workloads.device import Device
-from workbench_agent.workloads.job import Failure
-from workbench_agent.workloads.nccl_log import agreed, nccl_log, network_in
+from workbench_agent.worker import process_group as fabric
+from workbench_agent.worker.context import Failure
+from workbench_agent.worker.device import Device
+from workbench_agent.worker.nccl_log import agreed, nccl_log, network_in
+from workbench_agent.workloads.collectives import sweep as collectives
+from workbench_agent.workloads.collectives import validation as patterns
+from workbench_agent.workloads.collectives.sweep import Case
 
 ALL = "all_reduce,all_gather,reduce_scatter,broadcast,alltoall"
 OPS = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all"]

@@ -9,16 +9,24 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from workbench.catalog import DEFINITIONS
 from workbench.protocol.events import Note, Rate
 from workbench.protocol.jobs import Windows
-from workbench.protocol.options import DEFINITIONS
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
-from workbench_agent.workloads import accelerate_opt, dlrm, huggingface, stargan, super_slomo, timm, torchvision
-from workbench_agent.workloads.footprint import META, weightless
-from workbench_agent.workloads.job import Failure
-from workbench_agent.workloads.measuring import Measurement
-from workbench_agent.workloads.training import MixedPrecision
+from workbench_agent.worker.context import Failure
+from workbench_agent.worker.memory.estimate import META, weightless
+from workbench_agent.worker.step_timing import Measurement
+from workbench_agent.workloads.training import (
+    accelerate_opt,
+    dlrm,
+    huggingface,
+    stargan,
+    super_slomo,
+    timm,
+    torchvision,
+)
+from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
 
 def planned(name, *overrides, smoke=False):
@@ -46,7 +54,7 @@ def smoke(inline, monkeypatch):
         work, options = planned(name, *overrides, smoke=True)
         if DEFINITIONS[work.definition].extra:
             pytest.importorskip("stable_baselines3", reason="the rl extra is not installed")
-        module = importlib.import_module(f"workbench_agent.workloads.{work.definition.replace('-', '_')}")
+        module = importlib.import_module(f"workbench_agent.workloads.{DEFINITIONS[work.definition].module}")
         return inline(lambda job: module.run(job, options), windows=windows or work.windows), items
 
     return smoke
@@ -86,7 +94,7 @@ def test_our_own_models_have_the_originals_parameters():
 )
 def test_the_rl_networks_are_sized_for_26_observations_and_6_actions(name, count):
     pytest.importorskip("stable_baselines3", reason="the rl extra is not installed")
-    from workbench_agent.workloads.stable_baselines3 import build_learner
+    from workbench_agent.workloads.training.stable_baselines3 import build_learner
 
     learner = build_learner(options_of(name), torch.device("cpu"))
     assert (parameters(learner.policy), learner.batch_size) == (count, {"ppo": 128, "td3": 100}[name])

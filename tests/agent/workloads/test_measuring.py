@@ -4,9 +4,9 @@ import pytest
 
 from workbench.protocol.events import Note, Rate
 from workbench.protocol.jobs import Windows
-from workbench_agent.workloads import measuring
-from workbench_agent.workloads.job import Failure
-from workbench_agent.workloads.measuring import Mark, Meter, Step, measure
+from workbench_agent.worker import step_timing as measuring
+from workbench_agent.worker.context import Failure
+from workbench_agent.worker.step_timing import Mark, Meter, Step, measure
 
 
 @pytest.fixture

@@ -7,14 +7,14 @@ import sys
 import pytest
 import torch
 
+from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.opt import OptOptions
 from workbench.protocol.jobs import EXIT_OUT_OF_MEMORY
-from workbench.protocol.options.huggingface import HuggingfaceOptions
-from workbench.protocol.options.opt import OptOptions
-from workbench_agent.workloads import accelerate_opt, huggingface
-from workbench_agent.workloads.budget import Budget
-from workbench_agent.workloads.footprint import META, rehearse, require_room
-from workbench_agent.workloads.headroom import Headroom
-from workbench_agent.workloads.job import OutOfMemory
+from workbench_agent.worker.context import OutOfMemory
+from workbench_agent.worker.memory.budget import Budget
+from workbench_agent.worker.memory.estimate import META, rehearse, require_room
+from workbench_agent.worker.memory.host_limit import Headroom
+from workbench_agent.workloads.training import accelerate_opt, huggingface
 
 GIB = 2**30
 
@@ -57,7 +57,7 @@ def test_a_cgroup_above_us_limits_the_room_and_its_file_cache_is_free(tmp_path, 
 
 def test_the_guard_ends_the_process_when_the_room_is_gone(tmp_path):
     script = (
-        "import pathlib, sys; from workbench_agent.workloads.headroom import Headroom;"
+        "import pathlib, sys; from workbench_agent.worker.memory.host_limit import Headroom;"
         "Headroom(pathlib.Path(sys.argv[1])).guard('No room.'); print(flush=True); input()"
     )
     command = [sys.executable, "-c", script, machine(tmp_path, available_gib=3)]

@@ -2,11 +2,11 @@ import msgspec
 import pytest
 from torchvision import models
 
+from workbench.catalog.mimic import MimicOptions
 from workbench.protocol.events import Mimic, Note, Phase
 from workbench.protocol.jobs import Work
-from workbench.protocol.options.mimic import MimicOptions
-from workbench_agent.workloads.gradient_trace import Ready, buckets
-from workbench_agent.workloads.mimic import vision_options
+from workbench_agent.workloads.mimic.experiment import vision_options
+from workbench_agent.workloads.mimic.gradient_trace import Ready, buckets
 
 MIB = 2**20
 

@@ -10,7 +10,7 @@ from workbench.protocol.jobs import Windows, Work
 # Makes every step last a second on rank 0's clock, so that a rate is the items of one step.
 STEADY = """
 import runpy, sys
-from workbench_agent.workloads import measuring
+from workbench_agent.worker import step_timing as measuring
 class Steady(measuring.Meter):
     def __init__(self, windows, synchronize):
         self.now = 0

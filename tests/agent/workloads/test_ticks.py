@@ -5,15 +5,15 @@ import psutil
 import pytest
 import torch
 
+from workbench.catalog import TicksOptions
 from workbench.protocol.events import Note, Ticks
-from workbench.protocol.options import TicksOptions
-from workbench_agent.workloads import ticks
-from workbench_agent.workloads.budget import Budget
-from workbench_agent.workloads.compiled_field import CompiledWindow
-from workbench_agent.workloads.device import Device
-from workbench_agent.workloads.field_model import FieldModel, byte_streams, eager_window
-from workbench_agent.workloads.job import Skip
-from workbench_agent.workloads.memory import PeakRss, release_freed
+from workbench_agent.worker.context import Skip
+from workbench_agent.worker.device import Device
+from workbench_agent.worker.memory.budget import Budget
+from workbench_agent.worker.memory.peak import PeakRss, release_freed
+from workbench_agent.workloads.ticks import sweep as ticks
+from workbench_agent.workloads.ticks.compiled_field import CompiledWindow
+from workbench_agent.workloads.ticks.field_model import FieldModel, byte_streams, eager_window
 
 SMALL = {"batch_sizes": (2,), "ticks": 4, "window": 2, "d_model": 8, "threads": 1}
 

@@ -4,15 +4,15 @@ import pytest
 import torch
 from torchvision.transforms.functional import pil_to_tensor
 
+from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.torchvision import TorchvisionOptions
 from workbench.protocol.events import Note, Phase, Rate
 from workbench.protocol.jobs import Windows
-from workbench.protocol.options.huggingface import HuggingfaceOptions
-from workbench.protocol.options.torchvision import TorchvisionOptions
-from workbench_agent.workloads import huggingface, torchvision
-from workbench_agent.workloads.device import Device
-from workbench_agent.workloads.images import NoiseImages
-from workbench_agent.workloads.job import Failure
-from workbench_agent.workloads.training import MixedPrecision
+from workbench_agent.worker.context import Failure
+from workbench_agent.worker.device import Device
+from workbench_agent.workloads.training import huggingface, torchvision
+from workbench_agent.workloads.training.images import NoiseImages
+from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
 TWO_STEPS = Windows(interval_steps=1, skip=0, stop=1)
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import get_args
 
-from workbench.analysis.findings import bounds, faults, links, slowness, throttling, trust
-from workbench.analysis.findings.evidence import Evidence
-from workbench.analysis.names import natural
+from workbench.analysis.findings import bottlenecks as bounds
+from workbench.analysis.findings import faults, links, throttling
+from workbench.analysis.findings import stragglers as slowness
+from workbench.analysis.findings import validity as trust
+from workbench.analysis.findings.context import Evidence
+from workbench.analysis.node_names import natural
 from workbench.analysis.results import Finding, Severity
 
 _RULES: tuple[Callable[[Evidence], Iterable[Finding]], ...] = (

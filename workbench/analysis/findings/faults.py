@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.findings.evidence import Evidence
+from workbench.analysis.findings.context import Evidence
 from workbench.analysis.results import Code, Finding
 
 _CORRECTED_ERRORS = 10

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.analysis.accounts import Account
-from workbench.analysis.findings.evidence import Evidence
-from workbench.analysis.outcomes import Outcome
+from workbench.analysis.cache import Account
+from workbench.analysis.findings.context import Evidence
+from workbench.analysis.jobs import Outcome
 from workbench.analysis.pairs import SLOW_SHARE
 from workbench.analysis.results import Finding
 from workbench.protocol.events import Collective, Mimic

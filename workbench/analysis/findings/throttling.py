@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from workbench.analysis.findings.evidence import Case, Evidence
+from workbench.analysis.findings.context import Case, Evidence
 from workbench.analysis.results import Finding
-from workbench.state.symptoms import Spell
+from workbench.state.gpu_health import Spell
 
 REASONS = {
     "hw_thermal": "hardware thermal slowdown",

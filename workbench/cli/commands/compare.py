@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 from click.exceptions import Exit
 
-from workbench.analysis import comparison
-from workbench.analysis.names import some
-from workbench.analysis.ratios import Ratio
+from workbench.analysis.compare import comparison
+from workbench.analysis.compare.ratios import Ratio
+from workbench.analysis.node_names import some
 from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.output import print_json, reader_may_leave, say

@@ -7,11 +7,11 @@ import click
 from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.attending import attend, destination
 from workbench.cli.connection import Target, connected
+from workbench.cli.live import attend, destination
 from workbench.cli.output import INTERRUPTED
-from workbench.control.runs import plan_run
-from workbench.protocol.faults import KINDS, Fault
+from workbench.protocol.simulated_faults import KINDS, Fault
+from workbench.scheduler.run_plan import plan_run
 from workbench.session.live import LiveSession
 from workbench.suite.loading import bundled_suites, load_suite
 

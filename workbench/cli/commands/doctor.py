@@ -6,14 +6,14 @@ from typing import Any
 import click
 from click.exceptions import Exit
 
-from workbench.analysis.names import some
+from workbench.analysis.node_names import some
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
 from workbench.cli.output import print_json, reader_may_leave
 from workbench.protocol.errors import LinkError
 from workbench.protocol.keys import key_path
 from workbench.protocol.text import one_line
-from workbench.session.checkup import Checkup, examine
+from workbench.session.doctor import Checkup, examine
 
 _MARKS = {"ok": "✓", "warning": "!", "failed": "✗", "skipped": "○"}
 

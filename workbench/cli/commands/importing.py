@@ -35,7 +35,7 @@ def import_(
     PATH is a milabench run folder or zip, or a file of milabench, nccl-tests, mimic or ticks results.
     The format is told from the content.
     """
-    from workbench.recording.importers import import_events
+    from workbench.importers import import_events
     from workbench.recording.journal import journal_path
     from workbench.recording.parquet import write_parquet
 

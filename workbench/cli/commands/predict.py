@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from workbench.analysis import prediction
+from workbench.analysis.predict import prediction
 from workbench.analysis.report import build_report
 from workbench.cli import options
 from workbench.cli.output import print_json
-from workbench.protocol.speeds import parse_bit_s
+from workbench.protocol.link_speed import parse_bit_s
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.session.reading import read_state

@@ -41,7 +41,7 @@ def replay(recording: Path | None, at: str, speed: float | None, baseline: Path 
     if offset_s > (length_s := max(block.end for block in blocks) - start):
         raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
     if on_screen:
-        from workbench.tui.replaying import play
+        from workbench.tui.replay_app import play
 
         raise Exit(play(recording.name, timeline, offset_s=offset_s, speed=speed or 1.0, baseline=behind))
     _print(blocks, Printer(json=json), start + offset_s, speed)
@@ -52,7 +52,7 @@ def _pick(*, on_screen: bool) -> Path | None:
         raise InputError("There is no terminal to pick a recording in: name one, as in `workbench replay REC`.")
     if not (found := list_recordings()):
         raise InputError(f"There is no recording in {recordings_folder()}: name one, or make one with `workbench run`.")
-    from workbench.tui.recordings import pick_recording
+    from workbench.tui.recording_picker import pick_recording
 
     return pick_recording(found)
 

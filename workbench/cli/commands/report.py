@@ -19,7 +19,7 @@ from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
 
 # Each module has `render(report) -> str`. Only the one that is asked for is loaded.
-_MODULES = {"text": "text", "csv": "spreadsheet", "md": "markdown", "html": "page", "ticks": "ticks_layout"}
+_MODULES = {"text": "text", "csv": "csv", "md": "markdown", "html": "html", "ticks": "ticks_layout"}
 
 
 @click.command()

@@ -9,14 +9,14 @@ import click
 from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.attending import attend, destination
 from workbench.cli.commands.suite import chosen_suite
 from workbench.cli.connection import Target, connected
 from workbench.cli.gates import Gates
+from workbench.cli.live import attend, destination
 from workbench.cli.output import INTERRUPTED
-from workbench.control.runs import DEFAULT_GRACE_S, paired, plan_run
 from workbench.protocol.errors import InputError
 from workbench.recording.files import recording_path
+from workbench.scheduler.run_plan import DEFAULT_GRACE_S, paired, plan_run
 from workbench.session.live import Destination, LiveSession
 from workbench.session.reading import read_baseline
 from workbench.session.resuming import Unfinished, read_unfinished

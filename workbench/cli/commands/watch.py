@@ -38,8 +38,8 @@ def watch(
             raise InputError(f"Options go after the command: workbench {context.invoked_subcommand} --OPTION.")
         return
     # This function is the entry to every command, and most of them need none of these.
-    from workbench.cli.attending import attend, destination
     from workbench.cli.connection import Target, connected
+    from workbench.cli.live import attend, destination
     from workbench.session.live import LiveSession
 
     where = destination(record, no_record, force)

@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Canvas
-from workbench.tui.widgets.rows import Rows
+from workbench.tui.widgets.table import Rows
 
 
 class View(Vertical):

@@ -19,7 +19,7 @@ from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.matrix import Matrix
-from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.table import Column, Rows
 
 
 class Sweeps(Rows[CollectiveSweep]):

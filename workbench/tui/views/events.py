@@ -10,8 +10,8 @@ from workbench.reports import phrases
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.views.base import View
-from workbench.tui.widgets.journal import Journal
-from workbench.tui.widgets.prose import Prose
+from workbench.tui.widgets.event_log import Journal
+from workbench.tui.widgets.text_panel import Prose
 
 
 class Events(View):

@@ -10,7 +10,7 @@ from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.views.base import View
 from workbench.tui.widgets.findings import Findings
-from workbench.tui.widgets.prose import Prose
+from workbench.tui.widgets.text_panel import Prose
 
 
 class Verdicts(View):

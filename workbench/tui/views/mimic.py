@@ -14,8 +14,8 @@ from workbench.tui.frame import Frame
 from workbench.tui.glyphs import words
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
-from workbench.tui.widgets.rows import Column, Rows
-from workbench.tui.widgets.step import StepTimeline
+from workbench.tui.widgets.mimic_step import StepTimeline
+from workbench.tui.widgets.table import Column, Rows
 
 Setup = tuple[MimicSweep, MimicPoint]
 # The width and the rank of each of the report's columns.

@@ -18,7 +18,7 @@ from workbench.tui.glyphs import apart, words
 from workbench.tui.views.base import View
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.chart import Chart, over_time, time_axis
-from workbench.tui.widgets.facts import Facts, located
+from workbench.tui.widgets.device_details import Facts, located
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
-from workbench.tui.widgets import figures
+from workbench.tui.widgets import headline_tiles as figures
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart, over_time, time_axis
 from workbench.tui.widgets.devices import Devices, device_rows
+from workbench.tui.widgets.event_log import Journal
 from workbench.tui.widgets.findings import Findings
 from workbench.tui.widgets.heatmap import HeatMap
-from workbench.tui.widgets.journal import Journal
-from workbench.tui.widgets.now import Now
+from workbench.tui.widgets.progress import Now
 
 _CHART_ROWS = 7
 _LIST_ROWS = 7

@@ -15,10 +15,10 @@ from workbench.tui.glyphs import meter, words
 from workbench.tui.palette import Palette
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
-from workbench.tui.widgets import figures
+from workbench.tui.widgets import headline_tiles as figures
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart
-from workbench.tui.widgets.prose import Prose
+from workbench.tui.widgets.text_panel import Prose
 
 
 class SuiteResults(View):

@@ -14,8 +14,8 @@ from workbench.tui.glyphs import words
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
-from workbench.tui.widgets.prose import Prose
-from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.widgets.text_panel import Prose
 
 Row = tuple[TicksSweep, TicksPoint]
 

@@ -9,7 +9,7 @@ from workbench.analysis.results import BenchmarkResult
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame, Seek
 from workbench.tui.glyphs import meter, words
-from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.table import Column, Rows
 
 Row = tuple[str, BenchmarkResult]
 

@@ -11,7 +11,7 @@ from workbench.reports import units
 from workbench.tui.frame import Frame, Place, Visit
 from workbench.tui.glyphs import level, meter, sparkline, words
 from workbench.tui.palette import Palette
-from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.table import Column, Rows
 
 Row = tuple[NodeView, GpuView | None]
 # A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.

@@ -9,7 +9,7 @@ from workbench.analysis.results import Finding
 from workbench.reports import phrases
 from workbench.tui.frame import Frame, Place, Seek, Visit
 from workbench.tui.glyphs import words
-from workbench.tui.widgets.rows import Column, Rows
+from workbench.tui.widgets.table import Column, Rows
 
 
 class Findings(Rows[Finding]):

@@ -13,7 +13,7 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.heat import METRICS, Cell, Heat, HeatRow
+from workbench.analysis.heatmap import METRICS, Cell, Heat, HeatRow
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.tui.frame import Frame, Place, Visit

@@ -1,0 +1,65 @@
+"""Finds a GPU and reads what does not change."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import pynvml
+
+from workbench.protocol.events import Device
+from workbench_agent.telemetry.messages import Identity
+from workbench_agent.telemetry.nvidia.queries import GpuLostError, Query, number, once, text, thousandths
+
+
+def find(gpu: int, uuids: Mapping[int, str]) -> Any:
+    """The handle of the GPU that had this index when the agent started. Losing a GPU can renumber those after it."""
+    expected = uuids.get(gpu)
+    try:
+        # By index first: a search by UUID may touch other GPUs, a failing one among them.
+        handle = pynvml.nvmlDeviceGetHandleByIndex(gpu)
+        found = _uuid(handle)
+        if found == expected or (expected is None and found not in uuids.values()):
+            return handle
+    except (pynvml.NVMLError, GpuLostError):
+        if expected is None:
+            raise
+    if expected is None:
+        raise GpuLostError("the driver no longer lists it")
+    return pynvml.nvmlDeviceGetHandleByUUID(expected)
+
+
+def memory_query(handle: Any) -> Query:
+    """Version 1 counts the driver's reserved memory as used, so it serves only where there is no other."""
+    return Query(
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+    )
+
+
+def describe(gpu: int, handle: Any) -> Identity:
+    memory = memory_query(handle)()
+    mig = once(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+    device = Device(
+        gpu=gpu,
+        uuid=_uuid(handle),
+        model=text(once(lambda: pynvml.nvmlDeviceGetName(handle))),
+        pci_bus_id=text(once(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)),
+        vbios=text(once(lambda: pynvml.nvmlDeviceGetVbiosVersion(handle))),
+        mem_total_bytes=number(memory.total) or None if memory else None,
+        power_limit_w=thousandths(once(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle))),
+        max_sm_clock_mhz=number(once(lambda: pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM))),
+        max_pcie_gen=number(once(lambda: pynvml.nvmlDeviceGetMaxPcieLinkGeneration(handle))),
+        max_pcie_width=number(once(lambda: pynvml.nvmlDeviceGetMaxPcieLinkWidth(handle))),
+        mig=mig,
+    )
+    return Identity(device, _instances(handle) if mig else ())
+
+
+def _uuid(handle: Any) -> str | None:
+    return text(once(lambda: pynvml.nvmlDeviceGetUUID(handle)))
+
+
+def _instances(handle: Any) -> tuple[str, ...]:
+    places = range(once(lambda: pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)) or 0)
+    handles = [once(partial(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, place)) for place in places]
+    return tuple(uuid for instance in handles if instance and (uuid := _uuid(instance)))

@@ -1,0 +1,125 @@
+"""Reads one sample of one GPU."""
+
+import functools
+from typing import Any
+
+import pynvml
+
+from workbench.protocol.events import Device, Gpu
+from workbench_agent.telemetry.nvidia.activity import Activity
+from workbench_agent.telemetry.nvidia.identity import memory_query
+from workbench_agent.telemetry.nvidia.processes import process_name
+from workbench_agent.telemetry.nvidia.queries import GpuLostError, Query, number, thousandths
+from workbench_agent.telemetry.nvidia.soft_lock import Turn
+from workbench_agent.telemetry.nvidia.traffic import Traffic
+
+REASONS = {
+    0x1: "idle",
+    0x2: "app_clocks",
+    0x4: "power_cap",
+    0x8: "hw_slowdown",
+    0x10: "sync_boost",
+    0x20: "sw_thermal",
+    0x40: "hw_thermal",
+    0x80: "power_brake",
+    0x100: "display_clocks",
+    0x200: "board_limit",
+    0x400: "reliability",
+}
+
+
+@functools.cache
+def throttle_reasons(mask: int) -> tuple[str, ...]:
+    """A reason newer than this table keeps its bit as its name, since dropping it would read as "not throttled"."""
+    bits = (1 << place for place in range(mask.bit_length()))
+    return tuple(REASONS.get(bit, hex(bit)) for bit in bits if mask & bit)
+
+
+def _percent(value: int | None) -> float | None:
+    return float(value) if value is not None and value <= 100 else None
+
+
+def _real(value: int | None) -> float | None:
+    return None if value is None or number(value) is None else float(value)
+
+
+class Reader:
+    def __init__(self, handle: Any, device: Device) -> None:
+        def query(*names: str, args: tuple[int, ...] = ()) -> Query:
+            calls = (getattr(pynvml, f"nvmlDeviceGet{name}", None) for name in names)
+            return Query(*(functools.partial(call, handle, *args) for call in calls if call))
+
+        self._gpu = device.gpu
+        self._nothing = Gpu(gpu=device.gpu, status="ok")
+        self._utilization = query("UtilizationRates")
+        self._memory = memory_query(handle)
+        self._power = query("PowerUsage")
+        self._power_limit = query("EnforcedPowerLimit")
+        self._energy = query("TotalEnergyConsumption")
+        self._temperature = query("TemperatureV", "Temperature", args=(pynvml.NVML_TEMPERATURE_GPU,))
+        self._fan = query("FanSpeed")
+        self._sm_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_SM,))
+        self._mem_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_MEM,))
+        self._reasons = query("CurrentClocksEventReasons", "CurrentClocksThrottleReasons")
+        since_load = pynvml.NVML_VOLATILE_ECC
+        self._corrected = query("TotalEccErrors", args=(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, since_load))
+        self._uncorrected = query("TotalEccErrors", args=(pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, since_load))
+        self._pcie_gen = query("CurrPcieLinkGeneration")
+        self._pcie_width = query("CurrPcieLinkWidth")
+        self._pcie_replays = query("PcieReplayCounter")
+        self._processes = query("ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2")
+        self._turn = Turn()
+        self._traffic = Traffic(handle, device, self._turn.sleep)
+        self._activity = Activity(handle)
+
+    def read(self) -> Gpu:
+        try:
+            with self._turn:
+                sample = self._read()
+            # A GPU that is off the bus may answer "unknown error" to everything, and never say that it is lost.
+            if sample == self._nothing:
+                raise GpuLostError("every query fails")
+        except GpuLostError:
+            self._traffic.forget()
+            self._activity.forget()
+            raise
+        return sample
+
+    def _read(self) -> Gpu:
+        pcie_rx, pcie_tx, nvlink_rx, nvlink_tx = self._traffic.rates()
+        sm_active, tensor_active = self._activity.shares()
+        utilization, memory, reasons = self._utilization(), self._memory(), self._reasons()
+        if memory and not memory.total:
+            memory = None
+        processes = self._processes()
+        listed = processes is not None
+        return Gpu(
+            gpu=self._gpu,
+            status="ok",
+            util_pct=_percent(utilization.gpu) if utilization else None,
+            mem_util_pct=_percent(utilization.memory) if utilization else None,
+            sm_active_pct=sm_active,
+            tensor_active_pct=tensor_active,
+            mem_used_bytes=number(memory.used) if memory else None,
+            mem_total_bytes=number(memory.total) if memory else None,
+            power_w=thousandths(self._power()),
+            power_limit_w=thousandths(self._power_limit()),
+            energy_j=thousandths(self._energy()),
+            temp_c=_real(self._temperature()),
+            fan_pct=_real(self._fan()),
+            sm_clock_mhz=number(self._sm_clock()),
+            mem_clock_mhz=number(self._mem_clock()),
+            throttle_reasons=None if number(reasons) is None else throttle_reasons(reasons),
+            ecc_corrected=number(self._corrected()),
+            ecc_uncorrected=number(self._uncorrected()),
+            pcie_gen=number(self._pcie_gen()),
+            pcie_width=number(self._pcie_width()),
+            pcie_replays=number(self._pcie_replays()),
+            pcie_rx_bytes_s=pcie_rx,
+            pcie_tx_bytes_s=pcie_tx,
+            nvlink_rx_bytes_s=nvlink_rx,
+            nvlink_tx_bytes_s=nvlink_tx,
+            process_ids=tuple(process.pid for process in processes) if listed else None,
+            process_names=tuple(process_name(process.pid) for process in processes) if listed else None,
+            process_mem_bytes=tuple(number(process.usedGpuMemory) for process in processes) if listed else None,
+        )

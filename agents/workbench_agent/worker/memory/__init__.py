@@ -1,0 +1,1 @@
+"""Memory limits, estimates and peaks."""

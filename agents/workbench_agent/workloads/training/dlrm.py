@@ -1,0 +1,145 @@
+"""DLRM in one process, as the original runs it: the tables are dealt to the devices, and the batch is split."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from workbench.catalog.dlrm import DlrmOptions, sizes
+from workbench_agent.worker.context import Job
+from workbench_agent.worker.device import Device
+from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
+
+
+class Bags(NamedTuple):
+    indices: Tensor
+    offsets: Tensor
+
+
+class Batch(NamedTuple):
+    dense: Tensor
+    bags: list[Bags]  # for each table
+    targets: Tensor
+
+
+def run(job: Job, options: DlrmOptions) -> None:
+    device = Device(job)
+    device.use_precision("fp32")
+    places = device.visible[: min(len(sizes(options.arch_embedding_size)), options.mini_batch_size)]
+    if len(places) < len(device.visible):
+        job.note(f"It used {len(places)} of {len(device.visible)} devices: each needs a table and part of the batch.")
+    if not (options.use_gpu or job.order.on_cpu):
+        job.note("Without --use-gpu milabench runs DLRM on the CPU, but this ran on GPUs.", changes_work=True)
+    # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
+    require_room(job, options, lambda: Dlrm(options, [META]), lambda model: _rehearsal(model, options), copies=1)
+    torch.manual_seed(options.numpy_rand_seed)
+    random = np.random.default_rng(options.numpy_rand_seed)
+    job.phase("building DLRM")
+    model = Dlrm(options, places).train()
+    optimizer = torch.optim.SGD(model.parameters(), lr=options.learning_rate)
+
+    def steps() -> Steps:
+        for _ in range(options.num_batches):
+            batch = random_batch(options, random)
+            yield Mark.START
+            loss = model.loss(batch)
+            step = Step(options.mini_batch_size, loss.item())
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            optimizer.step()
+            device.synchronize_visible()  # as the original does after every step
+            yield step
+
+    with device.profiler(enabled=options.enable_profiling):
+        measure(job, steps(), device.synchronize, more=f"--num-batches={max(1000, options.num_batches * 10)}")
+
+
+class Dlrm(nn.Module):
+    def __init__(self, options: DlrmOptions, places: Sequence[torch.device]) -> None:
+        super().__init__()
+        self._places = places
+        width, rows = options.arch_sparse_feature_size, sizes(options.arch_embedding_size)
+        self.tables = nn.ModuleList(
+            _table(count, width, place) for count, place in zip(rows, itertools.cycle(places), strict=False)
+        )
+        self.bottom = _mlp(sizes(options.arch_mlp_bot), nn.ReLU()).to(places[0])
+        self.top = _mlp([width + math.comb(len(rows) + 1, 2), *sizes(options.arch_mlp_top)], nn.Sigmoid()).to(places[0])
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The batch is on the host. Each stage is queued on every device before the next, so they work at once."""
+        home = self._places[0]
+        dense = self._scatter(batch.dense.to(home))
+        bags = [
+            Bags(indices.to(place), offsets.to(place))
+            for (indices, offsets), place in zip(batch.bags, itertools.cycle(self._places), strict=False)
+        ]
+        bottoms = self._replicated(self.bottom, dense)
+        pooled = [table(*own) for table, own in zip(self.tables, bags, strict=True)]
+        shares = zip(bottoms, *map(self._scatter, pooled), strict=True)
+        scores = self._replicated(self.top, [_interact(vectors) for vectors in shares])
+        return nn.functional.mse_loss(torch.cat([score.to(home) for score in scores]), batch.targets.to(home))
+
+    def _scatter(self, whole: Tensor) -> list[Tensor]:
+        parts = whole.tensor_split(len(self._places))
+        return [part.to(place) for part, place in zip(parts, self._places, strict=True)]
+
+    def _replicated(self, mlp: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The weights are copied out on every step, and autograd sums their gradients back."""
+        copies = [{name: weight.to(place) for name, weight in mlp.named_parameters()} for place in self._places]
+        return [torch.func.functional_call(mlp, weights, own) for weights, own in zip(copies, inputs, strict=True)]
+
+
+def random_batch(options: DlrmOptions, random: np.random.Generator) -> Batch:
+    size, most = options.mini_batch_size, options.num_indices_per_lookup
+    return Batch(
+        torch.from_numpy(random.random((size, sizes(options.arch_mlp_bot)[0]), dtype=np.float32)),
+        [_random_bags(size, rows, min(most, rows), random) for rows in sizes(options.arch_embedding_size)],
+        torch.from_numpy(random.random((size, 1), dtype=np.float32)),
+    )
+
+
+def _random_bags(size: int, rows: int, most: int, random: np.random.Generator) -> Bags:
+    drawn = random.integers(rows, size=(size, most))
+    # What lies past a bag's length becomes a repeat of its first index, and goes with the other repeats.
+    drawn = np.sort(np.where(np.arange(most) < random.integers(1, most + 1, size=(size, 1)), drawn, drawn[:, :1]))
+    distinct = np.diff(drawn, prepend=-1) != 0
+    lengths = distinct.sum(axis=1)
+    return Bags(torch.from_numpy(drawn[distinct]), torch.from_numpy(lengths.cumsum() - lengths))
+
+
+def _rehearsal(model: Dlrm, options: DlrmOptions) -> Tensor:
+    size = options.mini_batch_size
+    indices = torch.empty(size * (options.num_indices_per_lookup + 1) // 2, dtype=torch.long, device=META)
+    bags = Bags(indices, torch.empty(size, dtype=torch.long, device=META))
+    dense = torch.empty(size, sizes(options.arch_mlp_bot)[0], device=META)
+    loss = model.loss(Batch(dense, [bags] * len(model.tables), torch.empty(size, 1, device=META)))
+    # The meta device does not size a sparse gradient, which has a row for each lookup.
+    gradients = torch.empty(len(model.tables), len(indices), options.arch_sparse_feature_size, device=META)
+    return loss + gradients.sum()
+
+
+def _table(rows: int, width: int, place: torch.device) -> nn.EmbeddingBag:
+    weights = torch.empty(rows, width, device=place).uniform_(-(rows**-0.5), rows**-0.5)
+    table: nn.EmbeddingBag = nn.EmbeddingBag.from_pretrained(weights, freeze=False, mode="sum", sparse=True)
+    return table
+
+
+def _mlp(widths: Sequence[int], last: nn.Module) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        linear = nn.Linear(inputs, outputs)
+        nn.init.xavier_normal_(linear.weight)
+        layers += [linear, nn.ReLU()]
+    return nn.Sequential(*layers[:-1], last)
+
+
+def _interact(vectors: Sequence[Tensor]) -> Tensor:
+    """The bottom MLP's output, then the dot product of every pair of vectors."""
+    stacked = torch.stack(list(vectors), dim=1)
+    row, column = torch.tril_indices(len(vectors), len(vectors), -1, device=stacked.device)
+    return torch.cat([vectors[0], (stacked @ stacked.mT)[:, row, column]], dim=1)

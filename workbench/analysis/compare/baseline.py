@@ -1,0 +1,35 @@
+"""An earlier recording to draw behind the charts, without the parts that did other work."""
+
+from dataclasses import dataclass
+
+from workbench.analysis.compare.comparability import Pairing
+from workbench.analysis.report import build_report
+from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
+from workbench.state.fold import State
+
+
+@dataclass(frozen=True)
+class Backdrop:
+    rates: dict[str, float]
+    ticks: tuple[TicksSweep, ...]
+    collectives: tuple[CollectiveSweep, ...]
+    obstacles: dict[str, str]  # by benchmark: why it is left out
+
+
+class Baseline:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._report = build_report(state)
+        self._ticks = ticks_sweeps(self._report.ticks)
+        self._collectives = collective_sweeps(self._report.collectives)
+
+    def behind(self, state: State) -> Backdrop:
+        pairing = Pairing(self._state, state)
+        obstacles = {name: why for name in self._report.benchmarks if (why := pairing.obstacle(name))}
+        results = self._report.benchmarks.items()
+        return Backdrop(
+            {name: result.perf for name, result in results if result.perf and name not in obstacles},
+            tuple(sweep for sweep in self._ticks if sweep.bench not in obstacles and pairing.same_source),
+            tuple(sweep for sweep in self._collectives if sweep.bench not in obstacles),
+            obstacles,
+        )

@@ -1,0 +1,110 @@
+"""What work a recorded benchmark did, and whether two did the same."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from workbench.analysis.jobs import outcomes
+from workbench.state.fold import State
+
+# A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
+_DECISIVE = re.compile(
+    r"batch|precision|amp$|dtype|datatype|model|image|sequence|layers|num_machines|link_limit|definition|plan\.method"
+    r"|deepspeed|accumulation|arch_|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|[._]width|_dim$|algo$"
+    r"|hyperparams|n_critic|num_indices|plan\.n$|argv\.(b|bs|[mg]bs)$"
+)
+_HARMLESS = re.compile(r"^argv\.batch_sizes$|[._](save|log|out|output)[._]|_(dir|folder|out|output)$")
+_IRRELEVANT = re.compile(
+    r"name$|group$|tags$|enabled$|cwd$|argv_rendered$|capabilities|on_cpu\.|dirs\.|matrix\.|weight$"
+)
+_FLAG = re.compile(r"--?[A-Za-z]")
+Settings = dict[str, Any]
+
+
+def settings_of(state: State, *, as_run: bool) -> dict[str, Settings]:
+    """By benchmark, flat. With `as_run`, the options that a built-in workload really got replace the entry's argv."""
+    jobs = outcomes(state, live=False)
+    found = {}
+    for name, entry in state.benchmarks.items():
+        config = _parsed(entry.config)
+        own = dict(_flat(config if isinstance(config, dict) else {}))
+        started = next((job.leader.start for job in jobs.get(name, ()) if job.leader.start), None)
+        ran = _parsed(started.config) if started else None
+        if isinstance(ran, list):
+            own |= _flags(ran)
+        elif isinstance(ran, dict) and as_run:
+            own = {key: value for key, value in own.items() if not key.startswith("argv.")}
+            own |= {f"argv.{key}": value for key, value in ran.items()}
+        found[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
+    return found
+
+
+def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
+    """A side with no settings at all, such as a published table, is not known to differ."""
+    keys = sorted(base.keys() | new.keys()) if base and new else ()
+    return {key: (base.get(key), new.get(key)) for key in keys if str(base.get(key)) != str(new.get(key))}
+
+
+def is_decisive(key: str) -> bool:
+    return bool(_DECISIVE.search(key.lower())) and not _HARMLESS.search(key.lower())
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value)
+
+
+def _parsed(text: str | None) -> object:
+    try:
+        return json.loads(text or "null")
+    except (ValueError, RecursionError):
+        return None
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        name = prefix + key.lstrip("-").replace("-", "_")
+        if isinstance(value, dict):
+            yield from _flat(value, f"{name}.")
+        elif value is not None:
+            yield name, value
+
+
+def _flags(command: list[Any]) -> Settings:
+    """The options of a user's command."""
+    words = [part for word in map(str, command) for part in (word.split("=", 1) if _FLAG.match(word) else [word])]
+    return {
+        f"argv.{word.lstrip('-').replace('-', '_')}": True if after is None or _FLAG.match(after) else after
+        for word, after in zip(words, [*words[1:], None], strict=True)
+        if _FLAG.match(word)
+    }
+
+
+class Pairing:
+    """Which of two recordings' benchmarks did the same work."""
+
+    def __init__(self, base: State, new: State) -> None:
+        runs = base.run, new.run
+        self.same_source = len({run.source for run in runs if run}) < 2
+        before, after = (settings_of(state, as_run=self.same_source) for state in (base, new))
+        self.changed = {name: changes(before[name], after[name]) for name in before if name in after}
+        self._overall = None
+        if base.simulated != new.simulated:
+            self._overall = "one run is simulated and the other is real"
+        elif len({run.smoke for run in runs if run}) > 1:
+            self._overall = "one run is a smoke run and the other is full size"
+        # Another program's settings do not show our fallbacks, but our notes do.
+        self._altered = (
+            set()
+            if self.same_source
+            else {n for s in (base, new) for n, notes in s.notes.items() if any(notes.values())}
+        )
+
+    def obstacle(self, bench: str) -> str | None:
+        decisive = (
+            f"{key.removeprefix('argv.')} is {_shown(was)} against {_shown(now)}"
+            for key, (was, now) in self.changed.get(bench, {}).items()
+            if is_decisive(key)
+        )
+        altered = "its work was changed in one run" if bench in self._altered else None
+        return self._overall or next(decisive, altered)

@@ -1,0 +1,75 @@
+"""What the rules look at."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from workbench.analysis.cache import Account
+from workbench.analysis.jobs import Outcome
+from workbench.protocol.events import Node
+from workbench.state.fold import State
+from workbench.state.gpu_health import Symptoms
+
+Found = TypeVar("Found")
+
+
+class Case(NamedTuple):
+    node: str
+    gpu: int
+    symptoms: Symptoms
+
+    @property
+    def name(self) -> str:
+        return f"{self.node} GPU {self.gpu}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    state: State
+    accounts: Sequence[Account]
+
+    def from_each(self, rule: Callable[[Account, "Evidence"], Sequence[Found]]) -> list[Found]:
+        """What a rule finds in each benchmark alone. It is not asked again about one that is over."""
+        return [found for account in self.accounts for found in account.derived(rule, self)]
+
+    @cached_property
+    def inventories(self) -> dict[str, Node]:
+        return {name: node.inventory for name, node in sorted(self.state.nodes.items()) if node.inventory}
+
+    @cached_property
+    def peers(self) -> list[list[Case]]:
+        """All GPUs, in groups of one model."""
+        groups: dict[str | None, list[Case]] = defaultdict(list)
+        for name, node in sorted(self.state.nodes.items()):
+            for index, gpu in sorted(node.gpus.items()):
+                groups[gpu.device.model if gpu.device else None].append(Case(name, index, gpu.symptoms))
+        return list(groups.values())
+
+    def cases(self) -> Iterator[Case]:
+        return (case for group in self.peers for case in group)
+
+    def on_cpu(self, node: str) -> bool:
+        return node in self.inventories and self.inventories[node].cpu_slots is not None
+
+    def model(self, node: str, gpu: int | None) -> tuple[object, ...]:
+        """What must be equal for two devices, or with no `gpu` two nodes, to be peers."""
+        known = self.inventories.get(node)
+        if known and known.cpu_slots:
+            return known.cpu_model, known.cpu_count, known.cpu_slots
+        if gpu is None:
+            return (known.gpu_model if known else None,)
+        own = self.state.nodes[node].gpus.get(gpu) if node in self.state.nodes else None
+        return (own.device.model if own and own.device else None,)
+
+    def span(self, jobs: Iterable[Outcome]) -> tuple[float, float]:
+        parts = [job.leader for job in jobs]
+        start = min((part.start.time for part in parts if part.start), default=self.state.start)
+        return start, max(part.end.time if part.end else self.state.time for part in parts)
+
+
+def place_of(jobs: Sequence[Outcome]) -> tuple[str | None, int | None]:
+    """The node and the GPU, as far as these jobs agree on one."""
+    nodes = {job.nodes[0] for job in jobs}
+    return nodes.pop() if len(nodes) == 1 else None, jobs[0].gpu if len(jobs) == 1 else None

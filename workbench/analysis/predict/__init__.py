@@ -1,0 +1,1 @@
+"""Predicting communication time from mimic results."""

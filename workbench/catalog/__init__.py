@@ -1,0 +1,53 @@
+"""The built-in workloads, with one file of options each. The planner checks them, and the worker reads them back."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from workbench.catalog.base import Options
+from workbench.catalog.collectives import CollectivesOptions
+from workbench.catalog.dlrm import DlrmOptions
+from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.mimic import MimicOptions
+from workbench.catalog.opt import OptOptions
+from workbench.catalog.reinforcement import ReinforcementOptions
+from workbench.catalog.stargan import StarganOptions
+from workbench.catalog.super_slomo import SuperSlomoOptions
+from workbench.catalog.ticks import TicksOptions
+from workbench.catalog.timm import TimmOptions
+from workbench.catalog.torchvision import TorchvisionOptions
+
+__all__ = ["DEFINITIONS", "CollectivesOptions", "Definition", "Options", "TicksOptions"]
+
+
+class Definition(msgspec.Struct, frozen=True):
+    """A built-in workload."""
+
+    options: type[Options]
+    module: str  # under `workbench_agent.workloads`; it has `run(job, options)`
+    per_device: bool = False  # a job on several devices has one process on each
+    min_ranks: int = 1
+    reads_keys: bool = False  # its options can also be keys of the entry
+    extra: str | None = None  # the optional part of this package that holds its libraries
+    cpu_defaults: Mapping[str, object] = {}  # stand in for the options' own defaults on a node with no GPU
+
+
+DEFINITIONS: dict[str, Definition] = {
+    "torchvision": Definition(TorchvisionOptions, "training.torchvision"),
+    "huggingface": Definition(HuggingfaceOptions, "training.huggingface"),
+    "timm": Definition(TimmOptions, "training.timm", per_device=True),
+    "accelerate_opt": Definition(OptOptions, "training.accelerate_opt", per_device=True, reads_keys=True),
+    "stargan": Definition(StarganOptions, "training.stargan"),
+    "super-slomo": Definition(SuperSlomoOptions, "training.super_slomo"),
+    "dlrm": Definition(DlrmOptions, "training.dlrm"),
+    "stable_baselines3": Definition(ReinforcementOptions, "training.stable_baselines3", extra="rl"),
+    "ticks": Definition(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
+    "collectives": Definition(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
+    "mimic": Definition(
+        MimicOptions,
+        "mimic.experiment",
+        per_device=True,
+        min_ranks=2,
+        cpu_defaults={"batch_size": 2, "image_size": 96, "iters": 3, "warmup_iters": 1},
+    ),
+}

@@ -1,0 +1,138 @@
+"""Sees a live session through, in the TUI or headless, and ends it with the report."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from workbench.analysis.compare.baseline import Baseline
+from workbench.analysis.results import Report
+from workbench.cli.gates import Gates
+from workbench.cli.output import Printer, on_terminal, reader_may_leave, say, silence_stdout
+from workbench.protocol.errors import InputError, WorkbenchError
+from workbench.protocol.events import Event
+from workbench.recording.recorder import check_destination
+from workbench.session.live import Destination, LiveSession
+
+_SLOW_TO_FINISH = 100_000
+
+
+class ScreenError(WorkbenchError):
+    exit_code = 1
+
+
+def destination(record: Path | None, no_record: bool, force: bool, *, simulated: bool = False) -> Destination:
+    if record is not None:
+        if no_record:
+            raise InputError("--record and --no-record contradict each other: give one.")
+        check_destination(record, force=force)
+    return Destination(not no_record, record, force, simulated=simulated)
+
+
+def attend(
+    session: LiveSession,
+    *,
+    json: bool,
+    leave_after_run: bool,
+    stay_on_screen: bool = False,
+    gates: Gates | None = None,
+    baseline: Baseline | None = None,
+) -> Report:
+    printer = Printer(json=json)
+    with _signals(session):
+        try:
+            if json or not on_terminal():
+                _headless(session, printer, leave_after_run=leave_after_run)
+            elif not _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen):
+                if not session.running:
+                    raise ScreenError("The screen failed, as shown above: use --json or a pipe until that is mended.")
+                say("The screen failed, as shown above. The run goes on without it.")
+                _headless(session, printer, leave_after_run=True)
+        finally:
+            if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
+                say(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
+            session.close()
+            _say_notices(session)
+        report = (gates or Gates()).report(session.timeline.head)
+        try:
+            with reader_may_leave():
+                printer.report(report)
+        except OSError:
+            silence_stdout()
+        for path in session.saved:
+            say(f"Saved {path}")
+    return report
+
+
+def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) -> None:
+    def listen(events: list[Event]) -> None:
+        _say_notices(session)
+        try:
+            printer.events(events)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):
+                say(f"Cannot write to stdout ({error.strerror}), so this ends here.")
+            silence_stdout()
+            session.finish(interrupted=session.running)
+
+    if session.recorder.path:
+        say(f"Recording to {session.recorder.path}")
+    session.run(lambda: leave_after_run and not session.running, listen)
+
+
+def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_run: bool) -> bool:
+    """False if the screen failed, in which case the session has not ended."""
+    crashes: list[BaseException] = []
+    failed = threading.Event()
+
+    def pump() -> None:
+        try:
+            session.run(failed.is_set)
+        except BaseException as error:
+            crashes.append(error)
+            session.detach()
+
+    thread = threading.Thread(target=pump, name="session")
+    thread.start()
+    try:
+        from workbench.tui.live_app import LiveApp
+
+        app = LiveApp(session, leave_after_run=leave_after_run, baseline=baseline)
+        app.show()
+        if app.return_code and on_terminal():
+            failed.set()
+    finally:
+        if not on_terminal():  # It has hung up, and the app noticed before the signal came.
+            session.detach()
+        if not failed.is_set():
+            session.finish(interrupted=session.running)
+        thread.join()
+    if crashes:
+        raise crashes[0]
+    return not failed.is_set()
+
+
+def _say_notices(session: LiveSession) -> None:
+    while not session.notices.empty():
+        say(session.notices.get())
+
+
+@contextmanager
+def _signals(session: LiveSession) -> Iterator[None]:
+    """Ctrl+C stops the run, and a second one stops waiting for it. A hang-up leaves remote agents to finish."""
+
+    def interrupt(*_: object) -> None:
+        if session.interrupted:
+            session.detach()
+        session.finish(interrupted=True)
+
+    handlers = {signal.SIGINT: interrupt, signal.SIGTERM: interrupt}
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        handlers[signal.SIGHUP] = lambda *_: session.detach()
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,1 +1,0 @@
-"""Reach and launch agents, and schedule a suite on them."""

@@ -1,0 +1,1 @@
+"""Reach and launch agents: links, clocks and host lists."""

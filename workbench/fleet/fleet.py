@@ -1,0 +1,111 @@
+"""The links to all nodes, polled together from one thread."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from workbench.fleet.connect import Endpoint
+from workbench.fleet.link import Link, Switchboard
+from workbench.fleet.stream import Position
+from workbench.protocol.errors import LinkError
+from workbench.protocol.events import Benchmark, Event, Gpu, JobEvent, Run
+from workbench.protocol.keys import ClusterKey
+from workbench.protocol.messages import Dismiss
+from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
+
+_CONNECT_S = 6.0
+# A poll costs time for every socket, so a large fleet is read in rounds.
+_MANY_NODES = 16
+_ROUND_S = 0.1
+
+
+class Fleet:
+    def __init__(
+        self,
+        endpoints: Sequence[Endpoint],
+        key: ClusterKey,
+        *,
+        backlog: bool = False,
+        positions: Mapping[str, Position] | None = None,
+    ) -> None:
+        """With `backlog`, a run in progress is read from its start. `positions` are where an earlier reader stopped."""
+        context = open_context(len(endpoints))
+        self._prober = ThreadPoolExecutor(PROBES_AT_ONCE, thread_name_prefix="probe")
+        self._board = Switchboard(context, key, self._prober, backlog, dict(positions or {}))
+        self._announced: set[tuple[str, str]] = set()
+        self._watched = ""
+        self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
+        self.links = [Link(endpoint, self._board) for endpoint in endpoints]
+
+    def own(self, run: str | None) -> None:
+        """While we own a run, our heartbeats say so, and what is left of other runs is not passed on."""
+        self._board.run = run
+        if run is not None:
+            self._announced |= {(run, "running"), (run, "finished"), (run, "interrupted")}
+
+    def connect(self) -> None:
+        """Wait until every node has answered or failed to. The deadline restarts while nodes keep coming up."""
+        waiting, deadline = len(self.links), time.monotonic() + _CONNECT_S
+        while waiting and time.monotonic() < deadline:
+            self._turn(0.01)
+            before, waiting = waiting, sum(link.status == "connecting" for link in self.links)
+            if waiting < before and any(link.status == "up" for link in self.links):
+                deadline = max(deadline, time.monotonic() + _CONNECT_S / 2)
+
+    def require(self, *, everyone: bool) -> None:
+        """Raise if a node refused us or, with `everyone`, if one did not answer."""
+        causes = [
+            f"{link.name}: {link.why_not_up}"
+            for link in self.links
+            if link.welcome is None and (everyone or (link.problem.refused if link.problem else None))
+        ]
+        if causes:
+            more = f". And {len(causes) - 8} more" if len(causes) > 8 else ""
+            raise LinkError(f"Cannot use {'. Nor '.join(causes[:8])}{more}.")
+
+    def poll(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> list[Event]:
+        """`pause` is called before each node is read."""
+        self._turn(0 if self._board.events else timeout_s, pause)
+        events, self._board.events = self._board.events, []
+        return [passed for event in events if (passed := event if type(event) is Gpu else self._pass(event))]
+
+    def dismiss(self) -> None:
+        """Tell launched agents to end. Their ssh connection may be long gone, so this goes over the link."""
+        calls = [link.call("", Dismiss()) for link in self.links if link.status == "up"]
+        deadline = time.monotonic() + _CONNECT_S / 2
+        while time.monotonic() < deadline and any(call.reply is None for call in calls):
+            self.poll(0.05)
+
+    def close(self) -> None:
+        self._prober.shutdown(cancel_futures=True)
+        self._board.context.destroy()
+
+    def _turn(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> None:
+        board, now = self._board, time.monotonic()
+        for link in self.links:
+            link.send_calls(now)
+        if len(self.links) > _MANY_NODES or not board.sockets:
+            time.sleep(min(timeout_s, _ROUND_S))
+            timeout_s = 0
+        for socket, _ in board.poller.poll(round(timeout_s * 1000)):
+            pause()
+            board.sockets[socket].receive()
+        for link in self.links:
+            link.tick(now)  # The time from before reading: a node is not stale because we were too busy to listen.
+
+    def _pass(self, event: Event) -> Event | None:
+        """Every agent of a run repeats its plan for viewers, and once is enough."""
+        run = self._board.run
+        if isinstance(event, JobEvent):
+            return event if run is None or event.job.startswith(run) else None
+        if isinstance(event, Run | Benchmark):
+            if isinstance(event, Run) and event.status == "running":
+                self._watched = event.run
+            mark = (event.run, event.status) if isinstance(event, Run) else (self._watched, f"/{event.bench}")
+            if run is not None or mark in self._announced:
+                return None
+            self._announced.add(mark)
+            return replace(event, seq=None)
+        return event

@@ -1,0 +1,26 @@
+"""An agent as a child process, behind the same link as a remote one. It ends when we do, however we end."""
+
+import sys
+
+from workbench.fleet.connect import Endpoint
+from workbench.fleet.launch.process import Launch, Recipe, Starter
+from workbench.protocol.errors import InputError, LinkError
+from workbench.protocol.sockets import Address
+
+AGENT = (sys.executable, "-P", "-m", "workbench_agent")
+
+
+class Embedded(Launch):
+    def start(self, recipe: Recipe) -> None:
+        starter = Starter([*AGENT, "--managed", "--listen", "127.0.0.1:0", *recipe.arguments], recipe)
+        self.starters.append(starter)
+        if not (ready := starter.ready()):
+            code, said = starter.failure()
+            if code == InputError.exit_code:
+                raise InputError(f"{said.removeprefix('workbench-agent: ')}.")
+            raise LinkError(f"The embedded agent did not start ({said}): run `workbench-agent` to see why.")
+        addresses = [Address("127.0.0.1", port) for port in ready[0].ports]
+        self.endpoints = [Endpoint(str(address), address, embedded=True) for address in addresses]
+
+    def close(self, *, stop: bool) -> None:
+        super().close(stop=True)

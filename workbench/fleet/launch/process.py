@@ -1,0 +1,111 @@
+"""A process that starts agents, whether it is the agent itself, ssh or srun."""
+
+import os
+import select
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from workbench.fleet.connect import Endpoint
+from workbench.protocol.errors import InputError
+from workbench.protocol.keys import ClusterKey
+from workbench.protocol.launch import DRIVER_START_S, STOP_LINE, Ready, Setup
+
+START_S = DRIVER_START_S + 30
+_STOP_S = 20.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What every launched agent is started with."""
+
+    key: ClusterKey
+    arguments: tuple[str, ...] = ()
+    command: str | None = None  # in place of `workbench-agent`
+    linger_s: float = 0.0
+
+
+class Starter:
+    def __init__(self, command: Sequence[str], recipe: Recipe, env: Mapping[str, str] | None = None) -> None:
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            # In a session of its own, Ctrl+C and a hang-up reach only us, and we decide what becomes of the agent.
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._stderr,
+                start_new_session=True,
+                bufsize=0,
+                env=env,
+            )
+        except OSError as error:
+            raise InputError(f"Cannot run {command[0]} ({error.strerror}): install it, or put it on PATH.") from None
+        nccl = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
+        self._write(msgspec.json.encode(Setup(key=recipe.key.line, linger_s=recipe.linger_s, env=nccl)) + b"\n")
+
+    def ready(self, count: int = 1) -> list[Ready]:
+        """Fewer than `count` if the process ended or ran out of time. Greetings from shell profiles are passed over."""
+        assert self._process.stdout
+        found: list[Ready] = []
+        deadline, rest = time.monotonic() + START_S, b""
+        poller = select.poll()
+        poller.register(self._process.stdout, select.POLLIN)
+        while len(found) < count and poller.poll(max(0, deadline - time.monotonic()) * 1000):
+            if not (chunk := os.read(self._process.stdout.fileno(), 1 << 16)) or time.monotonic() > deadline:
+                break
+            *lines, rest = (rest[-4096:] + chunk).split(b"\n")
+            for line in lines:
+                with suppress(msgspec.DecodeError, UnicodeError):
+                    found.append(msgspec.json.decode(line[line.find(b"{") :], type=Ready))
+        return found
+
+    def failure(self) -> tuple[int | None, str]:
+        """Its exit code, if it has ended, and its last words."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        size = os.fstat(self._stderr.fileno()).st_size
+        lines = os.pread(self._stderr.fileno(), 2000, max(0, size - 2000)).decode(errors="replace").strip().splitlines()
+        ended = self._process.returncode is not None
+        said = lines[-1].strip().rstrip(".") if lines else "it said nothing"
+        return self._process.returncode, said if ended else f"no agent within {START_S:g} s; {said}"
+
+    def let_go(self, *, stop: bool) -> None:
+        """Without `stop`, a lingering agent carries on."""
+        assert self._process.stdin and self._process.stdout
+        if stop:
+            self._write(STOP_LINE)
+        for file in (self._process.stdin, self._process.stdout, self._stderr):
+            file.close()
+
+    def wait(self, deadline: float) -> None:
+        try:
+            self._process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _write(self, data: bytes) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError, ValueError):
+            self._process.stdin.write(data)
+
+
+class Launch:
+    """The agents of one launch, and what must be cleared away after them."""
+
+    def __init__(self) -> None:
+        self.endpoints: list[Endpoint] = []
+        self.starters: list[Starter] = []
+
+    def close(self, *, stop: bool) -> None:
+        for starter in self.starters:
+            starter.let_go(stop=stop)
+        deadline = time.monotonic() + _STOP_S
+        for starter in self.starters if stop else ():
+            starter.wait(deadline)

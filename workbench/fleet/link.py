@@ -1,0 +1,207 @@
+"""The workbench's end of the link to one agent: keeps it up, and says when it is not."""
+
+import time
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+import zmq
+
+from workbench.fleet.clock import Stamps
+from workbench.fleet.connect import Endpoint, Problem, dial, probe
+from workbench.fleet.rpc import Call, Calls
+from workbench.fleet.stream import Position, Stream
+from workbench.protocol import messages
+from workbench.protocol.events import Alert, Event, Node
+from workbench.protocol.keys import ClusterKey
+from workbench.protocol.messages import BadMessage, Batch, Command, OtherVersion, Pull, Response, Welcome
+from workbench.protocol.sockets import Address
+from workbench.protocol.text import one_line
+
+STALE_S = 2.5
+_RETRY_S = 1.0
+_LONGEST_PATIENCE_S = 20.0
+_NO_WAIT = int(zmq.NOBLOCK)
+
+
+@dataclass
+class Switchboard:
+    """What all links of a fleet share."""
+
+    context: "zmq.Context[zmq.Socket[bytes]]"
+    key: ClusterKey
+    prober: Executor
+    backlog: bool
+    positions: dict[str, Position]  # by node
+    poller: zmq.Poller = field(default_factory=zmq.Poller)
+    sockets: "dict[zmq.Socket[bytes], Link]" = field(default_factory=dict)
+    names: "dict[str, Link]" = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    run: str | None = None
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, board: Switchboard) -> None:
+        self.endpoint = endpoint
+        self.status: Literal["connecting", "up", "stale", "down"] = "connecting"
+        self.problem: Problem | None = None
+        self.welcome: Welcome | None = None
+        self.ip: str | None = None
+        self.heard = time.monotonic()
+        self.running: tuple[str, ...] | None = None  # the agent's jobs, once we have read all that it has said
+        self.batches = 0
+        self.returns = 0  # how often the agent has restarted, or let go of our run
+        self._board = board
+        self._stream: Stream | None = None
+        self._stamps = Stamps()
+        self._socket: zmq.Socket[bytes] | None = None
+        self._probe: Future[Address | Problem] | None = None
+        self._probe_at = 0.0
+        self._patience_s = STALE_S
+        self._calls = Calls(STALE_S)
+        self._bad_messages = 0
+
+    @property
+    def name(self) -> str:
+        return self._stream.node if self._stream else self.endpoint.label
+
+    @property
+    def why_not_up(self) -> str:
+        return self.problem.message if self.problem else "it does not answer; check the node and its agent"
+
+    def call(self, run: str, command: Command) -> Call:
+        """It leaves with the next poll, together with the others given by then."""
+        return self._calls.add(run, command)
+
+    def send_calls(self, now: float) -> None:
+        if self.status == "up" and self.welcome and (request := self._calls.due(self.welcome.boot, now)):
+            try:
+                self._send(request)
+            except BadMessage as error:
+                self._calls.refuse_all(str(error))
+
+    def tick(self, now: float) -> None:
+        if self.status == "up":
+            if now - self.heard < STALE_S:
+                return
+            self._become("stale", f"no word for {STALE_S:g} s")
+        if self._probe is None and now >= self._probe_at:
+            self._probe = self._board.prober.submit(probe, self._board.context, self._board.key, self.endpoint)
+        elif self._probe is not None and self._probe.done():
+            found, self._probe = self._probe.result(), None
+            if isinstance(found, Problem):
+                self._fail(found)
+            else:
+                self._redial(found, now)
+
+    def receive(self) -> None:
+        """Take one message. There is rarely a second, and the next poll finds it."""
+        try:
+            if self._socket is not None:
+                self._handle(messages.decode_from_agent(self._socket.recv(_NO_WAIT)))
+        except zmq.Again:
+            pass
+        except OtherVersion as other:
+            ours = messages.PROTOCOL_VERSION
+            cause = f"it speaks protocol version {other.version} and this workbench speaks {ours}"
+            self._fail(Problem(f"{cause}; install the same workbench version on both", certain=True, refused=True))
+        except BadMessage:
+            self._bad_messages += 1
+            if self._bad_messages & (self._bad_messages - 1) == 0:  # 1, 2, 4, …: a flood stays a few lines
+                self._say(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
+
+    def _handle(self, message: messages.FromAgent) -> None:
+        if isinstance(message, Response):
+            self._calls.answer(message)
+        elif isinstance(message, Welcome):
+            self._greet(message)
+        else:
+            self._read(message)
+
+    def _greet(self, welcome: Welcome) -> None:
+        board, label = self._board, self.endpoint.label
+        if self._stream is None:
+            name = one_line(welcome.name)
+            if twin := board.names.get(name):
+                if twin.welcome and twin.welcome.boot == welcome.boot:
+                    self._fail(
+                        Problem(
+                            f"it is the same agent as {twin.endpoint.label}; list it once", certain=True, refused=True
+                        )
+                    )
+                    return
+                name = f"{name}@{label}"
+            board.names[name] = self
+            self._stream = Stream(name, backlog=board.backlog, position=board.positions.get(name))
+        if self.welcome is None or self.welcome.boot != welcome.boot:
+            if self._stream.boot not in (None, welcome.boot):
+                self._say(Alert(message="Its agent was restarted.", code="restarted"))
+            self.welcome, self.running = welcome, None
+            self.returns += 1
+            inventory = self._stream.welcome(welcome, label)
+            board.events += inventory
+            if self.status == "connecting":
+                self.status = "up"
+            self._stamps.next(inventory[0].time)
+            self._calls.refuse_all("it was restarted")
+        self._hear()
+
+    def _read(self, batch: Batch) -> None:
+        if self._stream and (events := self._stream.batch(batch)) is not None:
+            self._board.events += events
+            self.running = None if batch.more else batch.running
+            self.batches += 1
+            self.returns += any(isinstance(event, Alert) and event.code == "abandoned" for event in events)
+            self._hear()
+
+    def _hear(self) -> None:
+        self.heard, self._patience_s, self.problem = time.monotonic(), STALE_S, None
+        self._probe, self._probe_at = None, 0.0
+        self._become("up", None)
+        self._pull()
+
+    def _redial(self, address: Address, now: float) -> None:
+        """After a cut, TCP's own retries back off for far longer than a new connection takes."""
+        self._hang_up()
+        self.ip = address.host
+        self._socket = dial(self._board.context, self._board.key, address)
+        self._board.poller.register(self._socket, zmq.POLLIN)
+        self._board.sockets[self._socket] = self
+        # On a very slow link a large batch needs longer than we first gave it.
+        self._probe_at = now + self._patience_s
+        self._patience_s = min(self._patience_s * 2, _LONGEST_PATIENCE_S)
+        self._pull()
+
+    def _hang_up(self) -> None:
+        if self._socket is not None:
+            self._board.poller.unregister(self._socket)
+            del self._board.sockets[self._socket]
+            self._socket.close()
+            self._socket = None
+
+    def _fail(self, problem: Problem) -> None:
+        if self.endpoint.failure and self.welcome is None and not problem.refused:
+            problem = Problem(self.endpoint.failure, certain=True)
+        self.problem, self._probe_at = problem, time.monotonic() + _RETRY_S
+        if problem.certain or self.status == "connecting":
+            self._hang_up()
+            self._become("down", problem.message)
+
+    def _become(self, status: Literal["up", "stale", "down"], message: str | None) -> None:
+        if status != self.status:
+            self.status = status
+            self._say(Node(status=status, message=message, address=self.endpoint.label))
+
+    def _say(self, event: Node | Alert) -> None:
+        self._board.events.append(msgspec.structs.replace(event, time=self._stamps.next(), node=self.name))
+
+    def _pull(self) -> None:
+        boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
+        self._send(Pull(sent_at=time.time(), boot=boot, after=after, run=self._board.run))
+
+    def _send(self, message: messages.ToAgent) -> None:
+        if self._socket is not None:
+            with suppress(zmq.Again):
+                self._socket.send(messages.encode(message), _NO_WAIT)

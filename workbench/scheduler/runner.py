@@ -1,0 +1,208 @@
+"""Runs a suite on a fleet. It never blocks: the session steps it with each poll's events."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from workbench.fleet.clock import Stamps
+from workbench.fleet.fleet import Fleet
+from workbench.fleet.link import Link
+from workbench.fleet.rpc import Call
+from workbench.protocol.errors import LinkError
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Note, Rate, Run
+from workbench.protocol.messages import Claim, Release
+from workbench.scheduler.attempts import Attempts
+from workbench.scheduler.run_plan import RunPlan
+from workbench.scheduler.running_job import Flight
+from workbench.scheduler.schedule import Assignment, Seat, schedule
+
+_CLAIM_S = 8.0
+_RELEASE_S = 3.0
+_STOP_S = 15.0
+# How long the others wait for a node that is silent, and for one whose agent is known to be gone.
+_SILENT_S = 60.0
+_RESTART_S = 15.0
+
+
+class Runner:
+    def __init__(self, fleet: Fleet, plan: RunPlan) -> None:
+        self._fleet = fleet
+        self._plan = plan
+        ready = {link.name: link for link in fleet.links if link.status == "up" or link.name in plan.run.nodes}
+        self._links = {name: ready[name] for name in plan.run.nodes or ready}
+        self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
+        self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
+        self._stamps = Stamps()
+        self._said: list[Event] = []
+        self._noted: set[Note] = set()
+        self._claims: dict[str, tuple[int, Call]] = {}
+        self._flights: dict[str, Flight] = {}
+        self._attempts = Attempts(plan.earlier or {})
+        self._reachable_since = self._now = time.monotonic()
+        self._interrupted: str | None = None
+        self._give_up_at = float("inf")
+        self._steps = self._work()
+        fleet.own(self._run.run)
+        self.error: LinkError | None = None
+        self.started = False
+        self.done = False
+
+    def interrupt(self, reason: str) -> None:
+        if self._interrupted is None:
+            self._interrupted, self._give_up_at = reason, time.monotonic() + _STOP_S
+            for flight in self._flights.values():
+                flight.stop("cancelled", reason)
+
+    def step(self, events: Sequence[Event]) -> list[Event]:
+        """Returns the run's own events."""
+        self._now = time.monotonic()
+        for event in events:
+            if isinstance(event, Job):
+                self._attempts.hear(event)
+            if isinstance(event, Job | Rate) and event.job in self._flights:
+                self._flights[event.job].hear(event)
+        if not any(link.status == "up" for link in self._links.values()):
+            self._reachable_since = self._now
+        self.done = not next(self._steps, False)
+        said, self._said = self._said, []
+        return said
+
+    def _work(self) -> Iterator[bool]:
+        yield from self._claim_all()
+        if self.error is None and self._interrupted is None:
+            self.started = True
+            for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
+                self._say(event)
+            for link in self._fleet.links:
+                if link.status != "up" and link.name not in self._links:
+                    self._say(
+                        Alert(node=link.name, message=f"Left out of the run: {link.why_not_up}.", code="left_out")
+                    )
+            if self._plan.earlier is not None:
+                yield from self._collect()
+            for assignments in filter(None, map(self._attempts.remaining, self._rounds())):
+                yield from self._gather()
+                if self._interrupted is not None:
+                    break
+                yield from self._fly(assignments)
+        yield from self._release()
+        self._fleet.own(None)
+
+    def _rounds(self) -> Iterator[list[Assignment]]:
+        seats = [_seat(link) for link in self._links.values()]
+        for repeat in range(self._run.repeat):
+            for entry in self._plan.benchmarks:
+                if entry.selected:
+                    yield from schedule(self._run, entry, seats, repeat)
+
+    def _claim(self, link: Link) -> None:
+        # Viewers need the weights, not the settings, which may hold an entry's `env`.
+        plan: tuple[Run | Benchmark, ...] = (
+            self._run,
+            *(replace(entry, config=None) for entry in self._plan.benchmarks),
+        )
+        call = link.call(self._run.run, Claim(plan=plan, grace_s=self._plan.grace_s))
+        self._claims[link.name] = link.returns, call
+
+    def _claim_all(self) -> Iterator[bool]:
+        for link in self._links.values():
+            self._claim(link)
+        deadline = self._now + _CLAIM_S + len(self._links) / 100
+        while self._now < deadline and any(call.reply is None for _, call in self._claims.values()):
+            yield True
+        for node, (_, call) in self._claims.items():
+            if refusal := call.reply.refusal if call.reply else "it stopped answering; check its agent":
+                self.error = LinkError(f"{node} refused the run: {refusal}.")
+                return
+
+    def _gather(self) -> Iterator[bool]:
+        """Give nodes that have just dropped out a moment to come back, and own the ones that did."""
+        while self._interrupted is None and any(self._awaited(link) for link in self._links.values()):
+            yield True
+        if self._interrupted is None and not any(link.status == "up" for link in self._links.values()):
+            self._lose_fleet()
+        # An agent forgets us when it restarts, or when we have slept past the grace time.
+        for node, link in self._links.items():
+            if link.status == "up" and link.returns != self._claims[node][0]:
+                self._claim(link)
+
+    def _awaited(self, link: Link) -> bool:
+        if link.status == "down":
+            return self._now - link.heard < _RESTART_S
+        return link.status != "up" and not self._lost(link) and self._now - link.heard < self._plan.grace_s
+
+    def _lost(self, link: Link) -> bool:
+        """Silence counts against a node only while others answer. When none does, the fault is likely our own."""
+        if link.status != "stale":
+            return link.status == "down"
+        return self._now - max(link.heard, self._reachable_since) > _SILENT_S
+
+    def _lose_fleet(self) -> None:
+        self.error = LinkError("No node answers any more: mend that, then go on with `workbench run --resume`.")
+        self._say(Alert(message=str(self.error), level="error", code="unreachable"))
+        self._fleet.left_running = True
+        self._interrupted, self._give_up_at = "No node answered any more.", self._now
+
+    def _fly(self, assignments: Sequence[Assignment]) -> Iterator[bool]:
+        for assignment in assignments:
+            for note in set(assignment.notes) - self._noted:
+                self._noted.add(note)
+                self._say(note)
+            self._flights[assignment.job] = Flight(self._run.run, assignment, self._links, self._say)
+            self._flights[assignment.job].start()
+        yield from self._land()
+
+    def _land(self) -> Iterator[bool]:
+        while self._flights and self._now < self._give_up_at:
+            yield True
+            for flight in self._flights.values():
+                flight.check(self._now, self._lost)
+            self._flights = {job: flight for job, flight in self._flights.items() if not flight.done}
+            if all(self._now - link.heard > self._plan.grace_s + _SILENT_S for link in self._links.values()):
+                self._lose_fleet()
+
+    def _release(self) -> Iterator[bool]:
+        status = "finished" if self.started and self._interrupted is None else "interrupted"
+        end = replace(self._run, status=status, message=self._interrupted)
+        calls = [link.call(self._run.run, Release(end=end)) for link in self._links.values() if link.status == "up"]
+        if self.started:
+            self._say(end)
+        deadline = self._now + _RELEASE_S
+        while self._now < deadline and any(call.reply is None for call in calls):
+            yield True
+
+    def _collect(self) -> Iterator[bool]:
+        """Read what the agents kept for an earlier workbench, and wait for the jobs that they still have."""
+        links = self._links
+        while self._interrupted is None and any(
+            link.running is None and link.status == "up" for link in links.values()
+        ):
+            yield True
+        for assignments in self._rounds():
+            for assignment in map(self._attempts.last, assignments):
+                if nodes := self._attempts.open_on(assignment.job):
+                    self._flights[assignment.job] = Flight(self._run.run, assignment, links, self._say)
+                    self._flights[assignment.job].adopt(nodes)
+                    if self._attempts.status(assignment.job, assignment.nodes[0]) == "ok":
+                        self._flights[assignment.job].measured()
+        yield from self._land()
+
+    def _say(self, event: Event) -> None:
+        if isinstance(event, Job):
+            self._attempts.hear(event)
+        self._said.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
+
+
+def _seat(link: Link) -> Seat:
+    assert link.welcome
+    gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
+    alerts = (each for each in link.welcome.details if isinstance(each, Alert))
+    broken = any((alert.code or "").startswith(("driver_", "sampler_")) for alert in alerts)
+    return Seat(
+        link.name,
+        gpus or tuple(range(link.welcome.node.cpu_slots or 1)),
+        on_cpu=not gpus,
+        can_shape=link.welcome.shaping is not None,
+        gpus_out_of_reach=broken or bool(link.welcome.node.gpu_count),
+    )

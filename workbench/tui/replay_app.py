@@ -1,0 +1,65 @@
+"""The screens over a recording."""
+
+import threading
+from contextlib import suppress
+from typing import ClassVar
+
+from rich.text import Text
+from textual.binding import Binding, BindingType
+
+from workbench.analysis.compare.baseline import Baseline
+from workbench.protocol.errors import InputError
+from workbench.session.playback import Playback
+from workbench.session.timeline import Timeline
+from workbench.tui.glyphs import badge, words
+from workbench.tui.palette import Palette
+from workbench.tui.viewer import Viewer
+
+
+class ReplayApp(Viewer):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("plus,equals_sign", "speed(1)", "Speed", key_display="-+"),
+        Binding("l", "loop", "Loop"),
+        Binding("end", "end", show=False),
+    ]
+
+    def __init__(self, playback: Playback, name: str, baseline: Baseline | None = None) -> None:
+        super().__init__(playback, baseline)
+        self._file_name = name
+        self.shown = threading.Event()
+
+    def after_first_frame(self) -> None:
+        super().after_first_frame()
+        self.shown.set()
+
+    def source(self, palette: Palette) -> Text:
+        name = words(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)
+        return Text.assemble(name, badge("REPLAY", palette.secondary, palette))
+
+    def action_loop(self) -> None:
+        self.playback.looping = not self.playback.looping
+        self.playback.playing = self.playback.playing or self.playback.looping
+
+
+def play(name: str, timeline: Timeline, *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
+    stop = threading.Event()
+
+    def survey() -> None:
+        """Reads ahead for the timeline's marks and for checkpoints. Damage is reported when the cursor meets it."""
+        app.shown.wait()  # It would only hold up the first frame.
+        with suppress(InputError):
+            if not stop.is_set():
+                timeline.read_all(stop)
+
+    playback = Playback(timeline, live=False)
+    playback.go_to(playback.start + offset_s)
+    playback.speed = speed
+    app, surveyor = ReplayApp(playback, name, baseline), threading.Thread(target=survey, name="survey")
+    surveyor.start()
+    try:
+        app.show()
+        return app.return_code or 0
+    finally:
+        stop.set()
+        app.shown.set()
+        surveyor.join()

@@ -1,0 +1,98 @@
+"""Events and log lines, the newest at the bottom."""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note
+from workbench.reports import phrases, units
+from workbench.state.fold import chronological
+from workbench.tui.frame import Frame, Seek
+from workbench.tui.glyphs import words
+from workbench.tui.widgets.table import Column, Rows
+
+
+@dataclass(frozen=True)
+class Entry:
+    event: Event
+    text: str
+    first: bool  # of its event's lines
+    others: int = 0  # devices that said the same right after
+
+
+class Journal(Rows[Entry]):
+    headed = False
+    logs = False
+    _following = True
+
+    def items(self, frame: Frame) -> Sequence[Entry]:
+        snapshot = frame.snapshot
+        self.title("Events and logs" if self.logs else "Events")
+        entries: list[Entry] = []
+        for event in heapq.merge(snapshot.notable, snapshot.logs if self.logs else (), key=chronological):
+            text = phrases.describe(event)
+            if not frame.matches(text, phrases.place(event), event.kind):
+                continue
+            if entries and entries[-1].text == text and _routine(event):
+                entries[-1] = Entry(entries[-1].event, text, True, entries[-1].others + 1)
+            else:
+                entries += [Entry(event, line, not index) for index, line in enumerate(text.split("\n"))]
+        if self._following:
+            self.cursor = max(0, len(entries) - 1)
+        return entries
+
+    def empty(self, frame: Frame) -> str:
+        return frame.hint("events")
+
+    def columns(self, frame: Frame, items: Sequence[Entry]) -> Sequence[Column]:
+        return [
+            Column("time", "", len(units.clock(frame.snapshot.time - frame.snapshot.start)), right=True),
+            Column("place", "", min(20, max(cell_len(_place(entry)) for entry in items))),
+            Column("mark", "", 1),
+            Column("text", "", 10, grow=1),
+        ]
+
+    def cells(self, frame: Frame, item: Entry, widths: dict[str, int]) -> dict[str, Text | str]:
+        event, palette = item.event, frame.palette
+        if not item.first:
+            return {"mark": Text("│", palette.faint), "text": words(item.text, palette.muted)}
+        mark, status = _mark(event)
+        colour = palette.status(status)
+        return {
+            "time": Text(units.clock(event.time - frame.snapshot.start), palette.muted),
+            "place": words(_place(item), palette.muted),
+            "mark": Text(mark, colour),
+            "text": words(item.text, "" if colour in (palette.good, palette.primary) else colour),
+        }
+
+    def moved(self, item: Entry) -> None:
+        self._following = self.cursor >= len(self._items) - 1
+
+    def chosen(self, item: Entry) -> None:
+        self.post_message(Seek(item.event.time))
+
+
+def _routine(event: Event) -> bool:
+    return isinstance(event, Job | Node) and event.status in ("running", "ok", "up", "skipped", "cancelled")
+
+
+def _place(entry: Entry) -> str:
+    return phrases.place(entry.event) + (f" +{entry.others}" if entry.others else "")
+
+
+def _mark(event: Event) -> tuple[str, str]:
+    match event:
+        case Job():
+            return phrases.MARKS[event.status], event.status
+        case Node():
+            return "✓" if event.status == "up" else "✗", event.status
+        case Alert():
+            return phrases.SEVERITY_MARKS[event.level], event.level
+        case Gap():
+            return "!", "warning"
+        case Log() | Note():
+            return "i" if isinstance(event, Note) else " ", "info"
+    return "●", "running"
