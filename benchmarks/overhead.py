@@ -56,7 +56,7 @@ def training(bench: Bench) -> Iterator[Figure]:
 
     ours, bare, others_pct = zip(*(both() for _ in range(7)), strict=True)
     yield Figure("Training rate, against a bare loop", "items/s", ours, bare, least=0.99)
-    yield Figure("What the workbench, the agent and the warden use meanwhile", "% of a core", others_pct)
+    yield Figure("What the workbench, the agent and the reaper use meanwhile", "% of a core", others_pct)
 
 
 def _bare_allreduce_ms(bench: Bench, iters: int, places: Sequence[Sequence[str]], address: str, nic: str) -> float:

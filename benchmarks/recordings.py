@@ -18,10 +18,10 @@ from workbench.protocol.events import Emit, Event, as_row
 from workbench.recording.blocks import Block
 from workbench.recording.parquet import write_parquet
 from workbench.scheduler.run_plan import plan_run
-from workbench.scheduler.schedule import Seat, schedule
+from workbench.scheduler.schedule import NodeResources, schedule
 from workbench.session.checkpoint_cache import Indexer
 from workbench.session.playback import Playback
-from workbench.session.snapshot_worker import Darkroom, Request
+from workbench.session.snapshot_worker import SnapshotRequest, SnapshotWorker
 from workbench.session.timeline import Timeline
 from workbench.suite.loading import load_suite
 from workbench_agent.simulation.fleet import SimulatedFleet
@@ -49,7 +49,7 @@ def _suite(seconds: int) -> Iterator[list[Event]]:
         (node, devices), emit = machine.inventory(), emitter(name)
         emit([replace(node, boot=name), *devices])
         machine.open(emit)
-    seats = [Seat(name, tuple(range(8)), on_cpu=False) for name in machines]
+    seats = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
     rounds = (each for entry in plan.benchmarks if entry.selected for each in schedule(plan.run, entry, seats, 0))
     for _ in range(seconds):
         if not any(machine.running() for machine in machines.values()):
@@ -95,12 +95,12 @@ def seeking(bench: Bench) -> Iterator[Figure]:
     def seeks(path: Path) -> Iterator[float]:
         timeline, chance = Timeline.of(path), random.Random(0)
         timeline.read_all()
-        playback, darkroom = Playback(timeline, live=False), Darkroom(None, lambda: None)
-        darkroom.ask(Request(timeline, playback.moment, None), wait_s=600)  # the first frame
+        playback, darkroom = Playback(timeline, live=False), SnapshotWorker(None, lambda: None)
+        darkroom.ask(SnapshotRequest(timeline, playback.moment, None), wait_s=600)  # the first frame
         while True:
             playback.go_to(chance.uniform(playback.start, playback.end))
             start = time.perf_counter()
-            darkroom.ask(Request(timeline, playback.moment, None), wait_s=600)
+            darkroom.ask(SnapshotRequest(timeline, playback.moment, None), wait_s=600)
             yield 1e3 * (time.perf_counter() - start)
 
     opened = interleaved(5, lambda: opening(long), lambda: opening(short))

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.harness import ROOT
-from tests.recording.test_import_sweeps import NEW_LAYOUT
+from tests.importers.test_sweeps import NEW_LAYOUT
 from workbench.cli.commands.watch import watch
 from workbench.cli.gates import Gates
 from workbench.suite.loading import load_suite

@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import BIN, ROOT, nodes
 from workbench import measure, measuring
-from workbench.protocol.jobs import ORDER_VARIABLE, Order, Windows, Work
+from workbench.protocol.jobs import ORDER_VARIABLE, JobSpec, ObservationWindows, WorkloadSpec
 
 EXAMPLES = ROOT / "examples"
 
@@ -51,7 +51,14 @@ def in_a_run(monkeypatch, capfd):
     """Sets the order's windows, and gives a function that returns the lines printed since."""
 
     def in_a_run(rank=0, ranks=1, **windows):
-        order = Order(job="j", bench="b", work=Work(windows=Windows(**windows)), nodes=("n",), devices=(), on_cpu=True)
+        order = JobSpec(
+            job="j",
+            bench="b",
+            work=WorkloadSpec(windows=ObservationWindows(**windows)),
+            nodes=("n",),
+            devices=(),
+            on_cpu=True,
+        )
         monkeypatch.setenv(ORDER_VARIABLE, msgspec.json.encode(order).decode())
         monkeypatch.setenv("RANK", str(rank))
         monkeypatch.setenv("WORLD_SIZE", str(ranks))

@@ -102,7 +102,7 @@ class Agent:
             )
             self._send(peer, Response(id=message.id, replies=replies))
         elif message.boot == self._boot:
-            self.commands.hear(message.run)
+            self.commands.on_event(message.run)
             self._waiting[peer] = _Waiting(message, self.heard)
         else:
             self._send(peer, self._welcome(message))

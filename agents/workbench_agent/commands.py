@@ -8,7 +8,7 @@ from workbench.protocol.events import Alert, Emit
 from workbench.protocol.messages import Claim, Command, Dismiss, Release, Reply, Reserve, Start, Stop
 from workbench_agent.machine import Machine
 from workbench_agent.network import reserve_port
-from workbench_agent.spool import Mark, Spool, node_time
+from workbench_agent.spool import Spool, SpoolMark, node_time
 
 # An owner that has been silent this long, with nothing running, no longer keeps another run out.
 _ABANDONED_S = 15.0
@@ -26,10 +26,10 @@ class Commands:
         self._started: set[str] = set()
         self._ports: deque[socket.socket] = deque()
         self.owner: str | None = None
-        self.claimed: Mark | None = None
+        self.claimed: SpoolMark | None = None
         self.dismissed = False
 
-    def hear(self, run: str | None) -> None:
+    def on_event(self, run: str | None) -> None:
         if run is not None and run == self.owner:
             self._heard = time.monotonic()
 
@@ -49,7 +49,7 @@ class Commands:
         return None
 
     def carry_out(self, run: str, command: Command) -> Reply:
-        self.hear(run)
+        self.on_event(run)
         if isinstance(command, Claim):
             return Reply(refusal=self._claim(run, command))
         if isinstance(command, Dismiss):
@@ -78,7 +78,7 @@ class Commands:
             if refusal := self.refusal:
                 return refusal
             self.owner = run
-            self.claimed = Mark(self._spool.last, node_time())
+            self.claimed = SpoolMark(self._spool.last, node_time())
             self._started.clear()
             self._emit(claim.plan)
         self._grace_s = claim.grace_s

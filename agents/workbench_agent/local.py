@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import msgspec
 
 from workbench.protocol.events import Alert, Device, Emit, Event, Gpu, JobStatus, Node
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 from workbench_agent.inventory import describe_node
 from workbench_agent.jobs.placement import Placement
 from workbench_agent.jobs.shaping import Shaper
-from workbench_agent.jobs.supervisor import Supervisor
+from workbench_agent.jobs.supervisor import JobSupervisor
 from workbench_agent.telemetry.monitor import Monitor
 
 
@@ -23,7 +23,7 @@ class LocalMachine:
         self._cpu_slots = cpu_slots
         self._monitor = Monitor(interval_s, self._sampled)
         # Replaced, never changed, so that the sampling thread can read it without a lock.
-        self._jobs: dict[str, Supervisor] = {}
+        self._jobs: dict[str, JobSupervisor] = {}
         self._opened = False
         self._notices: list[Alert] = []
 
@@ -36,8 +36,8 @@ class LocalMachine:
     def inventory(self) -> tuple[Node, tuple[Device | Alert, ...]]:
         return self._node, (*self._hardware.devices, *self._notices)
 
-    def start(self, order: Order) -> None:
-        supervisor = Supervisor(order, Placement(self._hardware.devices, self._cpu_slots), self._shaper, self._emit)
+    def start(self, order: JobSpec) -> None:
+        supervisor = JobSupervisor(order, Placement(self._hardware.devices, self._cpu_slots), self._shaper, self._emit)
         self._jobs = {job: self._jobs[job] for job in self.running()} | {order.job: supervisor}
         supervisor.start()
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from workbench.protocol.events import Alert, Device, Emit, JobStatus, Node
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 
 
 class Machine(Protocol):
@@ -22,7 +22,7 @@ class Machine(Protocol):
     def inventory(self) -> tuple[Node, tuple[Device | Alert, ...]]:
         """Hardware and software, and what every reader must be told about them. Known once open."""
 
-    def start(self, order: Order) -> None:
+    def start(self, order: JobSpec) -> None:
         """Emit the job's `running` event before returning, and later exactly one event with its outcome."""
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey
-from workbench.protocol.launch import STOP_LINE, Ready, Setup
+from workbench.protocol.launch import STOP_LINE, AgentReady, AgentSetup
 from workbench_agent.agent import Agent
 
 # Long enough after the grace time for the agent to have stopped its job and said so.
@@ -20,7 +20,7 @@ _AFTER_GRACE_S = 5.0
 class Managed:
     def __init__(self) -> None:
         try:
-            setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
+            setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=AgentSetup)
         except msgspec.DecodeError:
             raise InputError("No key came on stdin: the agent's command must pass stdin on (docker run -i).") from None
         self.key = ClusterKey.parse(setup.key, "The key on stdin")
@@ -34,7 +34,7 @@ class Managed:
         return self._linger_s > 0
 
     def announce(self, node: str, ports: Sequence[int]) -> None:
-        sys.stdout.buffer.write(msgspec.json.encode(Ready(node=node, ports=tuple(ports))) + b"\n")
+        sys.stdout.buffer.write(msgspec.json.encode(AgentReady(node=node, ports=tuple(ports))) + b"\n")
         sys.stdout.buffer.flush()
 
     def follow_stdin(self, wake: Callable[[], None]) -> None:

@@ -25,7 +25,7 @@ def node_time() -> float:
     return _STARTED + time.monotonic()
 
 
-class Mark(NamedTuple):
+class SpoolMark(NamedTuple):
     """A place in the spool: a reader that starts after `seq` sees nothing older than `time`."""
 
     seq: int
@@ -42,11 +42,11 @@ class Spool:
         self._results: deque[tuple[int, bytes]] = deque()
         self._bytes = 0
         self._encode = msgspec.msgpack.Encoder().encode
-        self._rounds = deque([Mark(0, node_time())], maxlen=2)
+        self._rounds = deque([SpoolMark(0, node_time())], maxlen=2)
         self.last = 0
 
     @property
-    def recent(self) -> Mark:
+    def recent(self) -> SpoolMark:
         """Far enough back to hold one whole round of samples."""
         return self._rounds[0]
 
@@ -56,7 +56,7 @@ class Spool:
             before = self.last
             for event in events:
                 if isinstance(event, Host):
-                    self._rounds.append(Mark(before, now))
+                    self._rounds.append(SpoolMark(before, now))
                 self.last += 1
                 node = None if isinstance(event, Run | Benchmark) else self._node
                 data = self._encode(

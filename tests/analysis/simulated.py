@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from workbench.protocol.simulated_faults import Fault
 from workbench.scheduler.run_plan import plan_run
-from workbench.scheduler.schedule import Seat, schedule
+from workbench.scheduler.schedule import NodeResources, schedule
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 from workbench_agent.simulation.fleet import SimulatedFleet
@@ -27,7 +27,7 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None):
         machine.open(emitter(name))
     for fault in faults:
         fleet.inject(Fault.parse(fault))
-    seats = [Seat(name, tuple(range(8)), on_cpu=False) for name in machines]
+    seats = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
     for assignments in (each for entry in PLAN.benchmarks for each in schedule(PLAN.run, entry, seats, 0)):
         for order in (order for assignment in assignments for order in assignment.orders):
             machines[order.nodes[order.node_rank]].start(replace(order, job=order.job.replace(PLAN.run.run, "r")))

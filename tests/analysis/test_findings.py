@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.analysis.simulated import simulate
 from tests.harness import shared
 from tests.stories import START, folded, job, opening
-from workbench.analysis.outliers import Reading, Standing, laggards
+from workbench.analysis.outliers import LogRate, PeerComparison, laggards
 from workbench.analysis.report import build_report
 from workbench.importers import import_events
 from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate, Ticks
@@ -68,14 +68,15 @@ def test_any_one_of_its_gpus_lowered_by_4_percent_is_named_alone(real_run, gpu):
 def test_evidence_adds_up_across_benchmarks():
     rng = random.Random(1)
     trials = [
-        Standing({gpu: Reading(rng.gauss(-0.035 * (gpu == 2), 0.015), 0.015) for gpu in range(8)}) for _ in range(20)
+        PeerComparison({gpu: LogRate(rng.gauss(-0.035 * (gpu == 2), 0.015), 0.015) for gpu in range(8)})
+        for _ in range(20)
     ]
     assert laggards(trials[:1]) == []
     assert [laggard.subject for laggard in laggards(trials)] == [2]
 
 
 def test_a_sure_gap_under_2_percent_is_no_finding():
-    assert laggards([Standing({gpu: Reading(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
+    assert laggards([PeerComparison({gpu: LogRate(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
 
 
 def test_gpus_of_another_model_are_no_peers():

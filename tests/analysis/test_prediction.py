@@ -3,9 +3,9 @@ import math
 import msgspec
 import numpy as np
 import pytest
-from tests.recording.test_import_milabench import imported
 
 from tests.harness import shared
+from tests.importers.test_milabench import imported
 from workbench.analysis.predict.link_model import SHAPES, fit
 from workbench.analysis.predict.prediction import predict, setup_of
 from workbench.protocol.errors import InputError

@@ -5,9 +5,9 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.recording.test_import_milabench import data_file, imported
 
 from tests.harness import shared
+from tests.importers.test_milabench import data_file, imported
 from tests.stories import folded
 from workbench.analysis.report import build_report
 from workbench.importers import import_events

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.stories import START, arrivals, folded, sources
-from workbench.analysis.cache import Books
+from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.report import build_report
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
@@ -45,7 +45,7 @@ def test_seeking_to_any_time_gives_the_state_that_playing_to_it_gives(seed):
 @given(st.integers(0, 10**6))
 def test_results_that_are_kept_between_seeks_equal_fresh_ones(seed):
     lists = sources(seed, seconds=400)
-    cursor, rng, kept = Cursor(timeline_of(arrivals(seed, lists))), random.Random(seed), Books()
+    cursor, rng, kept = Cursor(timeline_of(arrivals(seed, lists))), random.Random(seed), AnalysisCache()
     for moment in (START + rng.uniform(0, 402) for _ in range(8)):
         state, fresh = cursor.seek(moment), folded(e for source in lists for e in source if e.time <= moment)
         assert state == fresh

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from workbench.state.trimmed_stats import Tally
+from workbench.state.trimmed_stats import TrimmedStats
 
 
 def tally(values):
-    made = Tally()
+    made = TrimmedStats()
     for value in values:
         made.add(value)
     return made
@@ -18,7 +18,7 @@ def tally(values):
 def test_a_pool_is_trimmed_once_as_milabench_trims(groups):
     values = sorted(value for group in groups for value in group)
     kept = values[1:-1] if len(values) >= 5 else values
-    summary = Tally.pooled(map(tally, groups)).summary()
+    summary = TrimmedStats.pooled(map(tally, groups)).summary()
     assert summary.mean == pytest.approx(statistics.fmean(kept), rel=1e-12, abs=1e-9)
     assert summary.std == pytest.approx(statistics.pstdev(kept), rel=1e-9, abs=1e-9)
     assert summary.sem == pytest.approx(summary.std / len(kept) ** 0.5)
@@ -30,4 +30,4 @@ def test_a_wild_value_costs_no_precision():
 
 
 def test_no_values_give_no_summary():
-    assert Tally().summary() is None
+    assert TrimmedStats().summary() is None

@@ -3,7 +3,7 @@
 import pytest
 
 from workbench.protocol.errors import InputError
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
 
@@ -24,7 +24,7 @@ def test_opt_reads_keys_and_keeps_its_own_step_count():
     work = work_of("opt-6_7b", "*.voir.options.stop=5")
     assert (work.options["model_name"], work.options["use_deepspeed"]) == ("facebook/opt-6.7b", True)
     assert work_of("opt-1_3b").options["use_deepspeed"] is False
-    assert (work.windows, work.windows.observations) == (Windows(interval_steps=3, skip=0, stop=32), 33)
+    assert (work.windows, work.windows.observations) == (ObservationWindows(interval_steps=3, skip=0, stop=32), 33)
     assert work_of("opt-6_7b", smoke=True).windows.observations == 3
 
 
@@ -49,7 +49,7 @@ def test_short_flags_negative_values_and_lists_of_words():
 
 
 def test_each_dlrm_step_is_an_observation():
-    assert work_of("dlrm").windows == Windows(interval_steps=1, skip=5, stop=60)
+    assert work_of("dlrm").windows == ObservationWindows(interval_steps=1, skip=5, stop=60)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from workbench.protocol.jobs import Windows, Work
+from workbench.protocol.jobs import ObservationWindows, WorkloadSpec
 from workbench.suite.loading import bundled_suites, load_suite
 from workbench.suite.planning import UnknownDefinition, Unrunnable, plan, unmet_requirement
 
@@ -21,11 +21,11 @@ def test_a_command_gets_its_argv_folder_environment_and_limits(planned, tmp_path
         "command: [python, t.py], argv: {--n: 1}, env: {A: 1, B: true, C: null}, max_duration: 9,"
         "voir: {options: {interval: 500ms, skip: 0, stop: 3}}"
     )
-    assert result.work == Work(
+    assert result.work == WorkloadSpec(
         command=("python", "t.py", "--n", "1"),
         cwd=str(tmp_path),
         env={"A": "1", "B": "true"},
-        windows=Windows(interval_s=0.5, skip=0, stop=3),
+        windows=ObservationWindows(interval_s=0.5, skip=0, stop=3),
         max_duration_s=9,
     )
 
@@ -105,7 +105,7 @@ def test_ticks_has_the_reference_settings_on_a_gpu_and_smaller_defaults_on_a_cpu
 def test_smoke_shrinks_the_options_and_the_windows(planned):
     work = planned("definition: huggingface, argv: {--model: T5, --batch-size: 64}", smoke=True).work
     assert (work.smoke, work.options["batch_size"], work.options["sequence_length"]) == (True, 2, 128)
-    assert work.windows == Windows(interval_steps=1, skip=1, stop=2)
+    assert work.windows == ObservationWindows(interval_steps=1, skip=1, stop=2)
     largest = planned("definition: torchvision, argv: {--model: regnet_y_128gf}", smoke=True).work
     assert (largest.options["model"], largest.options["image_size"]) == ("regnet_y_1_6gf", 96)
 

@@ -29,13 +29,13 @@ def screens(blocks, *steps, size=(80, 24), baseline=None, capture=as_text):
     async def drive():
         app, seen = ReplayApp(playback, "x.parquet", baseline), []
         async with app.run_test(size=size) as pilot:
-            app.develop(wait_s=60)
+            app.request_snapshot(wait_s=60)
             app.after_first_frame()
             await pilot.pause()
             for keys in steps:
                 await pilot.press(*keys.split())
                 await pilot.pause()
-                app.develop(wait_s=60)
+                app.request_snapshot(wait_s=60)
                 app.paint()
                 await pilot.pause()
                 seen.append(capture(app))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 
-from workbench.analysis.node_names import some
+from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Acceptance, Formula, NodeVerdict, Report
 from workbench.protocol.errors import InputError
 
@@ -78,7 +78,7 @@ def _shortfalls(
         yield "The run is not comparable: it was shrunk or changed, so its figures prove nothing."
     yield from _hardware_shortfalls(name, report, expected)
     if expected.score and (weighted := [bench for bench in node.unfinished if report.benchmarks[bench].weight]):
-        yield f"Its Score rests on {some(weighted)}, where a job did not end well."
+        yield f"Its Score rests on {join_truncated(weighted)}, where a job did not end well."
     for bench in filter(report.benchmarks.__contains__, expected.rates):
         gpus = sum(each.node == name and each.gpu is not None for each in report.benchmarks[bench].devices)
         if 0 < gpus < min(expected.gpu_count or 0, node.usable_gpus or 0):

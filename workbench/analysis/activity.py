@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from workbench.analysis.cache import Account
+from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.results import FAILURES
 from workbench.state.fold import State
 from workbench.state.history import RATE_HISTORY, Series
@@ -16,7 +16,7 @@ _CHARTED_JOBS = 16
 
 
 @dataclass(frozen=True)
-class Activity:
+class RunningBenchmark:
     """The benchmark that is running. `rate` is the sum of its jobs' latest observations."""
 
     bench: str
@@ -37,7 +37,7 @@ class Span(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Occupant:
+class DeviceJob:
     """The job on a device. `rate` is None unless the job has that device alone."""
 
     bench: str
@@ -49,7 +49,7 @@ def open_jobs(state: State) -> list[JobState]:
     return [part for ledger in ledgers for parts in ledger.jobs.values() for part in parts.values() if part.running]
 
 
-def activity(parts: Sequence[JobState]) -> Activity | None:
+def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
     starts = [(part, part.start) for part in parts if part.start]
     # Only a job's first node measures, and a viewer may have none of those.
     leaders = [(part, start) for part, start in starts if part.node == (start.nodes or (part.node,))[0]] or starts
@@ -65,7 +65,7 @@ def activity(parts: Sequence[JobState]) -> Activity | None:
         first_time, first = slowest.first_progress
         pace = (slowest.progress_time - first_time) / (slowest.progress - first)
         ends = slowest.progress_time + pace * (1 - slowest.progress)
-    return Activity(
+    return RunningBenchmark(
         bench=bench,
         started=min(start.time for part, start in leaders if part.bench == bench),
         progress=min(1.0, max(0.0, slowest.progress)),
@@ -77,13 +77,13 @@ def activity(parts: Sequence[JobState]) -> Activity | None:
     )
 
 
-def spans(accounts: Iterable[Account]) -> tuple[Span, ...]:
+def spans(accounts: Iterable[BenchmarkAnalysis]) -> tuple[Span, ...]:
     """In time order. Jobs of one benchmark that follow each other make one span."""
     pieces = sorted((span for account in accounts for span in account.derived(_own_spans)), key=_in_time)
     return tuple(_joined(pieces, across_gaps=True))
 
 
-def _own_spans(account: Account) -> list[Span]:
+def _own_spans(account: BenchmarkAnalysis) -> list[Span]:
     pieces = (
         Span(account.bench, part.start.time, part.end.time if part.end else None, job.status in FAILURES)
         for job in account.jobs
@@ -108,16 +108,16 @@ def _joined(pieces: Iterable[Span], *, across_gaps: bool) -> list[Span]:
     return joined
 
 
-def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], Occupant]:
+def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], DeviceJob]:
     return {
-        (part.node, gpu): Occupant(part.bench, part.rate.rate if part.rate and part.start.ngpu == 1 else None)
+        (part.node, gpu): DeviceJob(part.bench, part.rate.rate if part.rate and part.start.ngpu == 1 else None)
         for part in parts
         if part.start
         for gpu in part.start.gpus
     }
 
 
-def rate_series(account: Account) -> tuple[Series, ...]:
+def rate_series(account: BenchmarkAnalysis) -> tuple[Series, ...]:
     """The observations of a benchmark's jobs. Of many, an even sample from the slowest to the fastest."""
     leaders = [job.leader for job in account.jobs if job.leader.rate]
     if len(leaders) > _CHARTED_JOBS:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from workbench.analysis.jobs import Outcome
+from workbench.analysis.jobs import JobResult
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
-from workbench.state.trimmed_stats import Spread, Tally
+from workbench.state.trimmed_stats import Stats, TrimmedStats
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,18 +19,18 @@ class NodeFigures:
     perf: float
     score: float
     whole: bool  # every job there ended well
-    devices: dict[int | None, Tally]
+    devices: dict[int | None, TrimmedStats]
 
 
-def jobs_by_node(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
-    by_node: dict[str, list[Outcome]] = defaultdict(list)
+def jobs_by_node(jobs: Sequence[JobResult]) -> dict[str, list[JobResult]]:
+    by_node: dict[str, list[JobResult]] = defaultdict(list)
     for job in jobs:
         for node in job.nodes:
             by_node[node].append(job)
     return by_node
 
 
-def own_jobs(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
+def own_jobs(jobs: Sequence[JobResult]) -> dict[str, list[JobResult]]:
     """By node, the jobs of its first group. In a later one it is only the partner of a node that was left over."""
     by_node = jobs_by_node(jobs)
     for node, all_of_them in by_node.items():
@@ -40,22 +40,22 @@ def own_jobs(jobs: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     return by_node
 
 
-def node_figures(jobs: Sequence[Outcome]) -> dict[str, NodeFigures]:
+def node_figures(jobs: Sequence[JobResult]) -> dict[str, NodeFigures]:
     """Only nodes with an observation appear. A job on several nodes gives its result to each of them."""
     by_node = own_jobs(jobs)
     return {node: figures for node in sorted(by_node) if (figures := _figures(by_node[node]))}
 
 
-def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
+def _figures(jobs: Sequence[JobResult]) -> NodeFigures | None:
     if table := jobs[0].leader.summary:
         known = table.perf is not None and table.score is not None
         return NodeFigures(table.perf or 0, table.score or 0, not table.fail, {}) if known else None
     counted = [job for job in jobs if job.counts]
-    by_device: dict[int | None, list[Tally]] = defaultdict(list)
+    by_device: dict[int | None, list[TrimmedStats]] = defaultdict(list)
     for job in counted:
         by_device[job.gpu].append(job.leader.rates)
-    devices = {gpu: Tally.pooled(rates) for gpu, rates in by_device.items()}
-    pooled = Tally.pooled(devices.values()).summary()
+    devices = {gpu: TrimmedStats.pooled(rates) for gpu, rates in by_device.items()}
+    pooled = TrimmedStats.pooled(devices.values()).summary()
     if pooled is None:
         return None
     total = sum(own.mean for gpu, tally in devices.items() if gpu is not None and (own := tally.summary()))
@@ -63,9 +63,9 @@ def _figures(jobs: Sequence[Outcome]) -> NodeFigures | None:
     return NodeFigures(pooled.mean, (total or pooled.mean) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
 
-def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures]) -> BenchmarkResult:
+def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -> BenchmarkResult:
     counted = [job for job in jobs if job.counts]
-    rates = Tally.pooled(job.leader.rates for job in counted)
+    rates = TrimmedStats.pooled(job.leader.rates for job in counted)
     pooled = rates.summary()
     usages = [usage for job in counted for part in job.parts for usage in part.usage.values()]
     energies = [usage.energy_j for usage in usages if usage.energy_j is not None]
@@ -105,7 +105,7 @@ def benchmark_result(jobs: Sequence[Outcome], nodes: dict[str, NodeFigures]) -> 
     return result
 
 
-def _status(jobs: Sequence[Outcome]) -> tuple[Status, str | None]:
+def _status(jobs: Sequence[JobResult]) -> tuple[Status, str | None]:
     for wanted in (("running",), FAILURES, ("cancelled",), ("ok",), ("skipped",)):
         for job in jobs:
             if job.status in wanted:
@@ -115,20 +115,20 @@ def _status(jobs: Sequence[Outcome]) -> tuple[Status, str | None]:
     return "pending", None
 
 
-def _fraction(spread: float | None, summary: Spread | None) -> float | None:
+def _fraction(spread: float | None, summary: Stats | None) -> float | None:
     return spread / summary.mean if spread is not None and summary and summary.mean else None
 
 
-def _peak_memory(jobs: Sequence[Outcome]) -> float | None:
-    by_device: dict[tuple[str, int], list[Tally]] = defaultdict(list)
+def _peak_memory(jobs: Sequence[JobResult]) -> float | None:
+    by_device: dict[tuple[str, int], list[TrimmedStats]] = defaultdict(list)
     for job in jobs:
         for part in job.parts:
             for gpu, usage in part.usage.items():
                 by_device[part.node, gpu].append(usage.memory_mib)
-    return max((s.max for tallies in by_device.values() if (s := Tally.pooled(tallies).summary())), default=None)
+    return max((s.max for tallies in by_device.values() if (s := TrimmedStats.pooled(tallies).summary())), default=None)
 
 
-def _items_per_joule(jobs: Sequence[Outcome]) -> float | None:
+def _items_per_joule(jobs: Sequence[JobResult]) -> float | None:
     """Rate over the GPUs' power while it was measured, so that set-up and warm-up do not count."""
     items_s = watts = 0.0
     for job in jobs:

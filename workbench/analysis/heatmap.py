@@ -13,7 +13,7 @@ from workbench.protocol.events import Gpu, Host
 
 
 @dataclass(frozen=True)
-class Metric:
+class HeatMetric:
     """A reading stands out if it is worse than the median by `margin`. With no `high`, the scale fits the data."""
 
     title: str
@@ -32,12 +32,12 @@ def _used_pct(sample: Gpu | Host) -> float | None:
 
 
 METRICS = (
-    Metric("Utilization", "%", True, 30, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
-    Metric("Rate against the median", "%", True, 10, low=70, high=105),
-    Metric("Temperature", "°C", False, 15, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
-    Metric("Power", " W", True, 150, lambda gpu: gpu.power_w),
-    Metric("Memory used", "%", False, 30, _used_pct, _used_pct, high=100),
-    Metric("Clock", " MHz", True, 300, lambda gpu: gpu.sm_clock_mhz, lambda host: host.cpu_clock_mhz),
+    HeatMetric("Utilization", "%", True, 30, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
+    HeatMetric("Rate against the median", "%", True, 10, low=70, high=105),
+    HeatMetric("Temperature", "°C", False, 15, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
+    HeatMetric("Power", " W", True, 150, lambda gpu: gpu.power_w),
+    HeatMetric("Memory used", "%", False, 30, _used_pct, _used_pct, high=100),
+    HeatMetric("Clock", " MHz", True, 300, lambda gpu: gpu.sm_clock_mhz, lambda host: host.cpu_clock_mhz),
 )
 
 
@@ -55,10 +55,10 @@ class HeatRow(NamedTuple):
     cells: Sequence[Cell]
 
 
-class Heat:
+class HeatMapModel:
     """Rows are made on demand, since few of a large fleet's are in sight."""
 
-    def __init__(self, nodes: Sequence[NodeView], results: Results, metric: Metric, *, worst_first: bool) -> None:
+    def __init__(self, nodes: Sequence[NodeView], results: Results, metric: HeatMetric, *, worst_first: bool) -> None:
         self.metric = metric
         self._marked = results.marked
         latest = results.report.benchmarks.get(results.latest_rated or "")
@@ -115,7 +115,7 @@ def _trouble(node: NodeView, gpu: GpuView | None) -> str | None:
     return node.status if node.status != "up" else None if status == "ok" else status
 
 
-def _values(node: NodeView, rates: Mapping[tuple[str, int | None], float], metric: Metric) -> list[float | None]:
+def _values(node: NodeView, rates: Mapping[tuple[str, int | None], float], metric: HeatMetric) -> list[float | None]:
     """One for each GPU, or one for a host that has none."""
     read, whole = metric.of_gpu, rates.get((node.name, None))
     if node.status != "up":

@@ -8,13 +8,13 @@ import msgspec
 from workbench.analysis.results import FAILURES
 from workbench.protocol.events import JobStatus
 from workbench.state.fold import State
-from workbench.state.jobs import JobState, Ledger
+from workbench.state.jobs import BenchmarkJobs, JobState
 
 _ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
 _TURN = re.compile(r"/G([0-9]{1,9})/[^/]*$")
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class JobResult(msgspec.Struct, frozen=True):
     job: str
     status: JobStatus
     message: str | None
@@ -35,12 +35,12 @@ class Outcome(msgspec.Struct, frozen=True):
         return self.status not in ("skipped", "cancelled")
 
 
-def outcomes(state: State, *, live: bool) -> dict[str, list[Outcome]]:
+def outcomes(state: State, *, live: bool) -> dict[str, list[JobResult]]:
     """By benchmark, in a fixed order. Unless the run is `live`, a job that never ended was cut short."""
     return {bench: jobs for bench in sorted(state.ledgers) if (jobs := outcomes_of(state.ledgers[bench], live=live))}
 
 
-def outcomes_of(ledger: Ledger, *, live: bool) -> list[Outcome]:
+def outcomes_of(ledger: BenchmarkJobs, *, live: bool) -> list[JobResult]:
     latest: dict[str, tuple[int, str]] = {}
     for job in ledger.jobs:
         # A resumed run repeats a cut-short job under the same name with "#2", and only the last attempt stands.
@@ -51,11 +51,11 @@ def outcomes_of(ledger: Ledger, *, live: bool) -> list[Outcome]:
     return [outcome for job in jobs if (outcome := _outcome(job, ledger.jobs[job], live=live))]
 
 
-def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome | None:
+def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> JobResult | None:
     if len(by_node) == 1:  # nearly all of a large fleet's jobs
         [only] = by_node.values()
         if end := only.end:
-            return Outcome(job, end.status, end.message, end.nodes or (only.node,), end.gpu, end.ngpu, only, (only,))
+            return JobResult(job, end.status, end.message, end.nodes or (only.node,), end.gpu, end.ngpu, only, (only,))
     parts = tuple(by_node[node] for node in sorted(by_node))
     described = next((part.described for part in parts if part.described), None)
     if described is None:
@@ -75,4 +75,4 @@ def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> Outcome |
         status, message = "ok", None
     else:
         status, message = ("running", None) if live else ("cancelled", "The recording ends before this job did.")
-    return Outcome(job, status, message, nodes, described.gpu, described.ngpu, leader, parts)
+    return JobResult(job, status, message, nodes, described.gpu, described.ngpu, leader, parts)

@@ -23,29 +23,29 @@ _LEAST_LASTING_NOISE = 0.004
 _MANY = 32
 
 
-class Reading(NamedTuple):
+class LogRate(NamedTuple):
     log_rate: float
     error: float  # the standard error, as a fraction
 
 
-class Gap(NamedTuple):
+class Slowdown(NamedTuple):
     trial: int
     size: float  # positive is behind
     noise: float
 
 
 @dataclass(frozen=True)
-class Laggard(Generic[Subject]):
+class Straggler(Generic[Subject]):
     subject: Subject
     overall: float | None  # its average gap, if that is what marks it
-    worst: Gap
-    gaps: Sequence[Gap]
+    worst: Slowdown
+    gaps: Sequence[Slowdown]
 
 
-class Standing(Generic[Subject]):
+class PeerComparison(Generic[Subject]):
     """How far each subject is behind its peers in one trial, and the noise in that. A lone subject has no standing."""
 
-    def __init__(self, readings: Mapping[Subject, Reading]) -> None:
+    def __init__(self, readings: Mapping[Subject, LogRate]) -> None:
         self.gaps: dict[Subject, tuple[float, float]] = {}
         if len(readings) > 1:
             usual_error = statistics.median(each.error for each in readings.values()) / math.sqrt(len(readings) - 1)
@@ -56,7 +56,7 @@ class Standing(Generic[Subject]):
         self.behind = {subject for subject, (size, _) in self.gaps.items() if size >= LEAST_GAP}
 
 
-def laggards(trials: Sequence[Standing[Subject]]) -> list[Laggard[Subject]]:
+def laggards(trials: Sequence[PeerComparison[Subject]]) -> list[Straggler[Subject]]:
     averages = _averages(trials)
     if not averages:
         return []
@@ -67,12 +67,12 @@ def laggards(trials: Sequence[Standing[Subject]]) -> list[Laggard[Subject]]:
     for (subject, (size, error)), (_, scatter) in zip(averages.items(), lasting, strict=True):
         if subject not in suspects:
             continue
-        own = [Gap(number, *trial.gaps[subject]) for number, trial in enumerate(trials) if subject in trial.gaps]
+        own = [Slowdown(number, *trial.gaps[subject]) for number, trial in enumerate(trials) if subject in trial.gaps]
         overall = size >= LEAST_GAP and size > overall_z * max(scatter, math.hypot(error, _LEAST_LASTING_NOISE))
         marked = [gap for gap in own if gap.size >= LEAST_GAP and gap.size > single_z * gap.noise]
         if overall or marked:
             worst = max(marked, key=lambda gap: gap.size) if marked else max(own, key=lambda gap: gap.size / gap.noise)
-            found.append(Laggard(subject, size if overall else None, worst, own))
+            found.append(Straggler(subject, size if overall else None, worst, own))
     return found
 
 
@@ -90,7 +90,7 @@ def _centre(values: Sequence[float]) -> tuple[float, float]:
     return middle, 1.4826 * statistics.median([abs(value - middle) for value in values])
 
 
-def _averages(trials: Sequence[Standing[Subject]]) -> dict[Subject, tuple[float, float]]:
+def _averages(trials: Sequence[PeerComparison[Subject]]) -> dict[Subject, tuple[float, float]]:
     """Each subject's mean gap, weighted by precision, and the error of that mean."""
     sums: dict[Subject, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for trial in trials:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from workbench.analysis.node_names import natural
+from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.sweeps import Row
 
 SLOW_SHARE = 0.77
@@ -40,7 +40,7 @@ def pair_matrices(rows: Iterable[Row]) -> tuple[PairMatrix, ...]:
             own[pair] = max(own.get(pair, 0), row["busbw_gb_s"])
     found = []
     for (bench, op), own in peaks.items():
-        nodes = tuple(sorted({node for pair in own for node in pair}, key=natural))
+        nodes = tuple(sorted({node for pair in own for node in pair}, key=natural_sort_key))
         if 2 * len(own) > len(nodes):
             # The upper quartile, since with few nodes most pairs include the bad one.
             found.append(PairMatrix(bench, op, nodes, own, sorted(own.values(), reverse=True)[(len(own) - 1) // 4]))

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs
-from workbench.analysis.cache import Account, Books
+from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
 from workbench.analysis.findings import find
-from workbench.analysis.findings.context import Evidence
-from workbench.analysis.node_names import natural
+from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.protocol.events import Alert, Event
@@ -22,7 +22,7 @@ _LINK_FIELDS = {"node", "status", "message", "boot"}
 class _Figures:
     """What one benchmark brings to the report, whatever its weight."""
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: BenchmarkAnalysis) -> None:
         jobs = account.jobs
         self.nodes = node_figures(jobs)
         self.result = benchmark_result(jobs, self.nodes)
@@ -40,7 +40,7 @@ def build_report(
     formula: Formula = "plus-one",
     weights: Mapping[str, float] | None = None,
     live: bool = False,
-    accounts: Mapping[str, Account] | None = None,
+    accounts: Mapping[str, BenchmarkAnalysis] | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
@@ -49,9 +49,9 @@ def build_report(
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
     weights = {name: weight for name, weight in weights.items() if weight > 0}
-    accounts = Books().accounts(state, live=live) if accounts is None else accounts
+    accounts = AnalysisCache().accounts(state, live=live) if accounts is None else accounts
     names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *accounts]))
-    figures = {name: (accounts.get(name) or Account(name, ())).derived(_Figures) for name in names}
+    figures = {name: (accounts.get(name) or BenchmarkAnalysis(name, ())).derived(_Figures) for name in names}
 
     known = state.known_nodes()
     members = state.run.nodes if state.run and state.run.nodes else tuple(known)
@@ -81,12 +81,12 @@ def build_report(
                 inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
                 usable_gpus=known[node].usable_gpus,
             )
-            for node in sorted(known, key=natural)
+            for node in sorted(known, key=natural_sort_key)
         },
         ticks=tuple(row for own in figures.values() for row in own.ticks),
         collectives=tuple(row for own in figures.values() for row in own.collectives),
         mimic=tuple(row for own in figures.values() for row in own.mimic),
-        findings=find(Evidence(state, [accounts[name] for name in names if name in accounts])),
+        findings=find(FindingContext(state, [accounts[name] for name in names if name in accounts])),
         problems=tuple(_problems(state, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )

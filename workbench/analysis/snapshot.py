@@ -7,10 +7,19 @@ from functools import cached_property
 
 import msgspec
 
-from workbench.analysis.activity import Activity, Occupant, Span, activity, occupants, open_jobs, rate_series, spans
-from workbench.analysis.cache import Books
-from workbench.analysis.compare.baseline import Backdrop, Baseline
-from workbench.analysis.node_names import natural
+from workbench.analysis.activity import (
+    DeviceJob,
+    RunningBenchmark,
+    Span,
+    activity,
+    occupants,
+    open_jobs,
+    rate_series,
+    spans,
+)
+from workbench.analysis.cache import AnalysisCache
+from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
+from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report
@@ -73,7 +82,7 @@ class Results:
     collectives: tuple[CollectiveSweep, ...]
     pairs: tuple[PairMatrix, ...]
     mimic: tuple[MimicSweep, ...]
-    backdrop: Backdrop | None
+    backdrop: BaselineOverlay | None
 
     @cached_property
     def marked(self) -> dict[tuple[str | None, int | None], Finding]:
@@ -93,8 +102,8 @@ class Snapshot:
     start: float
     time: float
     nodes: tuple[NodeView, ...]
-    activity: Activity | None
-    occupants: Mapping[tuple[str, int], Occupant]
+    activity: RunningBenchmark | None
+    occupants: Mapping[tuple[str, int], DeviceJob]
     results: Results
     notable: tuple[Notable, ...]
     logs: tuple[Log, ...]
@@ -107,11 +116,11 @@ class Snapshot:
         return next((node for node in self.nodes if node.name == name), self.nodes[0] if self.nodes else None)
 
 
-class Photographer:
+class SnapshotBuilder:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
-    def __init__(self, baseline: Baseline | None = None, books: Books | None = None) -> None:
-        self._books = books or Books()
+    def __init__(self, baseline: Baseline | None = None, books: AnalysisCache | None = None) -> None:
+        self._books = books or AnalysisCache()
         self._baseline = baseline
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None
@@ -123,7 +132,7 @@ class Photographer:
         """`ongoing` is false at the end of a recording, where an unfinished job will never finish."""
         known = state.known_nodes()
         if known.keys() != self._order.keys():
-            self._order = dict.fromkeys(sorted(known, key=natural))
+            self._order = dict.fromkeys(sorted(known, key=natural_sort_key))
         detailed = known.keys() if len(known) <= LISTED_NODES else {focus, next(iter(self._order))}
         running = open_jobs(state) if ongoing and state.run_end is None else []
         return Snapshot(
@@ -153,7 +162,7 @@ class Photographer:
             collectives=collective_sweeps(report.collectives),
             pairs=pair_matrices(report.collectives),
             mimic=mimic_sweeps(report.mimic),
-            backdrop=self._baseline.behind(state) if self._baseline else None,
+            backdrop=self._baseline.overlay_for(state) if self._baseline else None,
         )
         self._of, self.behind = (state, state.events, ongoing), False
         took = time.monotonic() - begun

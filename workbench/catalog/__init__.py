@@ -17,10 +17,10 @@ from workbench.catalog.ticks import TicksOptions
 from workbench.catalog.timm import TimmOptions
 from workbench.catalog.torchvision import TorchvisionOptions
 
-__all__ = ["DEFINITIONS", "CollectivesOptions", "Definition", "Options", "TicksOptions"]
+__all__ = ["WORKLOADS", "CollectivesOptions", "Options", "TicksOptions", "Workload"]
 
 
-class Definition(msgspec.Struct, frozen=True):
+class Workload(msgspec.Struct, frozen=True):
     """A built-in workload."""
 
     options: type[Options]
@@ -32,18 +32,18 @@ class Definition(msgspec.Struct, frozen=True):
     cpu_defaults: Mapping[str, object] = {}  # stand in for the options' own defaults on a node with no GPU
 
 
-DEFINITIONS: dict[str, Definition] = {
-    "torchvision": Definition(TorchvisionOptions, "training.torchvision"),
-    "huggingface": Definition(HuggingfaceOptions, "training.huggingface"),
-    "timm": Definition(TimmOptions, "training.timm", per_device=True),
-    "accelerate_opt": Definition(OptOptions, "training.accelerate_opt", per_device=True, reads_keys=True),
-    "stargan": Definition(StarganOptions, "training.stargan"),
-    "super-slomo": Definition(SuperSlomoOptions, "training.super_slomo"),
-    "dlrm": Definition(DlrmOptions, "training.dlrm"),
-    "stable_baselines3": Definition(ReinforcementOptions, "training.stable_baselines3", extra="rl"),
-    "ticks": Definition(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
-    "collectives": Definition(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
-    "mimic": Definition(
+WORKLOADS: dict[str, Workload] = {
+    "torchvision": Workload(TorchvisionOptions, "training.torchvision"),
+    "huggingface": Workload(HuggingfaceOptions, "training.huggingface"),
+    "timm": Workload(TimmOptions, "training.timm", per_device=True),
+    "accelerate_opt": Workload(OptOptions, "training.accelerate_opt", per_device=True, reads_keys=True),
+    "stargan": Workload(StarganOptions, "training.stargan"),
+    "super-slomo": Workload(SuperSlomoOptions, "training.super_slomo"),
+    "dlrm": Workload(DlrmOptions, "training.dlrm"),
+    "stable_baselines3": Workload(ReinforcementOptions, "training.stable_baselines3", extra="rl"),
+    "ticks": Workload(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
+    "collectives": Workload(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
+    "mimic": Workload(
         MimicOptions,
         "mimic.experiment",
         per_device=True,

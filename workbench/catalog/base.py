@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 
 import msgspec
 
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=2**31, description="a whole number of 1 or more")]
 Counts: TypeAlias = Annotated[
@@ -25,15 +25,15 @@ Precision: TypeAlias = Literal["fp32", "fp16", "tf32", "tf32-fp16", "bf16", "tf3
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     aliases: ClassVar[Mapping[str, str]] = {}  # other flags for a field
 
-    def windows(self, asked: Windows) -> Windows:
+    def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """How steps become observations, where the original does not do as the suite asks."""
         return asked
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         """The same work, small enough for a smoke run. Shrinking twice changes nothing more."""
         raise NotImplementedError
 
-    def lighter(self) -> str | None:
+    def lower_memory_flag(self) -> str | None:
         """A `--flag=value` that needs less memory, if there is one."""
         raise NotImplementedError
 
@@ -47,7 +47,7 @@ class BatchedOptions(Options, kw_only=True, frozen=True):
     def batch(self) -> int:
         return int(getattr(self, self.batch_flag.removeprefix("--").replace("-", "_")))
 
-    def lighter(self) -> str | None:
+    def lower_memory_flag(self) -> str | None:
         return f"{self.batch_flag}={self.batch // 2}" if self.batch > 1 else None
 
 

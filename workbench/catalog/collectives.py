@@ -47,7 +47,7 @@ class CollectivesOptions(Options, kw_only=True, frozen=True):
         """By torch's names."""
         return chosen("--datatype", self.datatype, _DTYPES, _OTHER_DTYPES)
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             minbytes=min(self.minbytes, 2**20),
@@ -56,5 +56,5 @@ class CollectivesOptions(Options, kw_only=True, frozen=True):
             warmup_iters=min(self.warmup_iters, 1),
         )
 
-    def lighter(self) -> str | None:
+    def lower_memory_flag(self) -> str | None:
         return f"--maxbytes={self.maxbytes // 2}" if self.maxbytes // 2 >= self.minbytes else None

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.catalog.base import BatchedOptions, Count, Integer, Positive, Whole
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 
 Dashed: TypeAlias = Annotated[
     str,
@@ -46,10 +46,10 @@ class DlrmOptions(BatchedOptions, kw_only=True, frozen=True):
         if sizes(self.arch_mlp_top)[-1] != 1:
             raise ValueError("--arch-mlp-top gives one probability; end it with -1")
 
-    def windows(self, asked: Windows) -> Windows:
+    def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """The original takes seconds to make a batch, so none of its windows holds two steps."""
         return replace(asked, interval_steps=asked.interval_steps or 1)
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         rows = "-".join(str(min(size, 10_000)) for size in sizes(self.arch_embedding_size))
         return replace(self, mini_batch_size=min(self.mini_batch_size, 128), arch_embedding_size=rows)

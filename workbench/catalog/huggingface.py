@@ -15,7 +15,7 @@ class HuggingfaceOptions(TrainingOptions, kw_only=True, frozen=True):
         if (self.sequence_length or 0) % multiple:
             raise ValueError(f"{self.model} cannot take that --sequence-length; use a multiple of {multiple}")
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             batch_size=min(self.batch_size, 2),

@@ -18,7 +18,7 @@ class MimicOptions(BatchedOptions, kw_only=True, frozen=True):
         if self.model.startswith("maxvit") and self.image_size != 224:
             raise ValueError(f"{self.model} divides the image into fixed windows; give it --image-size=224")
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             batch_size=min(self.batch_size, 2),

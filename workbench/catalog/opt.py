@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.catalog.base import BatchedOptions, Count, Whole
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 
 _STEPS_PER_OBSERVATION = 3
 
@@ -29,12 +29,12 @@ class OptOptions(BatchedOptions, kw_only=True, frozen=True):
     dataset_rev: str = ""
     validation_split_percentage: Whole = 5
 
-    def windows(self, asked: Windows) -> Windows:
+    def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """The original does not use voir: it reports every third step, and drops no warm-up."""
         observations = self.max_train_steps // _STEPS_PER_OBSERVATION
-        return Windows(interval_steps=_STEPS_PER_OBSERVATION, skip=0, stop=observations - 1)
+        return ObservationWindows(interval_steps=_STEPS_PER_OBSERVATION, skip=0, stop=observations - 1)
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             per_gpu_batch_size=min(self.per_gpu_batch_size, 2),

@@ -51,9 +51,9 @@ class ReinforcementOptions(Options, kw_only=True, frozen=True):
             settings[name] = int(value)
         return settings | ({"n_timesteps": self.n_timesteps} if self.n_timesteps > 0 else {})
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         words = (f"{name}:{min(value, _SMOKE_LIMITS.get(name, value))}" for name, value in self.settings.items())
         return replace(self, hyperparams=tuple(words))
 
-    def lighter(self) -> str | None:
+    def lower_memory_flag(self) -> str | None:
         return None

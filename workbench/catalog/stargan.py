@@ -17,7 +17,7 @@ class StarganOptions(BatchedOptions, kw_only=True, frozen=True):
     n_critic: Count = 5  # discriminator updates for each of the generator's
     num_workers: Whole = 1
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             batch_size=min(self.batch_size, 2),

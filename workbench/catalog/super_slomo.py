@@ -15,7 +15,7 @@ class SuperSlomoOptions(BatchedOptions, kw_only=True, frozen=True):
     image_size: Annotated[int, msgspec.Meta(ge=32, le=2**20, multiple_of=32, description="a multiple of 32")] = 352
     num_workers: Whole = 2
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             train_batch_size=min(self.train_batch_size, 2),

@@ -29,10 +29,10 @@ class TicksOptions(Options, kw_only=True, frozen=True):
         """Eager comes first, so that the compiler's memory is never in its peaks."""
         return tuple(sorted(chosen("--modes", self.modes, _MODES, {}), key=_MODES.index))
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         sizes = tuple(sorted({min(size, 8) for size in self.batch_sizes} | {2}))
         return replace(self, batch_sizes=sizes, grow=False, d_model=min(self.d_model, 32), ticks=8, window=4, repeat=2)
 
-    def lighter(self) -> str | None:
+    def lower_memory_flag(self) -> str | None:
         smallest = min(self.batch_sizes)
         return f"--batch-sizes={smallest // 2}" if smallest > 1 else None

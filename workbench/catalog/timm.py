@@ -29,7 +29,7 @@ class TimmOptions(BatchedOptions, kw_only=True, frozen=True):
             return "tf32"
         return "tf32-fp16" if self.amp_dtype == "float16" else "tf32-bf16"
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         return replace(
             self,
             model=_SMALLER_MODELS.get(self.model, self.model),

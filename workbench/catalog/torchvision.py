@@ -26,7 +26,7 @@ class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
         if self.batch_size > self.images and not (self.synthetic_data or self.fixed_batch):
             raise ValueError(f"a batch of {self.batch_size} is more than the {self.images} images; raise --images")
 
-    def shrunk(self) -> Self:
+    def for_smoke(self) -> Self:
         # MaxViT divides the image into windows that do not fit a smaller one.
         size = self.image_size if self.model.startswith("maxvit") else min(self.image_size, 96)
         return replace(

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from workbench.cli.output import say
+from workbench.cli.output import print_stderr
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.hostlist import parse_nodes
 from workbench.fleet.launch.embedded import Embedded
-from workbench.fleet.launch.process import Launch, Recipe
+from workbench.fleet.launch.process import AgentLaunchConfig, Launch
 from workbench.fleet.launch.slurm import Slurm
 from workbench.fleet.launch.ssh import Ssh
 from workbench.fleet.stream import Position
@@ -61,7 +61,9 @@ def connected(
         addresses = None if target.nodes is None else parse_nodes(target.nodes)
         key = _key(target)
         arguments = (*(("--cpu-slots", str(target.cpu_slots)) if target.cpu_slots else ()), *target.extra_arguments)
-        recipe = Recipe(key, arguments, target.agent_command, linger_s=0 if target.embedded else target.grace_s)
+        recipe = AgentLaunchConfig(
+            key, arguments, target.agent_command, linger_s=0 if target.embedded else target.grace_s
+        )
         if target.launch == "slurm":
             own(slurm := Slurm())
             slurm.start(recipe, addresses)
@@ -88,7 +90,7 @@ def _key(target: Target) -> ClusterKey:
         return ClusterKey.generate()  # Nobody else needs to reach this agent, so its key need not outlive it.
     path = key_path(target.key)
     if (target.launch or target.embedded) and create_key(path):
-        say(f"Created the cluster key {path}")
+        print_stderr(f"Created the cluster key {path}")
     return read_key(path)
 
 

@@ -10,7 +10,7 @@ import yaml
 from workbench.analysis.acceptance import Expectation, judge
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Code, Formula, Report
-from workbench.cli.output import say
+from workbench.cli.output import print_stderr
 from workbench.protocol.errors import InputError
 from workbench.state.fold import State
 from workbench.suite.errors import nearest
@@ -50,7 +50,7 @@ class Gates:
             if each.code in self._codes or ("any" in self._codes and each.severity != "info")
         ]
         if found:
-            say(f"--fail-on tripped: {', '.join(dict.fromkeys(found))}")
+            print_stderr(f"--fail-on tripped: {', '.join(dict.fromkeys(found))}")
         return bool(found) or (report.acceptance is not None and report.acceptance.verdict == "FAIL")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from workbench.analysis.compare.baseline import Baseline
 from workbench.analysis.results import Report
 from workbench.cli.gates import Gates
-from workbench.cli.output import Printer, on_terminal, reader_may_leave, say, silence_stdout
+from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print_stderr, silence_stdout
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
 from workbench.recording.recorder import check_destination
@@ -30,7 +30,7 @@ def destination(record: Path | None, no_record: bool, force: bool, *, simulated:
     return Destination(not no_record, record, force, simulated=simulated)
 
 
-def attend(
+def run_live_session(
     session: LiveSession,
     *,
     json: bool,
@@ -47,21 +47,21 @@ def attend(
             elif not _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen):
                 if not session.running:
                     raise ScreenError("The screen failed, as shown above: use --json or a pipe until that is mended.")
-                say("The screen failed, as shown above. The run goes on without it.")
+                print_stderr("The screen failed, as shown above. The run goes on without it.")
                 _headless(session, printer, leave_after_run=True)
         finally:
             if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
-                say(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
+                print_stderr(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
             session.close()
             _say_notices(session)
         report = (gates or Gates()).report(session.timeline.head)
         try:
-            with reader_may_leave():
+            with ignore_broken_pipe():
                 printer.report(report)
         except OSError:
             silence_stdout()
         for path in session.saved:
-            say(f"Saved {path}")
+            print_stderr(f"Saved {path}")
     return report
 
 
@@ -72,12 +72,12 @@ def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) 
             printer.events(events)
         except OSError as error:
             if not isinstance(error, BrokenPipeError):
-                say(f"Cannot write to stdout ({error.strerror}), so this ends here.")
+                print_stderr(f"Cannot write to stdout ({error.strerror}), so this ends here.")
             silence_stdout()
             session.finish(interrupted=session.running)
 
     if session.recorder.path:
-        say(f"Recording to {session.recorder.path}")
+        print_stderr(f"Recording to {session.recorder.path}")
     session.run(lambda: leave_after_run and not session.running, listen)
 
 
@@ -115,7 +115,7 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
 
 def _say_notices(session: LiveSession) -> None:
     while not session.notices.empty():
-        say(session.notices.get())
+        print_stderr(session.notices.get())
 
 
 @contextmanager

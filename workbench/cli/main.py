@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from workbench.cli.commands.watch import watch
-from workbench.cli.output import INTERRUPTED, say, silence_stdout
+from workbench.cli.output import INTERRUPTED, print_stderr, silence_stdout
 from workbench.protocol.errors import InputError, WorkbenchError
 
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -25,11 +25,11 @@ def main() -> int:
         code = watch(prog_name="workbench", standalone_mode=False, **_SETTINGS)
         sys.stdout.flush()
     except WorkbenchError as error:
-        say(f"workbench: {error}")
+        print_stderr(f"workbench: {error}")
         return error.exit_code
     except click.ClickException as error:
         message = error.format_message()
-        say(f"workbench: {message}{'.' * (message[-1] not in '.?')} See --help.")
+        print_stderr(f"workbench: {message}{'.' * (message[-1] not in '.?')} See --help.")
         return InputError.exit_code
     except (KeyboardInterrupt, click.Abort):
         return INTERRUPTED

@@ -19,7 +19,7 @@ _encoder = msgspec.json.Encoder()
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x80, 0xA0), 0x2028, 0x2029)}
 
 
-def say(message: str) -> None:
+def print_stderr(message: str) -> None:
     with suppress(OSError):
         print(one_line(message), file=sys.stderr, flush=True)
 
@@ -43,7 +43,7 @@ def silence_stdout() -> None:
 
 
 @contextmanager
-def reader_may_leave() -> Iterator[None]:
+def ignore_broken_pipe() -> Iterator[None]:
     """A closed pipe ends the printing and nothing else, so a failed check still sets the exit code."""
     try:
         yield
@@ -62,7 +62,7 @@ def write_file(path: Path, text: str, *, force: bool) -> None:
         raise InputError(f"{path} already exists: choose another name, or add --force to overwrite it.") from None
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}): choose another place.") from None
-    say(f"Wrote {path}")
+    print_stderr(f"Wrote {path}")
 
 
 class Printer:

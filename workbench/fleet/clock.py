@@ -9,7 +9,7 @@ _SLACK_S = 0.1
 _AGEING_S = 0.0002  # with each exchange, since clocks drift apart
 
 
-class Stamps:
+class MonotonicTimestamps:
     """Whole milliseconds that never go back, so that one source's order survives a sort by time."""
 
     def __init__(self) -> None:

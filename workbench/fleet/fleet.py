@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from workbench.fleet.connect import Endpoint
-from workbench.fleet.link import Link, Switchboard
+from workbench.fleet.link import Link, LinkContext
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import LinkError
 from workbench.protocol.events import Benchmark, Event, Gpu, JobEvent, Run
@@ -33,7 +33,7 @@ class Fleet:
         """With `backlog`, a run in progress is read from its start. `positions` are where an earlier reader stopped."""
         context = open_context(len(endpoints))
         self._prober = ThreadPoolExecutor(PROBES_AT_ONCE, thread_name_prefix="probe")
-        self._board = Switchboard(context, key, self._prober, backlog, dict(positions or {}))
+        self._board = LinkContext(context, key, self._prober, backlog, dict(positions or {}))
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 import zmq
 
-from workbench.fleet.clock import Stamps
+from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.connect import Endpoint, Problem, dial, probe
 from workbench.fleet.rpc import Call, Calls
 from workbench.fleet.stream import Position, Stream
@@ -27,7 +27,7 @@ _NO_WAIT = int(zmq.NOBLOCK)
 
 
 @dataclass
-class Switchboard:
+class LinkContext:
     """What all links of a fleet share."""
 
     context: "zmq.Context[zmq.Socket[bytes]]"
@@ -43,7 +43,7 @@ class Switchboard:
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, board: Switchboard) -> None:
+    def __init__(self, endpoint: Endpoint, board: LinkContext) -> None:
         self.endpoint = endpoint
         self.status: Literal["connecting", "up", "stale", "down"] = "connecting"
         self.problem: Problem | None = None
@@ -55,7 +55,7 @@ class Link:
         self.returns = 0  # how often the agent has restarted, or let go of our run
         self._board = board
         self._stream: Stream | None = None
-        self._stamps = Stamps()
+        self._stamps = MonotonicTimestamps()
         self._socket: zmq.Socket[bytes] | None = None
         self._probe: Future[Address | Problem] | None = None
         self._probe_at = 0.0
@@ -86,7 +86,7 @@ class Link:
         if self.status == "up":
             if now - self.heard < STALE_S:
                 return
-            self._become("stale", f"no word for {STALE_S:g} s")
+            self._set_status("stale", f"no word for {STALE_S:g} s")
         if self._probe is None and now >= self._probe_at:
             self._probe = self._board.prober.submit(probe, self._board.context, self._board.key, self.endpoint)
         elif self._probe is not None and self._probe.done():
@@ -116,11 +116,11 @@ class Link:
         if isinstance(message, Response):
             self._calls.answer(message)
         elif isinstance(message, Welcome):
-            self._greet(message)
+            self._on_welcome(message)
         else:
             self._read(message)
 
-    def _greet(self, welcome: Welcome) -> None:
+    def _on_welcome(self, welcome: Welcome) -> None:
         board, label = self._board, self.endpoint.label
         if self._stream is None:
             name = one_line(welcome.name)
@@ -159,12 +159,12 @@ class Link:
     def _hear(self) -> None:
         self.heard, self._patience_s, self.problem = time.monotonic(), STALE_S, None
         self._probe, self._probe_at = None, 0.0
-        self._become("up", None)
+        self._set_status("up", None)
         self._pull()
 
     def _redial(self, address: Address, now: float) -> None:
         """After a cut, TCP's own retries back off for far longer than a new connection takes."""
-        self._hang_up()
+        self._close_socket()
         self.ip = address.host
         self._socket = dial(self._board.context, self._board.key, address)
         self._board.poller.register(self._socket, zmq.POLLIN)
@@ -174,7 +174,7 @@ class Link:
         self._patience_s = min(self._patience_s * 2, _LONGEST_PATIENCE_S)
         self._pull()
 
-    def _hang_up(self) -> None:
+    def _close_socket(self) -> None:
         if self._socket is not None:
             self._board.poller.unregister(self._socket)
             del self._board.sockets[self._socket]
@@ -186,10 +186,10 @@ class Link:
             problem = Problem(self.endpoint.failure, certain=True)
         self.problem, self._probe_at = problem, time.monotonic() + _RETRY_S
         if problem.certain or self.status == "connecting":
-            self._hang_up()
-            self._become("down", problem.message)
+            self._close_socket()
+            self._set_status("down", problem.message)
 
-    def _become(self, status: Literal["up", "stale", "down"], message: str | None) -> None:
+    def _set_status(self, status: Literal["up", "stale", "down"], message: str | None) -> None:
         if status != self.status:
             self.status = status
             self._say(Node(status=status, message=message, address=self.endpoint.label))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec.structs import replace
 
-from workbench.fleet.clock import Offset, Stamps
+from workbench.fleet.clock import MonotonicTimestamps, Offset
 from workbench.protocol.events import AnyEvent, Event, Gap
 from workbench.protocol.messages import Batch, Welcome
 
@@ -27,7 +27,7 @@ class Stream:
         self.node = node
         self._backlog = backlog
         self._offset = Offset()
-        self._stamps = Stamps()
+        self._stamps = MonotonicTimestamps()
         self._stamps.last = position.time if position else 0.0
         self.boot = position.boot if position else None
         self.after = position.seq if position else 0

@@ -8,7 +8,7 @@ from workbench.protocol import VERSION
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, JobEvent, JobStatus, Node, Note, Run
 
 
-class Script:
+class EventBuilder:
     """Results with no times of their own are put a second apart from time 0, which reports take for "not known"."""
 
     def __init__(self, source: str, suite: str) -> None:

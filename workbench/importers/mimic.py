@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from workbench.importers.builder import Script
+from workbench.importers.builder import EventBuilder
 from workbench.importers.documents import Document, Unusable, label, number, positive
 from workbench.protocol.events import Event, Mimic
 
@@ -24,7 +24,7 @@ _DERIVED = {
 def read(document: Document) -> list[Event] | None:
     if '"mimic_coll_ops_time"' not in document.text:
         return None
-    script, results = Script("mimic", "mimic"), 0
+    script, results = EventBuilder("mimic", "mimic"), 0
     for line, value in document.json_values():
         if value is None:
             script.problem(f"The result at line {line} is not whole JSON, so it is left out.")
@@ -42,7 +42,7 @@ def read(document: Document) -> list[Event] | None:
     return script.events()
 
 
-def _add(script: Script, entry: dict[str, Any]) -> None:
+def _add(script: EventBuilder, entry: dict[str, Any]) -> None:
     folder = label(entry.get("folder"))
     setup = _FOLDER.fullmatch(folder.lower())
     if not setup:

@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any
 
-from workbench.importers.builder import Script
+from workbench.importers.builder import EventBuilder
 from workbench.importers.documents import Document, Unusable, label, number, positive, whole
 from workbench.protocol.events import Event, Ticks
 
@@ -14,7 +14,7 @@ _NODE = "imported"
 def read(document: Document) -> list[Event] | None:
     if '"seconds_all"' not in document.text:
         return None
-    script, points = Script("ticks", "ticks"), []
+    script, points = EventBuilder("ticks", "ticks"), []
     values = list(document.json_values())
     entries = [each for _, value in values for each in (value if isinstance(value, list) else [value])]
     for entry in entries:
@@ -31,7 +31,7 @@ def read(document: Document) -> list[Event] | None:
     return script.events()
 
 
-def _point(script: Script, entry: dict[str, Any]) -> Ticks:
+def _point(script: EventBuilder, entry: dict[str, Any]) -> Ticks:
     streams, ticks = whole(positive(entry.get("B"))), whole(positive(entry.get("ticks")))
     seconds, cpu_seconds = _seconds(entry.get("seconds_all")), _seconds(entry.get("cpu_seconds_all"))
     if not (streams and ticks and seconds):

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-# A worker finds its `Order` as JSON in the first variable, and writes events as JSON Lines to the second's descriptor.
+# A worker reads its `JobSpec` as JSON from the first variable, and writes JSON Lines to the descriptor in the second.
 ORDER_VARIABLE = "WORKBENCH_ORDER"
 EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
 # Every rank writes this line there just before it waits for the others, so that a missing one can be named.
@@ -16,7 +16,7 @@ EXIT_SKIPPED = 72
 EXIT_FAILED = 73
 
 
-class Windows(msgspec.Struct, frozen=True, kw_only=True):
+class ObservationWindows(msgspec.Struct, frozen=True, kw_only=True):
     """How steps become observations: a window lasts `interval_steps` if that is set, else `interval_s`.
 
     The first `skip` windows are warm-up, and the job ends at observation `stop` + 1, as milabench's does.
@@ -32,7 +32,7 @@ class Windows(msgspec.Struct, frozen=True, kw_only=True):
         return self.stop + 1
 
 
-class Work(msgspec.Struct, frozen=True, kw_only=True):
+class WorkloadSpec(msgspec.Struct, frozen=True, kw_only=True):
     """What a benchmark does, wherever it runs: a built-in `definition` with its `options`, or a user's `command`."""
 
     definition: str | None = None
@@ -40,7 +40,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     cwd: str | None = None
     env: dict[str, str] = {}
-    windows: Windows = Windows()
+    windows: ObservationWindows = ObservationWindows()
     max_duration_s: float = 600.0
     smoke: bool = False
     link_limit_bit_s: int | None = None  # the agent shapes the link before the workers start
@@ -53,12 +53,12 @@ class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):
     port: int
 
 
-class Order(msgspec.Struct, frozen=True, kw_only=True):
+class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     """One node's share of a job. A job gives one result, as one process does in milabench."""
 
     job: str
     bench: str
-    work: Work
+    work: WorkloadSpec
     nodes: tuple[str, ...]
     devices: tuple[int, ...]  # NVML indices, or CPU slots
     on_cpu: bool

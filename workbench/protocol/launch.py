@@ -6,12 +6,12 @@ DRIVER_START_S = 120.0  # without persistence mode, a driver takes some seconds 
 STOP_LINE = b"stop\n"
 
 
-class Setup(msgspec.Struct, frozen=True, kw_only=True):
+class AgentSetup(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     linger_s: float = 0.0  # how long the agent outlives a silent workbench once stdin has closed
     env: dict[str, str] = {}
 
 
-class Ready(msgspec.Struct, frozen=True, kw_only=True, tag="workbench-agent"):
+class AgentReady(msgspec.Struct, frozen=True, kw_only=True, tag="workbench-agent"):
     node: str
     ports: tuple[int, ...]

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import msgspec
 
 from workbench.protocol.events import Alert, Benchmark, Device, JobStatus, Node, Run
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 
 PROTOCOL_VERSION = 1
 DEFAULT_PORT = 7600
@@ -38,7 +38,7 @@ class Reserve(Tagged, frozen=True):
 
 
 class Start(Tagged, kw_only=True, frozen=True):
-    order: Order
+    order: JobSpec
 
 
 class Stop(Tagged, kw_only=True, frozen=True):

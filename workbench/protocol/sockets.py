@@ -37,7 +37,7 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def make_room(nodes: int, *, extra_files: int = 0) -> int:
+def raise_nofile_limit(nodes: int, *, extra_files: int = 0) -> int:
     """Raise the process's limit on open files for this many nodes, and return what they need."""
     needed = nodes * (_FILES_PER_NODE + extra_files) + min(nodes, PROBES_AT_ONCE) * _FILES_PER_PROBE + _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -51,7 +51,7 @@ def make_room(nodes: int, *, extra_files: int = 0) -> int:
 
 
 def open_context(nodes: int) -> "zmq.Context[zmq.Socket[bytes]]":
-    needed = make_room(nodes)
+    needed = raise_nofile_limit(nodes)
     context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
     context.set(zmq.MAX_SOCKETS, needed)
     context.setsockopt(zmq.LINGER, 0)

@@ -7,10 +7,10 @@ from rich.text import Text
 from workbench.analysis.compare.comparison import Comparison
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.compare.sweep_ratios import SweepRatio
-from workbench.analysis.node_names import some
+from workbench.analysis.node_names import join_truncated
 from workbench.protocol.text import one_line
 from workbench.reports import units
-from workbench.reports.tables import Table
+from workbench.reports.tables import ReportTable
 from workbench.reports.text import console_for, print_table
 
 _MARKS = {"slower": "✗ slower", "faster": "✓ faster", "same": "= same", "incomparable": "○ incomparable"}
@@ -21,14 +21,14 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
     console = console_for(file)
     sweeps = {"Collectives at their largest size, algbw in GB/s": comparison.collectives, "Ticks/s": comparison.ticks}
     tables = [
-        Table(
+        ReportTable(
             "Benchmarks, by score",
             ("benchmark", *_HEADINGS),
             tuple((n, *_cells(r)) for n, r in comparison.benchmarks.items()),
             2,
         ),
         *(
-            Table(
+            ReportTable(
                 title,
                 ("sweep", *_HEADINGS),
                 tuple((_name(r), *_cells(r)) for r in rows if r.last or rows is comparison.ticks),
@@ -36,7 +36,7 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
             )
             for title, rows in sweeps.items()
         ),
-        Table(
+        ReportTable(
             "Differences",
             ("", "base", "new"),
             tuple((d.what, _value(d.base), _value(d.new)) for d in comparison.differences),
@@ -52,7 +52,7 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
             reasons.setdefault(ratio.reason, {})[name] = None
     console.print()
     for reason, names in reasons.items():
-        console.print(one_line(f"{some(list(names))}: {reason}."))
+        console.print(one_line(f"{join_truncated(list(names))}: {reason}."))
     score = comparison.score
     line = f"No Score ratio: {score.reason}"
     if score.ratio is not None:

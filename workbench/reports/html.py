@@ -33,7 +33,7 @@ def render(report: Report) -> str:
     return environment.get_template("report.html").render(
         report=report,
         verdict=summary.verdict(report),
-        outlook=summary.outlook(report),
+        outlook=summary.overall_status(report),
         heading=summary.heading(report),
         score=summary.score_line(report),
         caveats=phrases.caveats(report),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
 from workbench.reports import phrases, summary
-from workbench.reports.tables import Table, report_tables
+from workbench.reports.tables import ReportTable, report_tables
 
 # An underscore inside a word is no emphasis. A colon before // and a dot after www would make links.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|#~&!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
@@ -36,7 +36,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield from ("", f"## {_escaped(table.title)}", "", *_table(table))
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: ReportTable) -> Iterator[str]:
     rule = ["---" if index < table.labels else "---:" for index in range(len(table.headings))]
     for cells in (map(_escaped, table.headings), rule, *(map(_escaped, row) for row in table.rows)):
         yield f"| {' | '.join(cells)} |"

@@ -51,7 +51,9 @@ def ticks(title: str, field: str, sweeps: Sequence[TicksSweep]) -> Plot:
         Line(_points(sweep.points, "batch", field), f"{sweep.bench} {sweep.mode}" if several else sweep.mode, index + 1)
         for index, sweep in enumerate(sweeps)
     )
-    return Plot(f"{title} against B", lines, Axis(units.whole, log=True, binary=True), dots=True, empty="No sweep yet.")
+    return Plot(
+        f"{title} against B", lines, Axis(units.format_int, log=True, binary=True), dots=True, empty="No sweep yet."
+    )
 
 
 def collectives(title: str, field: str, axis: Axis, sweeps: Sequence[CollectiveSweep]) -> Plot:

@@ -44,11 +44,11 @@ class Progress:
                 return f"{event.bench} mimic {times[0]}, {event.framework} {times[1]}"
             case Host() if not self._running and self._due(event):
                 memory = units.gibibytes(event.mem_used_bytes, event.mem_total_bytes)
-                return f"CPU {units.whole(event.cpu_pct, '%')}, {memory}"
+                return f"CPU {units.format_int(event.cpu_pct, '%')}, {memory}"
             case Gpu() if not self._running and self._due(event):
                 memory = units.gibibytes(event.mem_used_bytes, event.mem_total_bytes)
-                readings = (units.whole(event.util_pct, "%"), units.whole(event.power_w, " W"), memory)
-                return f"GPU {event.status}, {', '.join(readings)}, {units.whole(event.temp_c, ' °C')}"
+                readings = (units.format_int(event.util_pct, "%"), units.format_int(event.power_w, " W"), memory)
+                return f"GPU {event.status}, {', '.join(readings)}, {units.format_int(event.temp_c, ' °C')}"
         return None
 
     def _due(self, event: Event) -> bool:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from workbench.analysis.node_names import some
+from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Finding, Report
 from workbench.reports import phrases, units
 
@@ -34,7 +34,7 @@ def verdict(report: Report) -> tuple[str, list[str]] | None:
     return f"{report.acceptance.verdict}: {share}", failed + passed
 
 
-def outlook(report: Report) -> tuple[str, str]:
+def overall_status(report: Report) -> tuple[str, str]:
     """With no expectation to pass or fail: a tone and a headline."""
     failed = sum(result.status in FAILURES for result in report.benchmarks.values())
     grave = [finding for finding in report.findings if finding.severity != "info"]
@@ -71,7 +71,9 @@ def score_details(report: Report) -> list[str]:
             lines.append(f"Over the benchmarks that gave a result, it is {units.number(score.value_of_measured)}.")
         unweighed = [name for name, r in report.benchmarks.items() if r.status == "skipped" and not r.weight]
         if unweighed and score.complete and report.source == "milabench":
-            lines.append(f"It leaves out {some(unweighed)}, which milabench skipped: --suite counts their weight.")
+            lines.append(
+                f"It leaves out {join_truncated(unweighed)}, which milabench skipped: --suite counts their weight."
+            )
         if sum(node.score is not None for node in report.nodes.values()) > 1:
             lines.append(
                 f"It is the median over nodes. The worst is {score.worst_node}: {units.number(score.worst_value)}."
@@ -95,7 +97,7 @@ def remarks(report: Report) -> dict[str, list[str]]:
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
         "Findings": [_finding(finding, report) for finding in report.findings],
-        "Skipped": [f"{some(names)}: {reason}" for reason, names in skipped.items()],
+        "Skipped": [f"{join_truncated(names)}: {reason}" for reason, names in skipped.items()],
         "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),
     }

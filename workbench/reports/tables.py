@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.node_names import some
+from workbench.analysis.node_names import join_truncated
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.results import Report
 from workbench.analysis.sweeps import MimicPoint, MimicSweep, collective_sweeps, mimic_sweeps, ticks_sweeps
@@ -19,7 +19,7 @@ _LATENCY_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first `labels` columns are text, and the rest are numbers."""
 
     title: str
@@ -27,7 +27,7 @@ class Table:
     rows: tuple[tuple[str, ...], ...]
     labels: int = 1
 
-    def trimmed(self) -> "Table":
+    def trimmed(self) -> "ReportTable":
         """Without the columns that say nothing."""
         kept = [
             index
@@ -35,10 +35,10 @@ class Table:
             if index < self.labels or any(row[index] != units.UNKNOWN for row in self.rows)
         ]
         rows = tuple(tuple(row[index] for index in kept) for row in self.rows)
-        return Table(self.title, tuple(self.headings[index] for index in kept), rows, self.labels)
+        return ReportTable(self.title, tuple(self.headings[index] for index in kept), rows, self.labels)
 
 
-def report_tables(report: Report) -> list[Table]:
+def report_tables(report: Report) -> list[ReportTable]:
     tables = (
         *(_benchmarks(report), _resources(report), _nodes(report), _ticks(report), _collectives(report)),
         *map(_pairs, pair_matrices(report.collectives)),
@@ -47,8 +47,8 @@ def report_tables(report: Report) -> list[Table]:
     return [table.trimmed() for table in tables if table.rows]
 
 
-def _benchmarks(report: Report) -> Table:
-    return Table(
+def _benchmarks(report: Report) -> ReportTable:
+    return ReportTable(
         "Benchmarks",
         ("benchmark", "status", "n", "fail", "rate", "unit", "std", "score", "weight", "share"),
         tuple(
@@ -71,14 +71,14 @@ def _benchmarks(report: Report) -> Table:
     )
 
 
-def _resources(report: Report) -> Table:
-    return Table(
+def _resources(report: Report) -> ReportTable:
+    return ReportTable(
         "GPU memory and energy",
         ("benchmark", "peak memory", "energy", "items/J"),
         tuple(
             (
                 name,
-                units.whole(result.peak_memory_mib, " MiB"),
+                units.format_int(result.peak_memory_mib, " MiB"),
                 units.energy(result.energy_j),
                 units.number(result.items_per_j),
             )
@@ -88,9 +88,9 @@ def _resources(report: Report) -> Table:
     )
 
 
-def _nodes(report: Report) -> Table:
+def _nodes(report: Report) -> ReportTable:
     scored = sorted((node.score, name, node.complete) for name, node in report.nodes.items() if node.score is not None)
-    return Table(
+    return ReportTable(
         f"Nodes, the worst {_WORST_NODES} of {len(scored)}" if len(scored) > _WORST_NODES else "Nodes, worst first",
         ("node", "Score", "of the median", "complete"),
         tuple(
@@ -101,8 +101,8 @@ def _nodes(report: Report) -> Table:
     )
 
 
-def _ticks(report: Report) -> Table:
-    return Table(
+def _ticks(report: Report) -> ReportTable:
+    return ReportTable(
         "Ticks",
         ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory", "compiling", ""),
         tuple(
@@ -113,7 +113,7 @@ def _ticks(report: Report) -> Table:
                 units.number(point.ticks_per_s),
                 units.number(point.slowest_ticks_per_s if point.devices > 1 else None),
                 units.number(point.bytes_per_s),
-                units.whole(point.peak_mb, " MiB"),
+                units.format_int(point.peak_mb, " MiB"),
                 units.microseconds(point.compile_s and point.compile_s * 1e6),
                 "best" if point is sweep.best else "",
             )
@@ -124,22 +124,22 @@ def _ticks(report: Report) -> Table:
     )
 
 
-def _collectives(report: Report) -> Table:
+def _collectives(report: Report) -> ReportTable:
     sweeps = collective_sweeps(report.collectives)
     dtypes, places = (len({getattr(sweep, key) for sweep in sweeps}) > 1 for key in ("dtype", "in_place"))
-    return Table(
+    return ReportTable(
         f"Collectives ({', '.join(dict.fromkeys(sweep.backend or units.UNKNOWN for sweep in sweeps))})",
         ("benchmark", "operation", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
         tuple(
             (
                 sweep.bench,
                 sweep.op + f" {sweep.dtype}" * dtypes + " out of place" * (places and not sweep.in_place),
-                units.whole(sweep.ranks),
+                units.format_int(sweep.ranks),
                 units.microseconds(sweep.points[0].time_us if sweep.points[0].bytes <= _LATENCY_BYTES else None),
                 f"{units.number(peak.busbw_gb_s)} GB/s",
                 units.size(peak.bytes),
                 units.number(peak.worst_busbw_gb_s if peak.worst_busbw_gb_s != peak.busbw_gb_s else None),
-                units.whole(sweep.wrong),
+                units.format_int(sweep.wrong),
             )
             for sweep in sweeps
             if (peak := sweep.peak)
@@ -148,30 +148,30 @@ def _collectives(report: Report) -> Table:
     )
 
 
-def _pairs(matrix: PairMatrix) -> Table:
+def _pairs(matrix: PairMatrix) -> ReportTable:
     nodes = matrix.worst(_MATRIX_NODES)
 
     def cell(value: float | None) -> str:
         return "· " if value is None else units.number(value) + ("!" if matrix.is_slow(value) else " ")
 
     part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" * (len(nodes) < len(matrix.nodes))
-    return Table(
+    return ReportTable(
         f"{matrix.bench} {matrix.op}: peak busbw in GB/s{part} (! is slow)",
         ("", *(f"{node} " for node in nodes)),
         tuple((node, *(cell(matrix.between(node, other)) for other in nodes)) for node in nodes),
     )
 
 
-def _mimic(report: Report) -> Table:
+def _mimic(report: Report) -> ReportTable:
     rows = tuple(mimic_cells(sweep, point) for sweep in mimic_sweeps(report.mimic) for point in sweep.points)
-    return Table("Mimic", MIMIC_HEADINGS, rows, labels=2)
+    return ReportTable("Mimic", MIMIC_HEADINGS, rows, labels=2)
 
 
 def mimic_cells(sweep: MimicSweep, point: MimicPoint) -> tuple[str, ...]:
     return (
         sweep.model,
         sweep.dataset or units.UNKNOWN,
-        units.whole(sweep.node_count),
+        units.format_int(sweep.node_count),
         units.gigabits(point.link_gbit) if point.link_gbit else "no limit",
         units.microseconds(point.mimic_us),
         units.microseconds(point.framework_us),
@@ -185,7 +185,7 @@ def mimic_cells(sweep: MimicSweep, point: MimicPoint) -> tuple[str, ...]:
     )
 
 
-def inventory_table(report: Report) -> Table:
+def inventory_table(report: Report) -> ReportTable:
     """Nodes that are alike share a row."""
     fields = ("gpu_count", "gpu_model", "cpu_model", "driver", "cuda", "nccl", "torch")
     alike: dict[tuple[str, ...], list[str]] = {}
@@ -193,5 +193,5 @@ def inventory_table(report: Report) -> Table:
         if any(known := [node.inventory.get(field) for field in fields]):
             alike.setdefault(tuple(str(value or units.UNKNOWN) for value in known), []).append(name)
     headings = ("nodes", "GPUs", "model", "CPU", "driver", "CUDA", "NCCL", "torch")
-    rows = tuple((some(names), *values) for values, names in alike.items())
-    return Table("Hardware and software", headings, rows, labels=len(headings))
+    rows = tuple((join_truncated(names), *values) for values, names in alike.items())
+    return ReportTable("Hardware and software", headings, rows, labels=len(headings))

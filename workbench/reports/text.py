@@ -11,7 +11,7 @@ from rich.text import Text
 from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
 from workbench.reports import phrases, summary
-from workbench.reports.tables import Table, report_tables
+from workbench.reports.tables import ReportTable, report_tables
 
 _MARK_STYLES = {"✓": "green", "✗": "bold red", "○": "yellow", "■": "yellow"}
 _UNLIMITED = 10_000
@@ -48,7 +48,7 @@ def print_report(report: Report, file: TextIO) -> None:
         console.print(Padding(Text(one_line(line)), (0, 0, 0, 2), expand=False))
 
 
-def print_table(table: Table, console: Console) -> None:
+def print_table(table: ReportTable, console: Console) -> None:
     """Laid out here, because Rich's own tables cut digits off the numbers when a terminal is narrow."""
     rows = [[one_line(cell) for cell in row] for row in (table.headings, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -21,7 +21,7 @@ def short(value: float) -> str:
     return f"{value / 1000**power:.3g}{('', 'k', 'M', 'G', 'T')[power]}"
 
 
-def whole(value: float | None, unit: str = "") -> str:
+def format_int(value: float | None, unit: str = "") -> str:
     return UNKNOWN if value is None else f"{value:,.0f}{unit}"
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgspec
 
 from workbench.protocol.events import Job, JobStatus
-from workbench.scheduler.schedule import Assignment
+from workbench.scheduler.schedule import ScheduledJob
 
 
 class Attempts:
@@ -16,7 +16,7 @@ class Attempts:
     def __init__(self, earlier: Mapping[str, Mapping[str, JobStatus]]) -> None:
         self._statuses = {job: dict(nodes) for job, nodes in earlier.items()}
 
-    def hear(self, event: Job) -> None:
+    def on_event(self, event: Job) -> None:
         if event.node:
             self._statuses.setdefault(event.job, {})[event.node] = event.status
 
@@ -26,12 +26,12 @@ class Attempts:
     def status(self, job: str, node: str) -> JobStatus | None:
         return self._statuses.get(job, {}).get(node)
 
-    def last(self, assignment: Assignment) -> Assignment:
+    def last(self, assignment: ScheduledJob) -> ScheduledJob:
         return _numbered(assignment, self._count(assignment.job))
 
-    def remaining(self, assignments: Sequence[Assignment]) -> list[Assignment]:
+    def remaining(self, assignments: Sequence[ScheduledJob]) -> list[ScheduledJob]:
         """A node's GPUs are measured together, so if one of their jobs must be repeated, all are."""
-        by_nodes: dict[tuple[str, ...], list[Assignment]] = defaultdict(list)
+        by_nodes: dict[tuple[str, ...], list[ScheduledJob]] = defaultdict(list)
         for assignment in assignments:
             by_nodes[assignment.nodes].append(assignment)
         return [
@@ -41,7 +41,7 @@ class Attempts:
             for assignment in together
         ]
 
-    def _settled(self, assignment: Assignment) -> bool:
+    def _settled(self, assignment: ScheduledJob) -> bool:
         statuses = self._statuses.get(assignment.job, {})
         return all(statuses.get(node, "cancelled") not in ("running", "cancelled") for node in assignment.nodes)
 
@@ -52,7 +52,7 @@ class Attempts:
         return count
 
 
-def _numbered(assignment: Assignment, attempt: int) -> Assignment:
+def _numbered(assignment: ScheduledJob, attempt: int) -> ScheduledJob:
     if attempt <= 1:
         return assignment
     job = f"{assignment.job}#{attempt}"

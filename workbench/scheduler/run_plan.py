@@ -53,7 +53,7 @@ def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: flo
     )
 
 
-def paired(suite: Suite) -> Suite:
+def make_pairwise(suite: Suite) -> Suite:
     """Of the collectives entries, only pairwise ones run. Where the suite has none, all of them become so."""
     sweeps = [entry for entry in suite.entries if entry.selected and entry.definition == "collectives"]
     if not sweeps:

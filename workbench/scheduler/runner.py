@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from workbench.fleet.clock import Stamps
+from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
@@ -14,8 +14,8 @@ from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Note
 from workbench.protocol.messages import Claim, Release
 from workbench.scheduler.attempts import Attempts
 from workbench.scheduler.run_plan import RunPlan
-from workbench.scheduler.running_job import Flight
-from workbench.scheduler.schedule import Assignment, Seat, schedule
+from workbench.scheduler.running_job import RunningJob
+from workbench.scheduler.schedule import NodeResources, ScheduledJob, schedule
 
 _CLAIM_S = 8.0
 _RELEASE_S = 3.0
@@ -33,11 +33,11 @@ class Runner:
         self._links = {name: ready[name] for name in plan.run.nodes or ready}
         self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
         self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
-        self._stamps = Stamps()
+        self._stamps = MonotonicTimestamps()
         self._said: list[Event] = []
         self._noted: set[Note] = set()
         self._claims: dict[str, tuple[int, Call]] = {}
-        self._flights: dict[str, Flight] = {}
+        self._flights: dict[str, RunningJob] = {}
         self._attempts = Attempts(plan.earlier or {})
         self._reachable_since = self._now = time.monotonic()
         self._interrupted: str | None = None
@@ -59,9 +59,9 @@ class Runner:
         self._now = time.monotonic()
         for event in events:
             if isinstance(event, Job):
-                self._attempts.hear(event)
+                self._attempts.on_event(event)
             if isinstance(event, Job | Rate) and event.job in self._flights:
-                self._flights[event.job].hear(event)
+                self._flights[event.job].on_event(event)
         if not any(link.status == "up" for link in self._links.values()):
             self._reachable_since = self._now
         self.done = not next(self._steps, False)
@@ -73,23 +73,23 @@ class Runner:
         if self.error is None and self._interrupted is None:
             self.started = True
             for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
-                self._say(event)
+                self._emit(event)
             for link in self._fleet.links:
                 if link.status != "up" and link.name not in self._links:
-                    self._say(
+                    self._emit(
                         Alert(node=link.name, message=f"Left out of the run: {link.why_not_up}.", code="left_out")
                     )
             if self._plan.earlier is not None:
-                yield from self._collect()
+                yield from self._adopt_running_jobs()
             for assignments in filter(None, map(self._attempts.remaining, self._rounds())):
-                yield from self._gather()
+                yield from self._wait_for_nodes()
                 if self._interrupted is not None:
                     break
-                yield from self._fly(assignments)
+                yield from self._start_jobs(assignments)
         yield from self._release()
         self._fleet.own(None)
 
-    def _rounds(self) -> Iterator[list[Assignment]]:
+    def _rounds(self) -> Iterator[list[ScheduledJob]]:
         seats = [_seat(link) for link in self._links.values()]
         for repeat in range(self._run.repeat):
             for entry in self._plan.benchmarks:
@@ -116,7 +116,7 @@ class Runner:
                 self.error = LinkError(f"{node} refused the run: {refusal}.")
                 return
 
-    def _gather(self) -> Iterator[bool]:
+    def _wait_for_nodes(self) -> Iterator[bool]:
         """Give nodes that have just dropped out a moment to come back, and own the ones that did."""
         while self._interrupted is None and any(self._awaited(link) for link in self._links.values()):
             yield True
@@ -140,20 +140,20 @@ class Runner:
 
     def _lose_fleet(self) -> None:
         self.error = LinkError("No node answers any more: mend that, then go on with `workbench run --resume`.")
-        self._say(Alert(message=str(self.error), level="error", code="unreachable"))
+        self._emit(Alert(message=str(self.error), level="error", code="unreachable"))
         self._fleet.left_running = True
         self._interrupted, self._give_up_at = "No node answered any more.", self._now
 
-    def _fly(self, assignments: Sequence[Assignment]) -> Iterator[bool]:
+    def _start_jobs(self, assignments: Sequence[ScheduledJob]) -> Iterator[bool]:
         for assignment in assignments:
             for note in set(assignment.notes) - self._noted:
                 self._noted.add(note)
-                self._say(note)
-            self._flights[assignment.job] = Flight(self._run.run, assignment, self._links, self._say)
+                self._emit(note)
+            self._flights[assignment.job] = RunningJob(self._run.run, assignment, self._links, self._emit)
             self._flights[assignment.job].start()
-        yield from self._land()
+        yield from self._wait_for_jobs()
 
-    def _land(self) -> Iterator[bool]:
+    def _wait_for_jobs(self) -> Iterator[bool]:
         while self._flights and self._now < self._give_up_at:
             yield True
             for flight in self._flights.values():
@@ -167,12 +167,12 @@ class Runner:
         end = replace(self._run, status=status, message=self._interrupted)
         calls = [link.call(self._run.run, Release(end=end)) for link in self._links.values() if link.status == "up"]
         if self.started:
-            self._say(end)
+            self._emit(end)
         deadline = self._now + _RELEASE_S
         while self._now < deadline and any(call.reply is None for call in calls):
             yield True
 
-    def _collect(self) -> Iterator[bool]:
+    def _adopt_running_jobs(self) -> Iterator[bool]:
         """Read what the agents kept for an earlier workbench, and wait for the jobs that they still have."""
         links = self._links
         while self._interrupted is None and any(
@@ -182,24 +182,24 @@ class Runner:
         for assignments in self._rounds():
             for assignment in map(self._attempts.last, assignments):
                 if nodes := self._attempts.open_on(assignment.job):
-                    self._flights[assignment.job] = Flight(self._run.run, assignment, links, self._say)
+                    self._flights[assignment.job] = RunningJob(self._run.run, assignment, links, self._emit)
                     self._flights[assignment.job].adopt(nodes)
                     if self._attempts.status(assignment.job, assignment.nodes[0]) == "ok":
                         self._flights[assignment.job].measured()
-        yield from self._land()
+        yield from self._wait_for_jobs()
 
-    def _say(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         if isinstance(event, Job):
-            self._attempts.hear(event)
+            self._attempts.on_event(event)
         self._said.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
 
 
-def _seat(link: Link) -> Seat:
+def _seat(link: Link) -> NodeResources:
     assert link.welcome
     gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
     alerts = (each for each in link.welcome.details if isinstance(each, Alert))
     broken = any((alert.code or "").startswith(("driver_", "sampler_")) for alert in alerts)
-    return Seat(
+    return NodeResources(
         link.name,
         gpus or tuple(range(link.welcome.node.cpu_slots or 1)),
         on_cpu=not gpus,

@@ -11,16 +11,16 @@ from workbench.protocol.events import Event, Job, JobStatus, Rate
 from workbench.protocol.jobs import Rendezvous
 from workbench.protocol.messages import Reserve, Start, Stop
 from workbench.scheduler.rendezvous import Peer, meeting_address
-from workbench.scheduler.schedule import Assignment
+from workbench.scheduler.schedule import ScheduledJob
 
 _START_S = 25.0
 # How long past its own limit, or past being told to stop, a job may take to be reported.
 _OVERDUE_S = 60.0
 
 
-class Flight:
+class RunningJob:
     def __init__(
-        self, run: str, assignment: Assignment, links: Mapping[str, Link], say: Callable[[Event], None]
+        self, run: str, assignment: ScheduledJob, links: Mapping[str, Link], say: Callable[[Event], None]
     ) -> None:
         self._run = run
         self._assignment = assignment
@@ -54,11 +54,11 @@ class Flight:
         message = "Its agent no longer had it when the run was resumed."
         for node in sorted(self._open):
             if self._assignment.job not in (self._links[node].running or ()):
-                self._conclude(node, "cancelled", message)
+                self._emit_job_end(node, "cancelled", message)
         if len(self._open) < len(self._confirmed):
             self.stop("cancelled", message)
 
-    def hear(self, event: Job | Rate) -> None:
+    def on_event(self, event: Job | Rate) -> None:
         if isinstance(event, Rate):
             if event.progress == 1:
                 self.measured()
@@ -83,22 +83,22 @@ class Flight:
             if node in self._starts or node in self._confirmed:
                 self._links[node].call(self._run, Stop(job=self._assignment.job, status=status, message=message))
             else:
-                self._conclude(node, status, message)
+                self._emit_job_end(node, status, message)
 
     def check(self, now: float, lost: Callable[[Link], bool]) -> None:
         if self._reserve and self._reserve.reply and not self._stopping:
-            self._meet(self._reserve.reply.port, self._reserve.reply.refusal)
+            self._set_rendezvous(self._reserve.reply.port, self._reserve.reply.refusal)
         for node in sorted(self._open):
-            if node in self._open and (cause := self._trouble(node, now, lost)):
+            if node in self._open and (cause := self._failure_reason(node, now, lost)):
                 message = (
                     f"{self._ranks(node)}: {cause}." if len(self._assignment.nodes) > 1 else f"On {node}, {cause}."
                 )
                 # In case it comes back with the job still going.
                 self._links[node].call(self._run, Stop(job=self._assignment.job, status="failed", message=message))
-                self._conclude(node, "failed", message)
+                self._emit_job_end(node, "failed", message)
                 self.stop("failed", message)
 
-    def _trouble(self, node: str, now: float, lost: Callable[[Link], bool]) -> str | None:
+    def _failure_reason(self, node: str, now: float, lost: Callable[[Link], bool]) -> str | None:
         link, start = self._links[node], self._starts.get(node)
         if start and start.reply and node not in self._confirmed:
             if start.reply.refusal:
@@ -117,7 +117,7 @@ class Flight:
             return "the agent did not report the job's end in time"
         return None
 
-    def _meet(self, port: int | None, refusal: str | None) -> None:
+    def _set_rendezvous(self, port: int | None, refusal: str | None) -> None:
         self._reserve = None
         links = [self._links[node] for node in self._assignment.nodes]
         limited = self._assignment.orders[0].work.link_limit_bit_s is not None
@@ -144,9 +144,9 @@ class Flight:
 
     def _conclude_all(self, status: JobStatus, message: str) -> None:
         for node in sorted(self._open):
-            self._conclude(node, status, message)
+            self._emit_job_end(node, status, message)
 
-    def _conclude(self, node: str, status: JobStatus, message: str | None) -> None:
+    def _emit_job_end(self, node: str, status: JobStatus, message: str | None) -> None:
         """Say the outcome ourselves, where no agent will."""
         self._open.remove(node)
         assignment = self._assignment

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from workbench.protocol.events import Benchmark, JobStatus, Note, Run
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 from workbench.suite.planning import Plan, UnknownDefinition, Unrunnable, plan, unmet_requirement
 
 
 @dataclass(frozen=True)
-class Seat:
+class NodeResources:
     """A node as the schedule sees it. With no GPU, its devices are CPU slots."""
 
     node: str
@@ -22,30 +22,30 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class Assignment:
+class ScheduledJob:
     """One job: an order for each of its nodes, or the reason that there is none."""
 
     job: str
     bench: str
     nodes: tuple[str, ...]
-    orders: tuple[Order, ...] = ()
+    orders: tuple[JobSpec, ...] = ()
     notes: tuple[Note, ...] = ()
     refusal: tuple[JobStatus, str] | None = None
 
 
-def groups(nodes: Sequence[Seat], size: int) -> list[list[Sequence[Seat]]]:
+def groups(nodes: Sequence[NodeResources], size: int) -> list[list[Sequence[NodeResources]]]:
     """Rounds of disjoint groups. Nodes that are left over get a further round, with partners from the front."""
     whole = len(nodes) - len(nodes) % size
-    rounds: list[list[Sequence[Seat]]] = [[nodes[start : start + size] for start in range(0, whole, size)]]
+    rounds: list[list[Sequence[NodeResources]]] = [[nodes[start : start + size] for start in range(0, whole, size)]]
     if leftover := list(nodes[whole:]):
         rounds.append([[*leftover, *nodes[: size - len(leftover)]]])
     return rounds
 
 
-def pairs(nodes: Sequence[Seat]) -> list[list[Sequence[Seat]]]:
+def pairs(nodes: Sequence[NodeResources]) -> list[list[Sequence[NodeResources]]]:
     """Every pair once, disjoint pairs at once: a round-robin tournament, in which an odd node out rests."""
     circle: list[int | None] = [*range(len(nodes)), *[None] * (len(nodes) % 2)]
-    rounds: list[list[Sequence[Seat]]] = []
+    rounds: list[list[Sequence[NodeResources]]] = []
     for _ in range(len(circle) - 1):
         facing = zip(circle[: len(circle) // 2], reversed(circle), strict=False)
         rounds.append([[nodes[min(a, b)], nodes[max(a, b)]] for a, b in facing if a is not None and b is not None])
@@ -53,7 +53,7 @@ def pairs(nodes: Sequence[Seat]) -> list[list[Sequence[Seat]]]:
     return rounds
 
 
-def schedule(run: Run, entry: Benchmark, seats: Sequence[Seat], repeat: int) -> Iterator[list[Assignment]]:
+def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat: int) -> Iterator[list[ScheduledJob]]:
     """Rounds, one after another. The jobs of a round run at once."""
     prefix = f"{run.run}/{entry.bench}/R{repeat}"
     refusal: tuple[JobStatus, str]
@@ -74,7 +74,7 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[Seat], repeat: int) -> 
             return
     except Unrunnable as error:
         refusal = "skipped" if isinstance(error, UnknownDefinition) else "failed", str(error)
-    yield [Assignment(f"{prefix}/{seat.node}", entry.bench, (seat.node,), refusal=refusal) for seat in seats]
+    yield [ScheduledJob(f"{prefix}/{seat.node}", entry.bench, (seat.node,), refusal=refusal) for seat in seats]
 
 
 @lru_cache(maxsize=8)
@@ -82,7 +82,7 @@ def _plan(entry: Benchmark, smoke: bool, on_cpu: bool) -> Plan:
     return plan(entry.bench, json.loads(entry.config or "{}"), on_cpu=on_cpu, smoke=smoke)
 
 
-def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> Iterator[Assignment]:
+def _jobs(prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool) -> Iterator[ScheduledJob]:
     on_cpu = any(seat.on_cpu for seat in group)
     chosen = _plan(entry, smoke, on_cpu)
     too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
@@ -107,16 +107,16 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> 
     if chosen.work.link_limit_bit_s:
         if not all(seat.can_shape for seat in group):
             reason = "It has a link_limit: start every one of its agents with --allow-shaping IFACE."
-            yield Assignment(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason))
+            yield ScheduledJob(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason))
             return
         if not on_cpu:
             notes.append(
                 Note(bench=entry.bench, message="tc cannot shape RDMA, so its link limit forced NCCL onto sockets.")
             )
 
-    def assign(name: str, shares: Sequence[tuple[int, ...]], processes: Sequence[int], gpu: int | None) -> Assignment:
+    def assign(name: str, shares: Sequence[tuple[int, ...]], processes: Sequence[int], gpu: int | None) -> ScheduledJob:
         orders = tuple(
-            Order(
+            JobSpec(
                 job=f"{prefix}/{name}",
                 bench=entry.bench,
                 work=chosen.work,
@@ -132,7 +132,7 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[Seat], smoke: bool) -> 
             )
             for index, share in enumerate(shares)
         )
-        return Assignment(orders[0].job, entry.bench, nodes, orders, tuple(notes))
+        return ScheduledJob(orders[0].job, entry.bench, nodes, orders, tuple(notes))
 
     if chosen.method == "per_gpu" and len(group) == 1 and chosen.min_ranks == 1:
         for device in devices[0]:

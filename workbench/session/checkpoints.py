@@ -17,11 +17,11 @@ import zstandard
 
 from workbench.state.fold import State
 from workbench.state.history import History, layout_of
-from workbench.state.jobs import Ledger
+from workbench.state.jobs import BenchmarkJobs
 
 _Piece = tuple[int, int]  # offset and length
 _decode_state = msgspec.msgpack.Decoder(State).decode
-_decode_ledger = msgspec.msgpack.Decoder(Ledger).decode
+_decode_ledger = msgspec.msgpack.Decoder(BenchmarkJobs).decode
 _decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
@@ -47,7 +47,7 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
 
 
 # Ledgers by the piece that they were read from, each with its count of events then. One that has no more is reused.
-Kept: TypeAlias = dict[_Piece, tuple[Ledger, int]]
+Kept: TypeAlias = dict[_Piece, tuple[BenchmarkJobs, int]]
 
 
 class Checkpoints:

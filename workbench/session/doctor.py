@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from workbench.analysis.inventory_diff import differences
-from workbench.analysis.jobs import Outcome, outcomes
-from workbench.analysis.node_names import some
+from workbench.analysis.jobs import JobResult, outcomes
+from workbench.analysis.node_names import join_truncated
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.protocol import VERSION
@@ -34,27 +34,27 @@ class Check(msgspec.Struct, frozen=True):
     message: str
 
 
-class Checkup(msgspec.Struct, frozen=True, tag_field="kind", tag="doctor"):
+class DoctorReport(msgspec.Struct, frozen=True, tag_field="kind", tag="doctor"):
     ok: bool
     checks: tuple[Check, ...]
     differences: dict[str, dict[str, list[str]]]
 
 
-def examine(fleet: Fleet, key_file: Path | None) -> Checkup:
+def run_doctor(fleet: Fleet, key_file: Path | None) -> DoctorReport:
     free = tuple(link.name for link in fleet.links if link.welcome and not link.welcome.refusal)
-    state = _try_out(fleet, free)
+    state = _smoke_test(fleet, free)
     jobs = outcomes(state, live=False)
     checks = [*_key_file(key_file)]
     for link in fleet.links:
         checks += _node(link, state, jobs) if link.welcome else [_unreached(link)]
     differing = differences({link.name: link.welcome.node for link in fleet.links if link.welcome})
     for field, holders in differing.items():
-        spread = "; ".join(f"{value} on {some(names)}" for value, names in holders.items())
+        spread = "; ".join(f"{value} on {join_truncated(names)}" for value, names in holders.items())
         checks.append(Check(None, field, "warning", f"nodes differ: {spread}. Make them alike, or compare with care"))
-    return Checkup(all(check.status != "failed" for check in checks), tuple(checks), differing)
+    return DoctorReport(all(check.status != "failed" for check in checks), tuple(checks), differing)
 
 
-def _try_out(fleet: Fleet, nodes: tuple[str, ...]) -> State:
+def _smoke_test(fleet: Fleet, nodes: tuple[str, ...]) -> State:
     if not nodes:
         state = State()
         state.apply(fleet.poll(0))
@@ -82,7 +82,7 @@ def _unreached(link: Link) -> Check:
     return Check(link.name, "link", "failed", link.why_not_up)
 
 
-def _node(link: Link, state: State, jobs: dict[str, list[Outcome]]) -> Iterator[Check]:
+def _node(link: Link, state: State, jobs: dict[str, list[JobResult]]) -> Iterator[Check]:
     name, welcome = link.name, link.welcome
     assert welcome
     node = welcome.node
@@ -119,7 +119,7 @@ def _driver(welcome: Welcome) -> tuple[Verdict, str]:
     return ("ok", found) if usable else ("warning", f"{found}: check CUDA_VISIBLE_DEVICES and the allocation")
 
 
-def _tried(node: str, jobs: list[Outcome] | None, success: str) -> tuple[Verdict, str]:
+def _tried(node: str, jobs: list[JobResult] | None, success: str) -> tuple[Verdict, str]:
     own = [job for job in jobs or () if node in job.nodes]
     if bad := next((job for job in own if job.status != "ok"), None):
         if bad.status == "skipped":

@@ -5,7 +5,7 @@ import time
 _PAUSE_S = 0.12
 
 
-class Precedence:
+class InputPriority:
     def __init__(self) -> None:
         self._until = 0.0
 
@@ -14,9 +14,9 @@ class Precedence:
         if (now := time.monotonic()) > self._until + _PAUSE_S:
             self._until = now + _PAUSE_S
 
-    def give_way(self) -> None:
+    def yield_to_ui(self) -> None:
         if (left_s := self._until - time.monotonic()) > 0:
             time.sleep(left_s)
 
 
-SCREEN = Precedence()
+SCREEN = InputPriority()

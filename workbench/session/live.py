@@ -102,14 +102,14 @@ class LiveSession:
         if not self._ending and time.monotonic() > self._deadline:
             self.finish()
         while not self._requests.empty():
-            self._obey(self._requests.get())
+            self._handle_request(self._requests.get())
         events, self._first = self._first or self._poll(), []
         if self.runner and self.runner.error and self.runner.error is not self.error:
             self.error = self.runner.error
             self.notices.put(str(self.error))
-        SCREEN.give_way()
+        SCREEN.yield_to_ui()
         taken = self._take(events)
-        SCREEN.give_way()
+        SCREEN.yield_to_ui()
         about_disk = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
@@ -132,10 +132,10 @@ class LiveSession:
             thread.join()
 
     def _poll(self) -> list[Event]:
-        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), SCREEN.give_way)
+        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), SCREEN.yield_to_ui)
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
 
-    def _obey(self, request: RunPlan | str) -> None:
+    def _handle_request(self, request: RunPlan | str) -> None:
         if isinstance(request, str):
             if self.runner:
                 self.runner.interrupt(request)
@@ -150,12 +150,12 @@ class LiveSession:
         for index, event in enumerate(events):
             current = self.timeline.head.run
             if isinstance(event, Run) and event.status == "running" and current and current.run != event.run:
-                return self._take(events[:index]) + self._turn_page(event) + self._take(events[index:])
+                return self._take(events[:index]) + self._start_new_recording(event) + self._take(events[index:])
         self.recorder.add(events)
         self.timeline.add(events)
         return events
 
-    def _turn_page(self, run: Run) -> list[Event]:
+    def _start_new_recording(self, run: Run) -> list[Event]:
         """Each run has a recording of its own, so that no report mixes two. The new one starts with the inventory."""
         known = [
             event

@@ -81,12 +81,12 @@ class Playback:
         self.speed = ahead[0] if ahead else self.speed
 
     @property
-    def moment(self) -> "Moment":
-        return Moment(self.start, self.time, self.following, ongoing=self.live or self.time < self.end)
+    def moment(self) -> "PlaybackPosition":
+        return PlaybackPosition(self.start, self.time, self.following, ongoing=self.live or self.time < self.end)
 
 
 @dataclass(frozen=True)
-class Moment:
+class PlaybackPosition:
     """Where a playback stood. It is not `ongoing` at the end of a recording."""
 
     start: float

@@ -19,7 +19,7 @@ _MUST_MATCH = ("gpu_model", "gpu_count", "cpu_model", "cpu_slots", "torch")
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class ResumableRun:
     blocks: Sequence[Block]
     plan: RunPlan
     positions: dict[str, Position]
@@ -35,7 +35,7 @@ class Unfinished:
                     raise InputError(f"The {field} of {name} was {was} and is now {now}: start a new run instead.")
 
 
-def read_unfinished(path: Path, *, grace_s: float) -> Unfinished:
+def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
     blocks, state = open_recording(path), State()
     boots: dict[str, str] = {}
     positions: dict[str, Position] = {}
@@ -59,4 +59,4 @@ def read_unfinished(path: Path, *, grace_s: float) -> Unfinished:
         for job, parts in ledger.jobs.items()
     }
     inventories = {name: inventory for name in run.nodes if (inventory := state.nodes[name].inventory)}
-    return Unfinished(blocks, RunPlan(run, tuple(entries), grace_s=grace_s, earlier=earlier), positions, inventories)
+    return ResumableRun(blocks, RunPlan(run, tuple(entries), grace_s=grace_s, earlier=earlier), positions, inventories)

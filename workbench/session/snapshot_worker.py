@@ -4,45 +4,45 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from workbench.analysis.cache import Books
+from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline
-from workbench.analysis.snapshot import Photographer, Results, Snapshot
-from workbench.session.playback import Moment
+from workbench.analysis.snapshot import Results, Snapshot, SnapshotBuilder
+from workbench.session.playback import PlaybackPosition
 from workbench.session.timeline import Cursor, Timeline
 
 
 @dataclass(frozen=True)
-class Request:
+class SnapshotRequest:
     timeline: Timeline
-    moment: Moment
+    moment: PlaybackPosition
     focus: str | None
 
 
 @dataclass(frozen=True)
-class Print:
+class SnapshotResult:
     snapshot: Snapshot
     whole: Results  # at the end of the timeline, wherever the cursor is
     settled: bool  # if not, asking again later gives newer results
 
 
-class Darkroom:
+class SnapshotWorker:
     """Only the latest request is served. `deliver` is called from the darkroom's thread."""
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
-        of_head = Books()
-        self._follower, self._surveyor = Photographer(baseline, of_head), Photographer(books=of_head)
-        self._seeker = Photographer(baseline, Books(of_head))
+        of_head = AnalysisCache()
+        self._follower, self._surveyor = SnapshotBuilder(baseline, of_head), SnapshotBuilder(books=of_head)
+        self._seeker = SnapshotBuilder(baseline, AnalysisCache(of_head))
         self._deliver = deliver
         self._cursor: Cursor | None = None
         self._changed = threading.Condition()
-        self._request: Request | None = None
+        self._request: SnapshotRequest | None = None
         self._closed = False
         self.busy = False
-        self.latest: Print | None = None
+        self.latest: SnapshotResult | None = None
         self.error: Exception | None = None
         threading.Thread(target=self._work, name="darkroom", daemon=True).start()
 
-    def ask(self, request: Request, *, wait_s: float = 0.0) -> None:
+    def ask(self, request: SnapshotRequest, *, wait_s: float = 0.0) -> None:
         with self._changed:
             self._request, self.busy = request, True
             self._changed.notify_all()
@@ -61,7 +61,7 @@ class Darkroom:
             if self._closed or request is None:
                 return
             try:
-                self.latest = self._develop(request)
+                self.latest = self._build_snapshot(request)
             except Exception as error:
                 self.error = error
             with self._changed:
@@ -69,7 +69,7 @@ class Darkroom:
                 self._changed.notify_all()
             self._deliver()
 
-    def _develop(self, request: Request) -> Print:
+    def _build_snapshot(self, request: SnapshotRequest) -> SnapshotResult:
         timeline, moment = request.timeline, request.moment
         photographer = self._follower if moment.following else self._seeker
         if moment.following:
@@ -78,7 +78,7 @@ class Darkroom:
                 snapshot = photographer.take(
                     timeline.head, start=moment.start, now=moment.time, focus=request.focus, ongoing=True
                 )
-            return Print(snapshot, snapshot.results, not photographer.behind)
+            return SnapshotResult(snapshot, snapshot.results, not photographer.behind)
         if self._cursor is None or self._cursor.timeline is not timeline:
             self._cursor = Cursor(timeline)
         with timeline.lock:
@@ -87,4 +87,4 @@ class Darkroom:
         snapshot = photographer.take(
             state, start=moment.start, now=moment.time, focus=request.focus, ongoing=moment.ongoing
         )
-        return Print(snapshot, whole, not (photographer.behind or self._surveyor.behind))
+        return SnapshotResult(snapshot, whole, not (photographer.behind or self._surveyor.behind))

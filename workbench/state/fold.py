@@ -26,7 +26,7 @@ from workbench.protocol.events import (
     Run,
 )
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
-from workbench.state.jobs import Ledger
+from workbench.state.jobs import BenchmarkJobs
 from workbench.state.nodes import NodeState
 
 Notable = Run | Node | Job | Note | Alert | Gap
@@ -45,7 +45,7 @@ class State(msgspec.Struct):
     nodes: dict[str, NodeState] = {}
     hardware_events: int = 0
     histories: dict[Place, History] = {}
-    ledgers: dict[str, Ledger] = {}  # by benchmark
+    ledgers: dict[str, BenchmarkJobs] = {}  # by benchmark
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
     problems: list[Alert | Gap] = []  # the earliest
     remarks: list[str] = []  # on how it was imported
@@ -145,8 +145,8 @@ class State(msgspec.Struct):
     def _history(self, place: Place) -> History:
         return self.histories.get(place) or self.histories.setdefault(place, History())
 
-    def _ledger(self, bench: str) -> Ledger:
-        return self.ledgers.get(bench) or self.ledgers.setdefault(bench, Ledger())
+    def _ledger(self, bench: str) -> BenchmarkJobs:
+        return self.ledgers.get(bench) or self.ledgers.setdefault(bench, BenchmarkJobs())
 
 
 def chronological(event: Event) -> tuple[float, str, int]:

@@ -11,7 +11,7 @@ _HARMLESS_BYTES = 256 << 20
 _SAMPLES_TO_BE_SURE = 3
 
 
-class Spell(msgspec.Struct, array_like=True, gc=False):
+class ConditionStats(msgspec.Struct, array_like=True, gc=False):
     """The samples in which something was so. `turn` numbers the samples, to tell which follow each other."""
 
     first: float
@@ -28,11 +28,11 @@ class Spell(msgspec.Struct, array_like=True, gc=False):
         return self.clock_sum_mhz / self.count
 
 
-def mark(spells: dict[str, Spell], name: str, sample: Gpu, turn: int) -> None:
+def mark(spells: dict[str, ConditionStats], name: str, sample: Gpu, turn: int) -> None:
     if (spell := spells.get(name)) is None:
         if len(spells) >= _MOST_KINDS:
             return
-        spell = spells[name] = Spell(sample.time, sample.time)
+        spell = spells[name] = ConditionStats(sample.time, sample.time)
     spell.streak = spell.streak + 1 if turn == spell.turn + 1 else 1
     if spell.streak > spell.longest:
         spell.longest = spell.streak
@@ -44,7 +44,7 @@ def mark(spells: dict[str, Spell], name: str, sample: Gpu, turn: int) -> None:
         spell.temp_c = temp_c
 
 
-class Visitor(msgspec.Struct, array_like=True, gc=False):
+class GpuProcess(msgspec.Struct, array_like=True, gc=False):
     """A process on a GPU. Ours never outlive their benchmark, so one that does is not ours, whatever its id."""
 
     name: str | None
@@ -55,17 +55,17 @@ class Visitor(msgspec.Struct, array_like=True, gc=False):
     shared: str | None = None  # the first benchmark that it shared the GPU with
 
 
-class Symptoms(msgspec.Struct, array_like=True):
+class GpuHealth(msgspec.Struct, array_like=True):
     samples: int = 0
     loaded: int = 0
-    faults: dict[str, Spell] = {}  # lost, stalled, ecc_uncorrected and ecc_corrected
-    under_load: dict[str, Spell] = {}  # "any", and each throttle reason
-    links: dict[str, Spell] = {}  # under load, by "generation width"
+    faults: dict[str, ConditionStats] = {}  # lost, stalled, ecc_uncorrected and ecc_corrected
+    under_load: dict[str, ConditionStats] = {}  # "any", and each throttle reason
+    links: dict[str, ConditionStats] = {}  # under load, by "generation width"
     power_limit_w: float | None = None  # the last under load
     corrected: tuple[int, int] | None = None  # the count at first, and now
     uncorrected: int = 0
-    visitors: dict[int, Visitor] = {}
-    intruder: Visitor | None = None
+    visitors: dict[int, GpuProcess] = {}
+    intruder: GpuProcess | None = None
 
     def add(self, sample: Gpu) -> None:
         self.samples += 1
@@ -96,7 +96,7 @@ class Symptoms(msgspec.Struct, array_like=True):
         for pid, name, used in zip(*lists, strict=False):
             if used is not None and used < _HARMLESS_BYTES:
                 continue
-            visitor = present[pid] = self.visitors.get(pid) or Visitor(name, sample.time, sample.time, sample.bench)
+            visitor = present[pid] = self.visitors.get(pid) or GpuProcess(name, sample.time, sample.time, sample.bench)
             visitor.last = sample.time
             if sample.bench != visitor.came_during:
                 visitor.elsewhere += 1

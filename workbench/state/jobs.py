@@ -17,14 +17,14 @@ from workbench.protocol.events import (
     Ticks,
 )
 from workbench.state.history import RATE_HISTORY, History
-from workbench.state.trimmed_stats import Tally
+from workbench.state.trimmed_stats import TrimmedStats
 
 
 class Usage(msgspec.Struct, array_like=True):
     """What one GPU spent on a job."""
 
-    memory_mib: Tally = msgspec.field(default_factory=Tally)
-    power_w: Tally = msgspec.field(default_factory=Tally)  # from the job's first observation on
+    memory_mib: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
+    power_w: TrimmedStats = msgspec.field(default_factory=TrimmedStats)  # from the job's first observation on
     energy_j: float | None = None
     last_time: float | None = None
     last_counter_j: float | None = None
@@ -68,7 +68,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     progress: float = 0.0
     first_progress: tuple[float, float] | None = None  # time and progress
     progress_time: float | None = None
-    rates: Tally = msgspec.field(default_factory=Tally)
+    rates: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
     rate: Rate | None = None
     history: History = msgspec.field(default_factory=History)
     collectives: list[Collective] = []
@@ -131,7 +131,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
             self.first_progress = self.first_progress or (event.time, event.progress)
 
 
-class Ledger(msgspec.Struct):
+class BenchmarkJobs(msgspec.Struct):
     """One benchmark's jobs. It is unchanged for as long as `events` is."""
 
     events: int = 0

@@ -3,7 +3,7 @@
 import msgspec
 
 from workbench.protocol.events import Alert, Device, Gpu, Host, Node
-from workbench.state.gpu_health import Symptoms
+from workbench.state.gpu_health import GpuHealth
 
 _MOST_XIDS = 64
 
@@ -17,7 +17,7 @@ class Xid(msgspec.Struct):
 class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
-    symptoms: Symptoms = msgspec.field(default_factory=Symptoms)
+    symptoms: GpuHealth = msgspec.field(default_factory=GpuHealth)
 
 
 class NodeState(msgspec.Struct):

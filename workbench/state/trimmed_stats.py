@@ -8,14 +8,14 @@ import msgspec
 _TRIM_FROM = 5
 
 
-class Spread(msgspec.Struct, frozen=True):
+class Stats(msgspec.Struct, frozen=True):
     mean: float
     std: float
     sem: float
     max: float
 
 
-class Tally(msgspec.Struct, array_like=True, gc=False):
+class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
     """The lowest and the highest value are held apart, so a wild one costs the others no precision."""
 
     count: int = 0
@@ -44,7 +44,7 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
                 self.inner_max = value
 
     @classmethod
-    def pooled(cls, tallies: Iterable["Tally"]) -> "Tally":
+    def pooled(cls, tallies: Iterable["TrimmedStats"]) -> "TrimmedStats":
         """As if every value had been added to one tally: the pool is trimmed once."""
         pool = cls()
         parts = list(tallies)
@@ -59,7 +59,7 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
                 pool._absorb(part.inner_count, part.inner_mean, part.inner_squares, part.inner_max)
         return pool
 
-    def summary(self) -> Spread | None:
+    def summary(self) -> Stats | None:
         """With five or more values, the single lowest and the single highest are left out."""
         if not self.count:
             return None
@@ -69,7 +69,7 @@ class Tally(msgspec.Struct, array_like=True, gc=False):
             for value in self._extremes():
                 kept._absorb(1, value, 0.0, value)
         std = math.sqrt(kept.inner_squares / kept.inner_count)
-        return Spread(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
+        return Stats(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
 
     def _extremes(self) -> tuple[float, ...]:
         return (self.low, self.high)[: self.count]

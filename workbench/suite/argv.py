@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import shown
+from workbench.suite.errors import repr_short
 
 
 def render_argv(argv: Any) -> list[str]:
@@ -12,7 +12,7 @@ def render_argv(argv: Any) -> list[str]:
     if isinstance(argv, list):
         return [_word("argv", item) for item in argv]
     if not isinstance(argv, dict):
-        raise InputError(f"argv is {shown(argv)}; give a mapping of options, or a list of arguments")
+        raise InputError(f"argv is {repr_short(argv)}; give a mapping of options, or a list of arguments")
     words: list[str] = []
     for flag, value in argv.items():
         if value is False:
@@ -27,5 +27,5 @@ def render_argv(argv: Any) -> list[str]:
 
 def _word(key: str, value: Any) -> str:
     if isinstance(value, dict | list) or value is None:
-        raise InputError(f"{key} has {shown(value)} where an argument belongs; quote it if it is meant as text")
+        raise InputError(f"{key} has {repr_short(value)} where an argument belongs; quote it if it is meant as text")
     return str(value)

@@ -9,7 +9,7 @@ from workbench.protocol.errors import InputError
 
 
 @contextmanager
-def inside(place: str) -> Iterator[None]:
+def error_context(place: str) -> Iterator[None]:
     """Puts the file or the entry in front of an error, so that the code that finds one need not know either."""
     try:
         yield
@@ -18,7 +18,7 @@ def inside(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}".encode(errors="backslashreplace").decode()) from None
 
 
-def shown(value: object) -> str:
+def repr_short(value: object) -> str:
     """A value on one short line, as YAML would take it."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 80 else text[:77] + "..."
@@ -27,4 +27,4 @@ def shown(value: object) -> str:
 def nearest(word: str, known: Iterable[str]) -> str:
     """The end of a sentence that offers the closest known word."""
     closest = difflib.get_close_matches(word[:200], sorted(set(known)), n=1, cutoff=0)
-    return f"the nearest is {shown(closest[0])}" if closest else "there are none to choose from"
+    return f"the nearest is {repr_short(closest[0])}" if closest else "there are none to choose from"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from workbench.catalog.base import Bytes, Counts, Options, Words
-from workbench.suite.errors import nearest, shown
+from workbench.suite.errors import nearest, repr_short
 
 # Later milabench suites size these at run time, and by default they come out as their last argument.
 _AUTOMATIC = re.compile(r"auto(?:_batch)?\((?:.*,)?([^,]*)\)")
@@ -27,17 +27,19 @@ def read_options(
         name = kind.aliases.get(flag) or (flag[2:].replace("-", "_") if flag.startswith("--") else "")
         if name not in fields:
             known = [*map(flag_of, fields), *kind.aliases]
-            problems.append(f"{shown(flag)} is not an option of this workload; {nearest(flag, known)}")
+            problems.append(f"{repr_short(flag)} is not an option of this workload; {nearest(flag, known)}")
             continue
         given.add(name)
         if len(texts) > 1 and fields[name].type != Words:
-            problems.append(f"{flag} takes one value, and {shown(texts[1])} follows it; remove that, or give its flag")
+            problems.append(
+                f"{flag} takes one value, and {repr_short(texts[1])} follows it; remove that, or give its flag"
+            )
             continue
         text = ",".join(texts) if texts else None
         try:
             values[name] = _convert(text, fields[name].type)
         except msgspec.ValidationError:
-            found = "has no value" if text is None else f"is {shown(text)}"
+            found = "has no value" if text is None else f"is {repr_short(text)}"
             problems.append(f"{flag} {found}; it must be {_expected(fields[name].type)}")
     problems += [
         f"{flag_of(name)} is missing; add it to argv"

@@ -3,8 +3,8 @@
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, nearest, shown
-from workbench.suite.limits import MAX_DEPTH, Budget
+from workbench.suite.errors import error_context, nearest, repr_short
+from workbench.suite.limits import MAX_DEPTH, SizeLimit
 from workbench.suite.merging import Tree, merge
 
 EVERY_ENTRY = "*"
@@ -13,11 +13,11 @@ EVERY_ENTRY = "*"
 def inherit(entries: Tree) -> Tree:
     """Each benchmark merged over its ancestors and under `*`. Templates are left out."""
     benchmarks: Tree = {}
-    budget = Budget()
+    budget = SizeLimit()
     for name in entries:
         if name == EVERY_ENTRY or name.startswith("_"):
             continue
-        with inside(f"entry {shown(name)}"):
+        with error_context(f"entry {repr_short(name)}"):
             if not name.strip():
                 raise InputError("it has no name; give it one")
             root, *descendants = reversed(lineage(name, entries))
@@ -36,12 +36,16 @@ def lineage(name: str, entries: Tree) -> list[str]:
     names = [name]
     while (parent := entries[names[-1]].get("inherits")) is not None:
         if not isinstance(parent, str):
-            raise InputError(f"inherits is {shown(parent)}; name one parent")
+            raise InputError(f"inherits is {repr_short(parent)}; name one parent")
         if parent not in entries:
             others = entries.keys() - {name}
-            raise InputError(f"it inherits from {shown(parent)}, which is not in the suite; {nearest(parent, others)}")
+            raise InputError(
+                f"it inherits from {repr_short(parent)}, which is not in the suite; {nearest(parent, others)}"
+            )
         if parent in names:
-            raise InputError(f"inherits forms a cycle, {' > '.join(map(shown, [*names, parent]))}; remove one link")
+            raise InputError(
+                f"inherits forms a cycle, {' > '.join(map(repr_short, [*names, parent]))}; remove one link"
+            )
         if len(names) >= MAX_DEPTH:
             raise InputError(f"it has more than {MAX_DEPTH} ancestors; shorten the chain")
         names.append(parent)
@@ -51,7 +55,7 @@ def lineage(name: str, entries: Tree) -> list[str]:
 def tags_of(tags: Any) -> list[str]:
     listed = [] if tags is None else tags if isinstance(tags, list) else [tags]
     if any(isinstance(tag, dict | list) or tag is None for tag in listed):
-        raise InputError(f"tags is {shown(tags)}; give a list of words")
+        raise InputError(f"tags is {repr_short(tags)}; give a list of words")
     return [str(tag) for tag in listed]
 
 

@@ -9,8 +9,8 @@ import re
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, nearest, shown
-from workbench.suite.limits import Budget, check_depth
+from workbench.suite.errors import error_context, nearest, repr_short
+from workbench.suite.limits import SizeLimit, check_depth
 from workbench.suite.merging import KeyPath, Marker, Tree, value_at
 
 _REFERENCE = re.compile(r"(\\?)\$\{([^{}]*)\}")
@@ -23,7 +23,7 @@ def interpolate(benchmarks: Tree) -> Tree:
     resolver = _Resolver({name: {**entry, "name": name} for name, entry in benchmarks.items()})
     resolved: Tree = {}
     for name, entry in benchmarks.items():
-        with inside(f"entry {shown(name)}"):
+        with error_context(f"entry {repr_short(name)}"):
             resolved[name] = resolver.resolve(entry, (name,), (), 0)
     return resolved
 
@@ -31,7 +31,7 @@ def interpolate(benchmarks: Tree) -> Tree:
 class _Resolver:
     def __init__(self, root: Tree) -> None:
         self._root = root
-        self._budget = Budget()
+        self._budget = SizeLimit()
 
     def resolve(self, value: Any, path: KeyPath, via: tuple[KeyPath, ...], depth: int) -> Any:
         check_depth(depth)
@@ -45,7 +45,7 @@ class _Resolver:
         if not isinstance(value, str):
             return value
         if path in via:
-            raise InputError(f"{shown(value)} leads back to itself; give {'.'.join(path[1:])} a value of its own")
+            raise InputError(f"{repr_short(value)} leads back to itself; give {'.'.join(path[1:])} a value of its own")
 
         def follow(found: re.Match[str]) -> Any:
             return found[0][1:] if found[1] else self._follow(found[2].strip(), path, (*via, path), depth + 1)
@@ -67,7 +67,7 @@ class _Resolver:
         if keys and keys[0] in _FOREIGN_ROOTS:
             return _SYSTEM.get(".".join(keys[1:]), written) if keys[0] == "system" else written
         raise InputError(
-            f"{'.'.join(path[1:])} refers to {shown(written)}, which is not a key; "
+            f"{'.'.join(path[1:])} refers to {repr_short(written)}, which is not a key; "
             f"{nearest(reference, self._root[path[0]])}, and a backslash before the $ keeps it as text"
         )
 
@@ -75,5 +75,7 @@ class _Resolver:
 def _from_environment(arguments: str) -> str:
     name, comma, default = (part.strip() for part in arguments.partition(","))
     if name not in os.environ and not comma:
-        raise InputError(f"the environment variable {shown(name)} is not set; set it, or give a default after a comma")
+        raise InputError(
+            f"the environment variable {repr_short(name)} is not set; set it, or give a default after a comma"
+        )
     return os.environ.get(name, default.strip("'\"")).encode(errors="backslashreplace").decode()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.catalog import DEFINITIONS
+from workbench.catalog import WORKLOADS
 from workbench.suite.argv import render_argv
 
 # These tell milabench how to reach other nodes. Agents start the ranks here, and choose where they meet.
@@ -13,7 +13,7 @@ LAUNCH_KEYS = ("manager_addr", "manager_port", "worker_addrs", "worker_user", "d
 def option_keys(config: Mapping[str, Any]) -> tuple[str, ...]:
     """The keys that the entry's workload knows."""
     name = config.get("definition")
-    definition = DEFINITIONS.get(name) if isinstance(name, str) else None
+    definition = WORKLOADS.get(name) if isinstance(name, str) else None
     return (*definition.options.__struct_fields__, *LAUNCH_KEYS) if definition and definition.reads_keys else ()
 
 

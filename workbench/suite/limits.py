@@ -10,7 +10,7 @@ MAX_VALUES = 200_000
 CHARACTERS_PER_VALUE = 100
 
 
-class Budget:
+class SizeLimit:
     """Counts the values that one stage of loading makes. Long text counts as many."""
 
     def __init__(self) -> None:

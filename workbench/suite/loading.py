@@ -6,17 +6,17 @@ from pathlib import Path
 
 import workbench
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, shown
+from workbench.suite.errors import error_context, repr_short
 from workbench.suite.inheritance import EVERY_ENTRY, inherit
 from workbench.suite.matrix import expand_matrices
 from workbench.suite.merging import Tree, leaves
 from workbench.suite.model import Entry, Suite
 from workbench.suite.override_changes import describe_changes, is_neutral, refuse_new_faults
-from workbench.suite.overrides import apply_overrides, over_cpu_overlay, reaching
-from workbench.suite.reading import Reader
+from workbench.suite.overrides import apply_overrides, over_cpu_overlay, overridden_keys
+from workbench.suite.reading import SuiteReader
 from workbench.suite.selection import Selection
 from workbench.suite.settings import is_enabled, weight_of
-from workbench.suite.validate import check, definition_name, doubts, finish
+from workbench.suite.validate import check, definition_name, lint_entry, resolve_entries
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -36,9 +36,9 @@ def load_suite(
     strict_selection: bool = True,
 ) -> Suite:
     """Without `strict_selection`, a term that matches nothing is a warning, and selects nothing as in milabench."""
-    with inside(name_or_path or '""'):
+    with error_context(name_or_path or '""'):
         path = _find(name_or_path)
-        reader = Reader()
+        reader = SuiteReader()
         written = reader.read(path)
         warnings = reader.warnings
         configs, changes = _resolve(written, path.absolute().parent, overrides, warnings)
@@ -62,7 +62,7 @@ def load_suite(
                     changes=changes.get(name, ()),
                 )
             )
-            warnings += doubts(name, config)
+            warnings += lint_entry(name, config)
             if selection.names(name) and not enabled:
                 warnings.append(f"{name} is disabled, and selecting does not enable it; add --set {name}.enabled=true.")
     return Suite(name=_encodable(path.stem), entries=tuple(entries), warnings=tuple(map(_encodable, warnings)))
@@ -82,17 +82,17 @@ def _resolve(
 ) -> tuple[Tree, dict[str, tuple[str, ...]]]:
     entries, overrides = apply_overrides(written, texts)
     inherited = inherit(entries)
-    configs = finish(inherited, folder)
+    configs = resolve_entries(inherited, folder)
     if not configs:
         raise InputError("it holds no benchmarks; add an entry whose name does not start with _")
     originals = _as_written(written, folder) if texts else configs
     changes = {}
     for name, config in configs.items():
-        with inside(f"entry {shown(name)}"):
+        with error_context(f"entry {repr_short(name)}"):
             check(config)
             if not texts:
                 continue
-            overridden = reaching(name, entries, inherited[name], overrides)
+            overridden = overridden_keys(name, entries, inherited[name], overrides)
             configs[name] = over_cpu_overlay(config, overridden)
             if name in originals:
                 refuse_new_faults(name, originals[name], configs[name], overridden)
@@ -110,7 +110,7 @@ def _resolve(
 
 def _as_written(written: Tree, folder: Path) -> Tree:
     try:
-        return finish(inherit(expand_matrices(written)), folder)
+        return resolve_entries(inherit(expand_matrices(written)), folder)
     except InputError:
         return {}  # an override may be what makes the file load
 

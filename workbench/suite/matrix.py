@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, shown
-from workbench.suite.limits import MAX_ENTRIES, Budget
+from workbench.suite.errors import error_context, repr_short
+from workbench.suite.limits import MAX_ENTRIES, SizeLimit
 from workbench.suite.merging import Tree, merge, nested, value_at
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([^{}:]*)(?::([^{}]*))?\}")
@@ -18,12 +18,12 @@ _FILLED_VALUES = ("num_machines", "link_limit")
 
 def expand_matrices(entries: Tree) -> Tree:
     expanded: Tree = {}
-    budget = Budget()
+    budget = SizeLimit()
     for name, entry in entries.items():
-        with inside(f"entry {shown(name)}"):
+        with error_context(f"entry {repr_short(name)}"):
             for new_name, new in _jobs(entry) if "matrix" in entry and "job" in entry else [(name, entry)]:
                 if new_name in expanded:
-                    raise InputError(f"two entries are named {shown(new_name)}; put every axis in the job's name")
+                    raise InputError(f"two entries are named {repr_short(new_name)}; put every axis in the job's name")
                 if len(expanded) >= MAX_ENTRIES:
                     raise InputError(f"the suite has more than {MAX_ENTRIES:,} entries; split it")
                 budget.spend_on(new)
@@ -34,7 +34,7 @@ def expand_matrices(entries: Tree) -> Tree:
 def _jobs(entry: Tree) -> Iterator[tuple[str, Tree]]:
     axes, job = entry["matrix"], entry["job"]
     if not isinstance(axes, dict) or not all(isinstance(values, list) and values for values in axes.values()):
-        raise InputError(f"matrix is {shown(axes)}; give each axis a list of values, such as {{batch: [16, 32]}}")
+        raise InputError(f"matrix is {repr_short(axes)}; give each axis a list of values, such as {{batch: [16, 32]}}")
     if not isinstance(job, dict) or not isinstance(job.get("name"), str):
         raise InputError("its job has no name; give it one that holds the axes, such as 'resnet-{batch}'")
     if math.prod(len(values) for values in axes.values()) > MAX_ENTRIES:
@@ -58,7 +58,7 @@ def _fill(value: Any, point: Tree) -> Any:
         return value
     if any(found[1] is not None and found[1] not in point for found in _PLACEHOLDER.finditer(value)):
         return value
-    budget = Budget()
+    budget = SizeLimit()
 
     def text(found: re.Match[str]) -> str:
         if found[1] is None:
@@ -68,7 +68,9 @@ def _fill(value: Any, point: Tree) -> Any:
                 raise ValueError
             filled = format(point[found[1]], found[2] or "")
         except (ValueError, TypeError, OverflowError):
-            raise InputError(f"{shown(found[0])} cannot format {shown(point[found[1]])}; remove the format") from None
+            raise InputError(
+                f"{repr_short(found[0])} cannot format {repr_short(point[found[1]])}; remove the format"
+            ) from None
         budget.spend_on(filled)
         return filled
 

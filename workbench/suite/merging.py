@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import shown
+from workbench.suite.errors import repr_short
 
 Tree: TypeAlias = dict[str, Any]
 KeyPath: TypeAlias = tuple[str, ...]
@@ -19,7 +19,8 @@ class Marker(enum.Enum):
 def merge(lower: Any, upper: Any, path: KeyPath = ()) -> Any:
     if isinstance(lower, dict) and not isinstance(upper, dict):
         raise InputError(
-            f"{'.'.join(path)} is a mapping, which {shown(upper)} cannot replace; set its keys one by one, or to null"
+            f"{'.'.join(path)} is a mapping, which {repr_short(upper)} cannot replace; "
+            "set its keys one by one, or to null"
         )
     if not isinstance(upper, dict):
         return upper

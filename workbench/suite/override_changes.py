@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.catalog import DEFINITIONS, Options
+from workbench.catalog import WORKLOADS, Options
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import nearest, shown
+from workbench.suite.errors import nearest, repr_short
 from workbench.suite.flags import read_options
 from workbench.suite.key_options import LAUNCH_KEYS, option_keys, option_words
 from workbench.suite.merging import KeyPath, Tree, leaves
@@ -50,12 +50,14 @@ def refuse_new_faults(name: str, before: Tree, after: Tree, overridden: Iterable
     """A fault in the file costs one benchmark, but one just typed is best mended before anything runs."""
     if is_foreign(after):
         if (definition := after["definition"]) != before.get("definition"):
-            raise InputError(f"there is no {shown(definition)} workload; {nearest(str(definition), DEFINITIONS)}")
+            raise InputError(f"there is no {repr_short(definition)} workload; {nearest(str(definition), WORKLOADS)}")
         return
     known = {*KNOWN_KEYS, *option_keys(after), *before}
     for key in sorted({path[0] for path in overridden} - known):
         flags = [f"argv.{flag}" for flag in after["argv"]] if isinstance(after.get("argv"), dict) else []
-        raise InputError(f"--set gives it the key {shown(key)}, which nothing reads; {nearest(key, [*known, *flags])}")
+        raise InputError(
+            f"--set gives it the key {repr_short(key)}, which nothing reads; {nearest(key, [*known, *flags])}"
+        )
     old = _faults(name, before)
     for fault in _faults(name, after):
         if fault not in old:
@@ -76,7 +78,7 @@ def _faults(name: str, config: Tree) -> list[str]:
 def _options(config: Tree, *, on_cpu: bool) -> tuple[Options | None, list[str]]:
     if is_foreign(config) or config.get("definition") is None:
         return None, []
-    definition = DEFINITIONS[config["definition"]]
+    definition = WORKLOADS[config["definition"]]
     try:
         words = option_words(with_cpu_overlay(config) if on_cpu else config)
     except InputError as error:
@@ -92,4 +94,4 @@ def _same(old: Any, new: Any) -> bool:
 
 
 def _text(value: Any) -> str:
-    return "unset" if value is None else shown(value)
+    return "unset" if value is None else repr_short(value)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, nearest, shown
+from workbench.suite.errors import error_context, nearest, repr_short
 from workbench.suite.inheritance import EVERY_ENTRY, lineage
-from workbench.suite.limits import Budget, check_depth
+from workbench.suite.limits import SizeLimit, check_depth
 from workbench.suite.matrix import expand_matrices
 from workbench.suite.merging import KeyPath, Marker, Tree, leaves, merge, nested, value_at
 from workbench.suite.parsing import parse
@@ -35,7 +35,7 @@ def _apply(entries: Tree, texts: Sequence[str]) -> tuple[Tree, list[Override]]:
     entries = dict(entries)
     overrides = []
     for text in texts:
-        with inside(f"--set {shown(text)}"):
+        with error_context(f"--set {repr_short(text)}"):
             override = _parse(text, entries)
             entries[override.entry] = merge(entries[override.entry], nested(override.path, override.value))
         overrides.append(override)
@@ -56,7 +56,7 @@ def _parse(text: str, entries: Tree) -> Override:
     entry = _entry_named(text, entries)
     if entry is None:
         name = text.partition(".")[0]
-        raise InputError(f"there is no benchmark {shown(name)}; {nearest(name, entries.keys() - {EVERY_ENTRY})}")
+        raise InputError(f"there is no benchmark {repr_short(name)}; {nearest(name, entries.keys() - {EVERY_ENTRY})}")
     dotted, equals, written = text[len(entry) + 1 :].partition("=")
     path = dotted.strip().split(".")
     if not equals or not all(path):
@@ -70,10 +70,10 @@ def _parse(text: str, entries: Tree) -> Override:
         return Override(text, entry, tuple(path), Marker.DELETE)
     # YAML would turn a variable's 010 into 8 and its `on` into true.
     verbatim = path[-2:-1] == ["env"] and written != "null"
-    return Override(text, entry, tuple(path), written if verbatim else parse(written, Budget()))
+    return Override(text, entry, tuple(path), written if verbatim else parse(written, SizeLimit()))
 
 
-def reaching(name: str, entries: Tree, inherited: Tree, overrides: Sequence[Override]) -> set[KeyPath]:
+def overridden_keys(name: str, entries: Tree, inherited: Tree, overrides: Sequence[Override]) -> set[KeyPath]:
     """The keys of a benchmark whose values came from an override, on it or on an ancestor."""
     sources = {EVERY_ENTRY, *lineage(name, entries)}
     return {

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, shown
-from workbench.suite.limits import CHARACTERS_PER_VALUE, Budget, check_depth
+from workbench.suite.errors import error_context, repr_short
+from workbench.suite.limits import CHARACTERS_PER_VALUE, SizeLimit, check_depth
 from workbench.suite.merging import Marker, Tree
 
 _CORE = "tag:yaml.org,2002:"
@@ -18,7 +18,7 @@ _TYPED_TAGS = {_CORE + name for name in ("null", "bool", "int", "float")}
 class _BoundedLoader(yaml.SafeLoader):
     """Charges each alias its expanded size while parsing, before anything is built from it."""
 
-    def __init__(self, text: str, budget: Budget, *, unique_keys: bool) -> None:
+    def __init__(self, text: str, budget: SizeLimit, *, unique_keys: bool) -> None:
         super().__init__(text)
         self._unique_keys = unique_keys
         self._budget = budget
@@ -48,11 +48,11 @@ def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
     seen = set()
     for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
         if key.value in seen:
-            raise InputError(f"line {key.start_mark.line + 1} gives {shown(key.value)} again; join the two")
+            raise InputError(f"line {key.start_mark.line + 1} gives {repr_short(key.value)} again; join the two")
         seen.add(key.value)
 
 
-def parse(text: str, budget: Budget, *, unique_keys: bool = False) -> Any:
+def parse(text: str, budget: SizeLimit, *, unique_keys: bool = False) -> Any:
     """Of two equal keys the later one wins, as in milabench, unless they must be unique."""
     try:
         loader = _BoundedLoader(text, budget, unique_keys=unique_keys)
@@ -75,21 +75,21 @@ def _value(loader: yaml.SafeLoader, node: yaml.Node, path: tuple[str, ...]) -> A
         return _mapping(loader, node, path)
     if isinstance(node, yaml.SequenceNode) and node.tag == _CORE + "seq":
         return [_value(loader, item, (*path, str(index))) for index, item in enumerate(node.value)]
-    with inside(f"line {node.start_mark.line + 1}" + (f", {shown('.'.join(path))}" if path else "")):
+    with error_context(f"line {node.start_mark.line + 1}" + (f", {repr_short('.'.join(path))}" if path else "")):
         if node.tag == "!delete":
             raise InputError("!delete has no key to remove here; put it after a key, outside any list")
         if isinstance(node, yaml.ScalarNode) and node.tag in _TEXT_TAGS:
             return _text(node.value)
         if isinstance(node, yaml.ScalarNode) and node.tag in _TYPED_TAGS:
             return _typed(loader, node)
-        raise InputError(f"the tag {shown(node.tag.replace(_CORE, '!!'))} means nothing here; remove it")
+        raise InputError(f"the tag {repr_short(node.tag.replace(_CORE, '!!'))} means nothing here; remove it")
 
 
 def _mapping(loader: yaml.SafeLoader, node: yaml.MappingNode, path: tuple[str, ...]) -> Tree:
     loader.flatten_mapping(node)
     mapping: Tree = {}
     for key_node, value_node in node.value:
-        with inside(f"line {key_node.start_mark.line + 1}"):
+        with error_context(f"line {key_node.start_mark.line + 1}"):
             if not isinstance(key_node, yaml.ScalarNode):
                 raise InputError("a key is a list or a mapping; quote it if it is meant as text")
             # Keys stay as they were typed: YAML 1.1 would turn `on` and `2024` into values that JSON cannot key on.
@@ -123,7 +123,9 @@ def _text(text: str) -> str:
 
 
 def _typed(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> Any:
-    unusable = InputError(f"{shown(node.value)} is not a usable value; write an ordinary number, or quote it as text")
+    unusable = InputError(
+        f"{repr_short(node.value)} is not a usable value; write an ordinary number, or quote it as text"
+    )
     if len(node.value) > 100:
         raise unusable
     try:

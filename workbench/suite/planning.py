@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from workbench.catalog import DEFINITIONS, Definition, Options
+from workbench.catalog import WORKLOADS, Options, Workload
 from workbench.protocol.errors import InputError
-from workbench.protocol.jobs import Windows, Work
-from workbench.suite.errors import shown
+from workbench.protocol.jobs import ObservationWindows, WorkloadSpec
+from workbench.suite.errors import repr_short
 from workbench.suite.flags import flag_of, read_options
 from workbench.suite.key_options import option_words
 from workbench.suite.merging import leaves, value_at
@@ -27,7 +27,7 @@ class UnknownDefinition(Unrunnable):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    work: Work
+    work: WorkloadSpec
     method: Literal["per_gpu", "njobs"]
     jobs: int
     machines: int | None  # None is the whole fleet
@@ -51,7 +51,7 @@ def _require_workload(config: Mapping[str, Any]) -> None:
         raise UnknownDefinition("its definition is a repository, and nothing is ever cloned; run it as a command")
     if is_foreign(config):
         raise UnknownDefinition(
-            f"there is no {shown(definition)} workload; the built-in ones are {', '.join(DEFINITIONS)}"
+            f"there is no {repr_short(definition)} workload; the built-in ones are {', '.join(WORKLOADS)}"
         )
     if definition is None and config.get("command") is None:
         raise UnknownDefinition("it has neither a definition nor a command; give it one")
@@ -62,7 +62,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
     settings = read_settings(config)
     words = option_words(config)
     differences = _overlay_differences(normal) if on_cpu else []
-    work = Work(
+    work = WorkloadSpec(
         env=settings.env,
         windows=_smoke_windows(settings.windows) if smoke else settings.windows,
         max_duration_s=settings.max_duration_s,
@@ -73,13 +73,13 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         per_device, min_ranks = True, 1
         work = msgspec.structs.replace(work, command=(*settings.command, *words), cwd=config.get("cwd"))
     else:
-        definition = DEFINITIONS[config["definition"]]
+        definition = WORKLOADS[config["definition"]]
         per_device, min_ranks = definition.per_device, definition.min_ranks
         options, problems = read_options(definition.options, words, definition.cpu_defaults if on_cpu else {})
         if options is None:
             raise InputError(problems[0])
         differences += _default_differences(definition, words, options)
-        options = options.shrunk() if smoke else options
+        options = options.for_smoke() if smoke else options
         work = msgspec.structs.replace(
             work,
             definition=config["definition"],
@@ -110,9 +110,9 @@ def _method(settings: Settings, per_device: bool, min_ranks: int) -> Literal["pe
     return settings.method or ("njobs" if min_ranks > 1 else "per_gpu")
 
 
-def _smoke_windows(windows: Windows) -> Windows:
+def _smoke_windows(windows: ObservationWindows) -> ObservationWindows:
     # Counted in steps, since a clock's window can hold a model's cold first step or none at all.
-    return Windows(interval_steps=1, skip=min(windows.skip, 1), stop=min(windows.stop, 2))
+    return ObservationWindows(interval_steps=1, skip=min(windows.skip, 1), stop=min(windows.stop, 2))
 
 
 def _overlay_differences(config: Mapping[str, Any]) -> list[str]:
@@ -123,7 +123,7 @@ def _overlay_differences(config: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _default_differences(definition: Definition, words: list[str], options: Options) -> list[str]:
+def _default_differences(definition: Workload, words: list[str], options: Options) -> list[str]:
     normal, _ = read_options(definition.options, words, {})
     return [
         f"{flag_of(field)} {_plain(getattr(options, field))}"
@@ -135,4 +135,4 @@ def _default_differences(definition: Definition, words: list[str], options: Opti
 def _plain(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
-    return value if isinstance(value, str) else shown(value)
+    return value if isinstance(value, str) else repr_short(value)

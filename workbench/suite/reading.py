@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import inside, shown
-from workbench.suite.limits import MAX_FILE_BYTES, MAX_FILES, Budget
+from workbench.suite.errors import error_context, repr_short
+from workbench.suite.limits import MAX_FILE_BYTES, MAX_FILES, SizeLimit
 from workbench.suite.merging import Marker, Tree, merge
 from workbench.suite.parsing import parse
 
@@ -28,10 +28,10 @@ _FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 _MAX_TITLE_LINES = 3
 
 
-class Reader:
+class SuiteReader:
     def __init__(self) -> None:
         self.warnings: list[str] = []
-        self._budget = Budget()
+        self._budget = SizeLimit()
         self._files = 0
 
     def read(self, path: Path) -> Tree:
@@ -50,16 +50,18 @@ class Reader:
         includes = document.pop("include", None) or []
         for include in includes if isinstance(includes, list) else [includes]:
             if not isinstance(include, str):
-                raise InputError(f"include has {shown(include)}; give a file name, or a list of them")
-            with inside(f"include {shown(include)}"):
+                raise InputError(f"include has {repr_short(include)}; give a file name, or a list of them")
+            with error_context(f"include {repr_short(include)}"):
                 entries = self._layer(entries, path.parent / include, (*including, real))
         entries = dict(entries)
         for name, entry in document.items():
-            with inside(f"entry {shown(name)}"):
+            with error_context(f"entry {repr_short(name)}"):
                 if entry is Marker.DELETE:
                     entries.pop(name, None)
                 elif not isinstance(entry, dict):
-                    raise InputError(f"it is {shown(entry)}, not a mapping; indent its keys under it, or remove it")
+                    raise InputError(
+                        f"it is {repr_short(entry)}, not a mapping; indent its keys under it, or remove it"
+                    )
                 else:
                     entries[name] = merge(entries.get(name), _anchored(entry, path.absolute().parent))
         return entries
@@ -79,15 +81,17 @@ class Reader:
         if len(titles) > _MAX_TITLE_LINES:
             return text
         for number in titles:
-            self.warnings.append(f"Line {number + 1} of {path.name}, {shown(lines[number])}, was skipped as a title.")
+            self.warnings.append(
+                f"Line {number + 1} of {path.name}, {repr_short(lines[number])}, was skipped as a title."
+            )
             lines[number] = ""
         return "\n".join(lines)
 
 
 def read_mapping(path: Path) -> Tree:
     """Any other YAML file of a user's, read with a suite's tolerance and limits."""
-    with inside(str(path)):
-        document = parse(_FENCE.sub("", _read_text(path)), Budget(), unique_keys=True)
+    with error_context(str(path)):
+        document = parse(_FENCE.sub("", _read_text(path)), SizeLimit(), unique_keys=True)
         if not isinstance(document, dict):
             raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
     return document

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from workbench.protocol.errors import InputError
-from workbench.suite.errors import shown
+from workbench.suite.errors import repr_short
 
 _COMPARISONS: dict[str, Callable[[int, int], bool]] = {
     ">=": operator.ge,
@@ -35,7 +35,7 @@ def requirements(config: Mapping[str, Any]) -> list[Requirement]:
             found = _CONDITION.fullmatch("".join(text.split()))
             if not found:
                 raise InputError(
-                    f"requires_capabilities has {shown(expression)}, which is not understood; "
+                    f"requires_capabilities has {repr_short(expression)}, which is not understood; "
                     "compare nodes, len(nodes) or gpu['count'] with a whole number"
                 )
             parsed.append(Requirement(text.strip(), _COUNTS[found[1]], _COMPARISONS[found[2]], int(found[3])))

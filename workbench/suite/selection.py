@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.suite.errors import nearest, shown
+from workbench.suite.errors import nearest, repr_short
 from workbench.suite.inheritance import tags_of
 from workbench.suite.merging import Tree
 
@@ -24,7 +24,8 @@ class Selection:
         for flag, terms in (("--select", self._select), ("--exclude", self._exclude)):
             for term in terms:
                 if term not in known:
-                    yield f"{flag} {shown(term)} matches no benchmark, group or tag; {nearest(term, known - {'*'})}"
+                    hint = nearest(term, known - {"*"})
+                    yield f"{flag} {repr_short(term)} matches no benchmark, group or tag; {hint}"
 
 
 def _terms(text: str) -> list[str]:

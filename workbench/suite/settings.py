@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from workbench.catalog import DEFINITIONS
+from workbench.catalog import WORKLOADS
 from workbench.catalog.base import Count, Positive, Whole
 from workbench.protocol.errors import InputError
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 from workbench.protocol.link_speed import parse_bit_s
-from workbench.suite.errors import nearest, shown
+from workbench.suite.errors import nearest, repr_short
 from workbench.suite.merging import Marker, Tree, merge, value_at
 
 # `on_cpu` may change how an entry runs, but not what it is, whether it runs or what it counts for.
@@ -32,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     jobs: int
     machines: int | None
     link_limit_bit_s: int | None
-    windows: Windows
+    windows: ObservationWindows
     max_duration_s: float
     env: dict[str, str]
     command: tuple[str, ...]
@@ -61,7 +61,7 @@ def setting(config: Mapping[str, Any], path: str, kind: Any, default: Any, expec
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
-        raise InputError(f"{path} is {shown(value)}; it must be {expected}") from None
+        raise InputError(f"{path} is {repr_short(value)}; it must be {expected}") from None
 
 
 def weight_of(config: Mapping[str, Any]) -> float:
@@ -75,7 +75,7 @@ def is_enabled(config: Mapping[str, Any]) -> bool:
 def is_foreign(config: Mapping[str, Any]) -> bool:
     """Whether the entry names a workload that we lack, so that its other keys are not ours to judge."""
     definition = config.get("definition")
-    return definition is not None and not (isinstance(definition, str) and definition in DEFINITIONS)
+    return definition is not None and not (isinstance(definition, str) and definition in WORKLOADS)
 
 
 def with_cpu_overlay(config: Mapping[str, Any]) -> Tree:
@@ -90,18 +90,18 @@ def _check_keys(config: Mapping[str, Any], path: str, known: tuple[str, ...]) ->
         setting(config, parent, dict, {}, "a mapping")
     for key in setting(config, path, dict, {}, f"a mapping with any of {', '.join(known)}"):
         if key not in known:
-            raise InputError(f"{shown(key)} is not a key of {path}; {nearest(key, known)}")
+            raise InputError(f"{repr_short(key)} is not a key of {path}; {nearest(key, known)}")
 
 
-def _windows(config: Mapping[str, Any]) -> Windows:
-    default = Windows()
+def _windows(config: Mapping[str, Any]) -> ObservationWindows:
+    default = ObservationWindows()
     skip = setting(config, "voir.options.skip", Whole, default.skip, "a whole number of 0 or more")
     stop = setting(config, "voir.options.stop", Count, default.stop, _COUNT)
     duration = _INTERVAL.fullmatch(str(value_at(config, ("voir", "options", "interval"))))
     if duration and (seconds := float(duration[1]) * _SECONDS[duration[2]]) >= 0.001:
-        return Windows(interval_s=seconds, skip=skip, stop=stop)
+        return ObservationWindows(interval_s=seconds, skip=skip, stop=stop)
     steps = setting(config, "voir.options.interval", Count, None, "a time such as 1s or 500ms, or a count of steps")
-    return Windows(interval_steps=steps, skip=skip, stop=stop)
+    return ObservationWindows(interval_steps=steps, skip=skip, stop=stop)
 
 
 def _link_limit(value: Any) -> int | None:
@@ -110,14 +110,16 @@ def _link_limit(value: Any) -> int | None:
     try:
         return parse_bit_s(str(value))
     except InputError:
-        raise InputError(f"link_limit is {shown(value)}; it must be a speed in bits, such as 1Gbit, or none") from None
+        raise InputError(
+            f"link_limit is {repr_short(value)}; it must be a speed in bits, such as 1Gbit, or none"
+        ) from None
 
 
 def _environment(config: Mapping[str, Any]) -> dict[str, str]:
     variables = setting(config, "env", dict, {}, "a mapping of names to values")
     for name, value in variables.items():
         if not name or "=" in name or isinstance(value, dict | list):
-            raise InputError(f"env has {shown({name: value})}; give a name without = and a single value")
+            raise InputError(f"env has {repr_short({name: value})}; give a name without = and a single value")
     return {
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in variables.items()
@@ -130,9 +132,9 @@ def _command(command: Any) -> tuple[str, ...]:
         return ()
     if not isinstance(command, list) or not command or command[0] == "":
         raise InputError(
-            f"command is {shown(command)}; give a list such as [python, train.py], since no shell reads it"
+            f"command is {repr_short(command)}; give a list such as [python, train.py], since no shell reads it"
         )
     for word in command:
         if isinstance(word, bool | dict | list) or word is None:
-            raise InputError(f"command has a word that YAML reads as {shown(word)}; put it in quotes")
+            raise InputError(f"command has a word that YAML reads as {repr_short(word)}; put it in quotes")
     return tuple(map(str, command))

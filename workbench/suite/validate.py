@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from workbench.catalog import DEFINITIONS
+from workbench.catalog import WORKLOADS
 from workbench.protocol.errors import InputError
 from workbench.suite.argv import render_argv
-from workbench.suite.errors import inside, nearest, shown
+from workbench.suite.errors import error_context, nearest, repr_short
 from workbench.suite.inheritance import tags_of
 from workbench.suite.interpolation import interpolate
 from workbench.suite.key_options import option_keys
@@ -26,12 +26,12 @@ from workbench.suite.settings import (
 )
 
 
-def finish(benchmarks: Tree, folder: Path) -> Tree:
+def resolve_entries(benchmarks: Tree, folder: Path) -> Tree:
     configs = interpolate(
         {name: {key: entry[key] for key in entry if key != COMMAND_FOLDER} for name, entry in benchmarks.items()}
     )
     for name, config in configs.items():
-        with inside(f"entry {shown(name)}"):
+        with error_context(f"entry {repr_short(name)}"):
             _locate(config, Path(benchmarks[name].get(COMMAND_FOLDER, folder)))
             _render(config)
     return configs
@@ -45,7 +45,7 @@ def check(config: Tree) -> None:
     requirements(config)
     read_settings(config)
     overlaid = with_cpu_overlay(config)
-    with inside("on_cpu"):
+    with error_context("on_cpu"):
         read_settings(overlaid)
         if is_enabled(config):
             render_argv(overlaid.get("argv"))
@@ -58,23 +58,23 @@ def definition_name(config: Tree) -> str | None:
     return None if definition is None else str(definition)
 
 
-def doubts(name: str, config: Tree) -> Iterator[str]:
+def lint_entry(name: str, config: Tree) -> Iterator[str]:
     """Warnings about an entry that loads, but may not be what its author meant."""
     if definition_name(config) is None and config.get("command") is None and is_enabled(config):
         yield f"{name} has neither a definition nor a command, so it never runs."
     if is_foreign(config) and isinstance(definition := config["definition"], str):
-        for close_name in difflib.get_close_matches(definition[:50].lower(), DEFINITIONS, n=1, cutoff=0.85):
-            yield f"{name} is skipped, as there is no {shown(definition)} workload; it may be meant as {close_name}."
+        for close_name in difflib.get_close_matches(definition[:50].lower(), WORKLOADS, n=1, cutoff=0.85):
+            yield f"{name} is skipped, as there is no {repr_short(definition)} workload; did you mean {close_name}?"
     if keys := option_keys(config):
         # Any key may be meant as an option here, so even one that is like no other is reported.
         known = (*KNOWN_KEYS, *keys)
         for key in [key for key in config if key not in (*known, "argv_rendered")]:
-            yield f"{name} has the key {shown(key)}, which its workload does not read; {nearest(key, known)}."
+            yield f"{name} has the key {repr_short(key)}, which its workload does not read; {nearest(key, known)}."
         return
     absent = [key for key in KNOWN_KEYS if key not in config or key == "enabled"]
     for key in [] if is_foreign(config) else config:
         if key not in KNOWN_KEYS and (close := difflib.get_close_matches(key[:50].lower(), absent, n=1, cutoff=0.8)):
-            yield f"{name} has the key {shown(key)}, which nothing reads; it may be meant as {shown(close[0])}."
+            yield f"{name} has the key {repr_short(key)}, which nothing reads; did you mean {repr_short(close[0])}?"
 
 
 def _locate(config: Tree, folder: Path) -> None:

@@ -14,7 +14,7 @@ from workbench.tui.palette import DARK, LIGHT
 Result = TypeVar("Result")
 
 
-class _Forgiving(io.TextIOWrapper):
+class _HangupSafeWriter(io.TextIOWrapper):
     """When a terminal hangs up, Textual's writer thread dies of the error and the app then waits for it forever."""
 
     def write(self, text: str) -> int:
@@ -27,7 +27,7 @@ class _Forgiving(io.TextIOWrapper):
             super().flush()
 
 
-class Shell(App[Result]):
+class BaseApp(App[Result]):
     CSS_PATH = "workbench.tcss"
     TITLE = "workbench"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
@@ -41,7 +41,7 @@ class Shell(App[Result]):
     def show(self) -> Result | None:
         """Run in the terminal. Textual draws on stderr, and we want it on stdout, which is known to be the terminal."""
         before = sys.__stderr__
-        sys.__stderr__ = _Forgiving(os.fdopen(os.dup(1), "wb"), encoding="utf-8", errors="replace")  # type: ignore[misc]
+        sys.__stderr__ = _HangupSafeWriter(os.fdopen(os.dup(1), "wb"), encoding="utf-8", errors="replace")  # type: ignore[misc]
         try:
             return self.run()
         finally:

@@ -10,7 +10,7 @@ from workbench.tui.palette import Palette
 
 
 @dataclass(frozen=True)
-class Place:
+class DeviceId:
     """A GPU, or with no `gpu` the host."""
 
     node: str | None = None
@@ -21,7 +21,7 @@ class Place:
 class Frame:
     snapshot: Snapshot
     palette: Palette
-    place: Place
+    place: DeviceId
     filter: str
     can_run: bool
 
@@ -48,10 +48,10 @@ class Frame:
 
 
 @dataclass
-class Visit(Message):
+class SelectDevice(Message):
     """Make a place the current one, and with `enter` open it."""
 
-    place: Place
+    place: DeviceId
     enter: bool = False
 
 

@@ -13,7 +13,7 @@ _LEFT_DOTS = (0, 0x40, 0x44, 0x46, 0x47)
 _RIGHT_DOTS = (0, 0x80, 0xA0, 0xB0, 0xB8)
 
 
-def words(text: str, style: str = "") -> Text:
+def safe_text(text: str, style: str = "") -> Text:
     """Text from outside: never markup, never an escape code."""
     return Text(one_line(text), style)
 
@@ -41,7 +41,7 @@ def badge(label: str, colour: str, palette: Palette) -> Text:
     return Text(f" {label} ", f"bold {palette.background} on {colour}")
 
 
-def apart(left: Text, right: Text, width: int) -> Text:
+def left_right(left: Text, right: Text, width: int) -> Text:
     """One line with `right` against the edge. `left` gives way."""
     left = left.copy()
     left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis")

@@ -17,7 +17,7 @@ from workbench.session.playback import Playback
 from workbench.suite.loading import bundled_suites, load_suite
 from workbench.tui.dialogs.choice_list import Choose
 from workbench.tui.dialogs.prompts import Ask, Confirm
-from workbench.tui.glyphs import badge, words
+from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.viewer import Viewer
 
@@ -51,7 +51,7 @@ class LiveApp(Viewer):
             recording = Text("✗ cannot record ", f"bold {palette.bad}")
         else:
             name = f" {recorder.path.name}" if self.size.width >= 120 else ""
-            recording = Text.assemble(("● ", palette.bad), words(f"rec{name} ", palette.muted))
+            recording = Text.assemble(("● ", palette.bad), safe_text(f"rec{name} ", palette.muted))
         if playback.following:
             return recording + badge("LIVE", palette.good, palette)
         behind = f"{'REWOUND' if playback.playing else 'PAUSED'} −{units.clock(playback.end - playback.time)}"

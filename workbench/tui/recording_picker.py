@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.reports import units
-from workbench.tui.app_base import Shell
+from workbench.tui.app_base import BaseApp
 from workbench.tui.dialogs.choice_list import Choose
 
 
-class Picker(Shell[Path | None]):
+class Picker(BaseApp[Path | None]):
     def __init__(self, recordings: Sequence[Path]) -> None:
         super().__init__()
         self._recordings = recordings

@@ -11,7 +11,7 @@ from workbench.analysis.compare.baseline import Baseline
 from workbench.protocol.errors import InputError
 from workbench.session.playback import Playback
 from workbench.session.timeline import Timeline
-from workbench.tui.glyphs import badge, words
+from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.viewer import Viewer
 
@@ -33,7 +33,7 @@ class ReplayApp(Viewer):
         self.shown.set()
 
     def source(self, palette: Palette) -> Text:
-        name = words(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)
+        name = safe_text(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)
         return Text.assemble(name, badge("REPLAY", palette.secondary, palette))
 
     def action_loop(self) -> None:

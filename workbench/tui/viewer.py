@@ -19,16 +19,16 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
 from workbench.session.input_priority import SCREEN
 from workbench.session.playback import Playback, parse_offset
-from workbench.session.snapshot_worker import Darkroom, Print, Request
-from workbench.tui.app_base import Shell
+from workbench.session.snapshot_worker import SnapshotRequest, SnapshotResult, SnapshotWorker
+from workbench.tui.app_base import BaseApp
 from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.prompts import Ask
-from workbench.tui.frame import Frame, Place, Seek, Visit
+from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice
 from workbench.tui.palette import Palette, palette_of
 from workbench.tui.views import VIEWS
 from workbench.tui.views.base import View
-from workbench.tui.widgets.header import Masthead
-from workbench.tui.widgets.scrubber import Scrubber, Transport
+from workbench.tui.widgets.header import Header
+from workbench.tui.widgets.scrubber import PlaybackStatus, Scrubber
 
 _TITLES = tuple(VIEWS)
 _FRAME_S = 0.25
@@ -37,11 +37,11 @@ _LAYOUT_S = 0.15  # the first frame takes several refreshes, as its parts find t
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
 
 
-class _Developed(Message):
+class _SnapshotReady(Message):
     pass
 
 
-class Viewer(Shell[None]):
+class Viewer(BaseApp[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("q", "quit", "Quit"),
         Binding("question_mark", "help", "Help"),
@@ -67,12 +67,12 @@ class Viewer(Shell[None]):
     def __init__(self, playback: Playback, baseline: Baseline | None) -> None:
         super().__init__()
         self.playback = playback
-        self._darkroom = Darkroom(baseline, lambda: self.post_message(_Developed()))
-        self._painted: Print | None = None
+        self._snapshots = SnapshotWorker(baseline, lambda: self.post_message(_SnapshotReady()))
+        self._painted: SnapshotResult | None = None
         self._views: dict[int, View] = {}
-        self._masthead, self._scrubber = Masthead(_TITLES), Scrubber()
+        self._header, self._scrubber = Header(_TITLES), Scrubber()
         self._footer = Footer(show_command_palette=False)
-        self._place = Place()
+        self._place = DeviceId()
         self._filter = ""
         self._drawn: object = None
 
@@ -89,7 +89,7 @@ class Viewer(Shell[None]):
         return False
 
     def compose(self) -> ComposeResult:
-        yield self._masthead
+        yield self._header
         yield self._view(0)
         yield self._scrubber
         yield self._footer
@@ -101,7 +101,7 @@ class Viewer(Shell[None]):
         await self.action_view(0)
 
     def on_unmount(self) -> None:
-        self._darkroom.close()
+        self._snapshots.close()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
@@ -119,7 +119,7 @@ class Viewer(Shell[None]):
 
     def _tick(self) -> None:
         self.advance()
-        playback, latest = self.playback, self._darkroom.latest
+        playback, latest = self.playback, self._snapshots.latest
         # A live view is drawn as its clock turns: samples come once a second, and more paints would show nothing new.
         when = int(playback.time - playback.start) if playback.following else playback.time
         has_data = (
@@ -131,30 +131,32 @@ class Viewer(Shell[None]):
         shown = playback.timeline, when, read, playback.following, self._place.node
         if shown != self._drawn or (latest and not latest.settled and not playback.following):
             self._drawn = shown
-            self.develop(0 if self._darkroom.busy else _QUICK_S)
+            self.request_snapshot(0 if self._snapshots.busy else _QUICK_S)
 
-    def develop(self, wait_s: float) -> None:
-        self._darkroom.ask(Request(self.playback.timeline, self.playback.moment, self._place.node), wait_s=wait_s)
+    def request_snapshot(self, wait_s: float) -> None:
+        self._snapshots.ask(
+            SnapshotRequest(self.playback.timeline, self.playback.moment, self._place.node), wait_s=wait_s
+        )
 
-    @on(_Developed)
-    def _show_developed(self) -> None:
-        error = self._darkroom.error
+    @on(_SnapshotReady)
+    def _show_snapshot(self) -> None:
+        error = self._snapshots.error
         if isinstance(error, InputError):
             self.exit(return_code=error.exit_code, message=Text(one_line(f"workbench: {error}")))
         elif error:
             raise error
-        elif self._darkroom.latest is not self._painted:
+        elif self._snapshots.latest is not self._painted:
             self.paint()
 
     def paint(self) -> None:
         playback, palette = self.playback, palette_of(self.current_theme)
-        if (latest := self._darkroom.latest) is None:
+        if (latest := self._snapshots.latest) is None:
             return
         if self._painted is None:
             self.set_timer(_LAYOUT_S, partial(self.call_after_refresh, self.after_first_frame))
         self._painted = latest
         frame = Frame(latest.snapshot, palette, self._place, self._filter, self.can_run)
-        self._scrubber.transport = Transport(
+        self._scrubber.transport = PlaybackStatus(
             playback.time,
             playback.end,
             latest.whole.spans,
@@ -164,8 +166,8 @@ class Viewer(Shell[None]):
             playback.looping,
             seeking=abs(latest.snapshot.time - playback.time) > 2 * max(1, playback.speed) and not playback.following,
         )
-        self._masthead.source = self.source(palette)
-        for part in (self._masthead, self._scrubber, self._views[self._masthead.active]):
+        self._header.source = self.source(palette)
+        for part in (self._header, self._scrubber, self._views[self._header.active]):
             part.show(frame)
 
     def after_first_frame(self) -> None:
@@ -186,10 +188,10 @@ class Viewer(Shell[None]):
             each for each in super().get_system_commands(screen) if each.title in ("Theme", "Screenshot", "Quit")
         )
 
-    async def on_masthead_picked(self, message: Masthead.Picked) -> None:
+    async def on_header_picked(self, message: Header.Picked) -> None:
         await self.action_view(message.index)
 
-    async def on_visit(self, message: Visit) -> None:
+    async def on_select_device(self, message: SelectDevice) -> None:
         self._place = message.place
         self._tick()
         if message.enter:
@@ -211,7 +213,7 @@ class Viewer(Shell[None]):
         with self.batch_update():
             if not chosen.is_attached:
                 await self._scrubber.screen.mount(chosen, before=self._scrubber)
-            self._masthead.active = index
+            self._header.active = index
             for view in self._views.values():
                 view.display = view is chosen
             self.paint()
@@ -224,7 +226,7 @@ class Viewer(Shell[None]):
             await self.action_view(0)
 
     def action_help(self) -> None:
-        active = self._masthead.active
+        active = self._header.active
         self.push_screen(Help(_TITLES[active], self._views[active].KEYS))
 
     def action_filter(self) -> None:

@@ -25,7 +25,7 @@ class Lines:
         return list(filter(None, lines))
 
 
-class Logbook:
+class LogRateLimiter:
     """Passes a worker's lines on at a bounded pace, counts the rest, and keeps the end of its stderr."""
 
     def __init__(self, prefix: str) -> None:

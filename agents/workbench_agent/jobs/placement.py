@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.protocol.events import Device
-from workbench.protocol.jobs import Order, Rendezvous
+from workbench.protocol.jobs import JobSpec, Rendezvous
 from workbench_agent.network import interface_towards
 
 
@@ -19,7 +19,7 @@ class Placement:
     devices: tuple[Device, ...]
     cpu_slots: int
 
-    def cores(self, order: Order, local_rank: int) -> list[int]:
+    def cores(self, order: JobSpec, local_rank: int) -> list[int]:
         """A CPU slot is its share of the cores. Workers on GPUs are not pinned to cores, as in milabench."""
         if not order.on_cpu:
             return []
@@ -27,7 +27,7 @@ class Placement:
         owned = sorted({core for slot in order.devices for core in _share(available, slot, self.cpu_slots)})
         return _share(owned, local_rank, order.processes)
 
-    def environment(self, order: Order, local_rank: int, meeting: Rendezvous) -> dict[str, str]:
+    def environment(self, order: JobSpec, local_rank: int, meeting: Rendezvous) -> dict[str, str]:
         gpus = max(1, sum(device.usable for device in self.devices))
         threads = len(self.cores(order, local_rank)) or max(1, len(os.sched_getaffinity(0)) // gpus)
         defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}

@@ -1,6 +1,6 @@
 """Stands between the agent and one worker, and takes the worker's whole tree down when either goes.
 
-Usage: warden CORES EVENTS_FD COMMAND... Its stdin is a pipe from the agent, which closes when the agent wants the job
+Usage: reaper CORES EVENTS_FD COMMAND... Its stdin is a pipe from the agent, which closes when the agent wants the job
 stopped or dies in any way. It ends as the worker did: with the same code, or by the same signal.
 """
 
@@ -49,12 +49,12 @@ def main() -> int:
         readable, _, _ = select.select([sys.stdin, signalled], [], [])
         if sys.stdin in readable or set(os.read(signalled, 64)) != {signal.SIGCHLD}:
             break
-    _sweep(worker, signal.SIGTERM, _TERMINATE_S)
-    _sweep(worker, signal.SIGKILL, _KILL_S)
+    _kill_tree(worker, signal.SIGTERM, _TERMINATE_S)
+    _kill_tree(worker, signal.SIGKILL, _KILL_S)
     return _end_like(worker.poll())
 
 
-def _sweep(worker: "subprocess.Popen[bytes]", number: signal.Signals, patience_s: float) -> None:
+def _kill_tree(worker: "subprocess.Popen[bytes]", number: signal.Signals, patience_s: float) -> None:
     deadline = time.monotonic() + patience_s
     told: set[int] = set()
     while (tree := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:

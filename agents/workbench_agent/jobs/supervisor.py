@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import msgspec
 
 from workbench.protocol.events import Alert, Emit, Job, JobEvent, JobStatus, Measurement, Note, Phase, Rate
-from workbench.protocol.jobs import ARRIVED, Order, Rendezvous
+from workbench.protocol.jobs import ARRIVED, JobSpec, Rendezvous
 from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
@@ -27,8 +27,8 @@ _DRAIN_READS = 64
 _ARRIVAL_S = 100.0
 
 
-class Supervisor:
-    def __init__(self, order: Order, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
+class JobSupervisor:
+    def __init__(self, order: JobSpec, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
         self.order = order
         self.ended = threading.Event()
         self._placement = placement
@@ -67,7 +67,7 @@ class Supervisor:
                     stack.callback(workers[-1].close)
                 self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
         except CannotShape as error:
-            self._overrule(f"On {self.order.nodes[self.order.node_rank]}, {error}.")
+            self._on_shaping_error(f"On {self.order.nodes[self.order.node_rank]}, {error}.")
         except CannotPlace as error:
             self.stop("failed", str(error))
         except Exception as error:
@@ -84,7 +84,7 @@ class Supervisor:
             raise CannotShape(f"its ranks would talk over {used}, which the agent may not shape; see --allow-shaping")
         return self._shaper
 
-    def _overrule(self, message: str) -> None:
+    def _on_shaping_error(self, message: str) -> None:
         """A limit that could not be set skips the job. One that could not be lifted would spoil those after it."""
         if self._outcome is None:
             self.stop("skipped", message)

@@ -1,4 +1,4 @@
-"""One rank's process, under its warden."""
+"""One rank's process, under its reaper."""
 
 import os
 import signal
@@ -15,11 +15,11 @@ from workbench.protocol.jobs import (
     EXIT_OUT_OF_MEMORY,
     EXIT_SKIPPED,
     ORDER_VARIABLE,
-    Order,
+    JobSpec,
     Rendezvous,
 )
 from workbench_agent.jobs import reaper
-from workbench_agent.jobs.output import Logbook
+from workbench_agent.jobs.output import LogRateLimiter
 from workbench_agent.jobs.placement import Placement
 
 # -P keeps the working folder off sys.path, where a user's torch.py could shadow the real one.
@@ -28,10 +28,10 @@ _EXPLAINED: dict[int, JobStatus] = {EXIT_OUT_OF_MEMORY: "oom", EXIT_SKIPPED: "sk
 
 
 class Worker:
-    def __init__(self, order: Order, local_rank: int, placement: Placement, meeting: Rendezvous) -> None:
+    def __init__(self, order: JobSpec, local_rank: int, placement: Placement, meeting: Rendezvous) -> None:
         self._order = order
         self.rank = order.first_rank + local_rank
-        self.logbook = Logbook(f"[rank {self.rank}] " if order.world_size > 1 else "")
+        self.logbook = LogRateLimiter(f"[rank {self.rank}] " if order.world_size > 1 else "")
         self.awaited = order.world_size > 1 and not order.work.command
         environment = placement.environment(order, local_rank, meeting)
         cores = ",".join(map(str, placement.cores(order, local_rank)))
@@ -40,7 +40,7 @@ class Worker:
         self._events = os.fdopen(events, "rb")
         environment |= {ORDER_VARIABLE: msgspec.json.encode(order).decode(), EVENTS_FD_VARIABLE: str(events_end)}
         try:
-            self._warden = subprocess.Popen(
+            self._reaper = subprocess.Popen(
                 [*_PYTHON, reaper.__name__, cores, str(events_end), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -53,8 +53,8 @@ class Worker:
             )
         finally:
             os.close(events_end)
-        assert self._warden.stdout and self._warden.stderr
-        self.streams = {"events": self._events, "stdout": self._warden.stdout, "stderr": self._warden.stderr}
+        assert self._reaper.stdout and self._reaper.stderr
+        self.streams = {"events": self._events, "stdout": self._reaper.stdout, "stderr": self._reaper.stderr}
 
     @property
     def name(self) -> str:
@@ -62,18 +62,18 @@ class Worker:
         return f"Rank {self.rank} on {order.nodes[order.node_rank]}" if order.world_size > 1 else "It"
 
     def poll(self) -> int | None:
-        return self._warden.poll()
+        return self._reaper.poll()
 
     def stop(self) -> None:
-        assert self._warden.stdin
-        self._warden.stdin.close()
+        assert self._reaper.stdin
+        self._reaper.stdin.close()
 
     def close(self) -> None:
-        """The group is killed as well, in case something killed the warden before it could sweep."""
+        """The group is killed as well, in case something killed the reaper before it could sweep."""
         self.stop()
-        self._warden.wait()
+        self._reaper.wait()
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._warden.pid, signal.SIGKILL)
+            os.killpg(self._reaper.pid, signal.SIGKILL)
         for stream in self.streams.values():
             stream.close()
 

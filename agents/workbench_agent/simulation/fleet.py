@@ -9,11 +9,11 @@ from collections.abc import Callable
 from random import Random
 
 from workbench.protocol.events import Device, Emit, JobStatus, Node
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 from workbench.protocol.simulated_faults import Fault
 from workbench_agent.machine import Machine
 from workbench_agent.simulation.faults import ONSET_S, Injection
-from workbench_agent.simulation.job import Share, SimulatedJob
+from workbench_agent.simulation.job import NodeJob, SimulatedJob
 from workbench_agent.simulation.node import SimulatedNode
 
 MIN_NAP_S = 0.02  # a large fleet is served in batches, not with a wake-up for each node
@@ -77,7 +77,7 @@ class SimulatedFleet:
         self._news.set()
         thread.join()
 
-    def join(self, share: Share) -> None:
+    def join(self, share: NodeJob) -> None:
         order = share.order
         with self.lock:
             if order.job not in self._gathering:
@@ -110,7 +110,7 @@ class _Machine:
         self._fleet = fleet
         self._node = node
         self._phase = phase
-        self._shares: dict[str, Share] = {}
+        self._shares: dict[str, NodeJob] = {}
 
     def open(self, emit: Emit) -> None:
         self._emit = emit
@@ -122,10 +122,10 @@ class _Machine:
     def inventory(self) -> tuple[Node, tuple[Device, ...]]:
         return self._node.inventory(self._fleet.interval_s)
 
-    def start(self, order: Order) -> None:
+    def start(self, order: JobSpec) -> None:
         with self._fleet.lock:
             if order.job not in self._shares:
-                self._fleet.join(Share(order, self._node, self._emit, self._shares))
+                self._fleet.join(NodeJob(order, self._node, self._emit, self._shares))
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:
         with self._fleet.lock:

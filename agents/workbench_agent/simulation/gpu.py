@@ -30,7 +30,7 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     network_bytes_s: float = 0.0  # of the whole node
 
 
-class Holder(msgspec.Struct):
+class GpuJob(msgspec.Struct):
     """The job that holds a GPU."""
 
     bench: str
@@ -49,7 +49,7 @@ class SimulatedGpu:
         self.pcie_width = 16
         self.ecc_corrected = self.ecc_uncorrected = 0
         self.lost = False
-        self.holder: Holder | None = None
+        self.holder: GpuJob | None = None
         self.device = Device(
             gpu=index,
             uuid=f"GPU-{uuid.UUID(int=random.getrandbits(128))}",

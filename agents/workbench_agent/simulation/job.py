@@ -7,19 +7,19 @@ from random import Random
 import msgspec
 
 from workbench.protocol.events import Emit, Job, JobEvent, JobStatus, Phase
-from workbench.protocol.jobs import Order
-from workbench_agent.simulation.gpu import Holder, Load
+from workbench.protocol.jobs import JobSpec
+from workbench_agent.simulation.gpu import GpuJob, Load
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.simulation.workloads import STARTING, Beat, script
+from workbench_agent.simulation.workloads import STARTING, SimStep, script
 
 # The job's other nodes may belong to another process, and then never show up in this one.
 RENDEZVOUS_S = 10.0
 
 
-class Share:
+class NodeJob:
     """One node's part in a job. It is listed in the node's `shares` until its outcome has been emitted."""
 
-    def __init__(self, order: Order, node: SimulatedNode, emit: Emit, shares: dict[str, "Share"]) -> None:
+    def __init__(self, order: JobSpec, node: SimulatedNode, emit: Emit, shares: dict[str, "NodeJob"]) -> None:
         self.order = order
         self.node = node
         self.gpus = [gpu for gpu in node.gpus if gpu.device.gpu in order.devices and not order.on_cpu]
@@ -30,10 +30,10 @@ class Share:
     def begin(self, pid: int) -> None:
         self._shares[self.order.job] = self
         for gpu in self.gpus:
-            gpu.holder = Holder(self.order.bench, self.order.job, pid + gpu.device.gpu, STARTING)
+            gpu.holder = GpuJob(self.order.bench, self.order.job, pid + gpu.device.gpu, STARTING)
         self._status("running", None, msgspec.json.encode(self.order.work.options).decode())
 
-    def bear(self, load: Load) -> None:
+    def set_load(self, load: Load) -> None:
         for gpu in self.gpus:
             if gpu.holder and gpu.holder.job == self.order.job:
                 gpu.holder.load = load
@@ -57,18 +57,18 @@ class Share:
 
 
 class SimulatedJob:
-    def __init__(self, order: Order, random: Random) -> None:
+    def __init__(self, order: JobSpec, random: Random) -> None:
         self.due_s = math.inf
         self.begun = False
         self.name = order.job
         self._order = order
         self._random = random
-        self._shares: list[Share] = []
-        self._beats: Iterator[Beat] = script(order, self, random)
+        self._shares: list[NodeJob] = []
+        self._beats: Iterator[SimStep] = script(order, self, random)
         self._deadline_s = math.inf
 
     @property
-    def shares(self) -> Sequence[Share]:
+    def shares(self) -> Sequence[NodeJob]:
         return [share for share in self._shares if not share.ended]
 
     @property
@@ -83,7 +83,7 @@ class SimulatedJob:
     def link_share(self) -> float:
         return min(share.node.link_share for share in self._shares)
 
-    def join(self, share: Share, now_s: float) -> None:
+    def join(self, share: NodeJob, now_s: float) -> None:
         self._shares.append(share)
         self._deadline_s = min(self._deadline_s, now_s + self._order.work.max_duration_s)
         self.due_s = now_s if len(self._shares) >= len(self._order.nodes) else now_s + RENDEZVOUS_S
@@ -108,7 +108,7 @@ class SimulatedJob:
             self._end("ok", None)
             return
         for share in shares:
-            share.bear(beat.load)
+            share.set_load(beat.load)
             if beat.event and (share.order.node_rank == 0 or isinstance(beat.event, Phase)):
                 share.say(beat.event)
         self.due_s = min(self.due_s + beat.seconds, self._deadline_s)

@@ -10,7 +10,7 @@ import msgspec
 
 from workbench.catalog import CollectivesOptions, TicksOptions
 from workbench.protocol.events import Collective, JobEvent, Phase, Rate, Ticks
-from workbench.protocol.jobs import Order
+from workbench.protocol.jobs import JobSpec
 from workbench_agent.simulation.gpu import MEMORY_BYTES, MODEL, Load
 
 MIB = 2**20
@@ -18,7 +18,7 @@ NVLINK_BYTES_S = 235e9
 STARTING = Load(busy=0.04, effort=0.05, mem_bytes=900 * MIB, pcie_bytes_s=6e8)
 
 
-class Beat(NamedTuple):
+class SimStep(NamedTuple):
     """Says `event`, then keeps the GPUs under `load` for `seconds`."""
 
     event: JobEvent | None
@@ -26,7 +26,7 @@ class Beat(NamedTuple):
     seconds: float
 
 
-class Pace(Protocol):
+class SimHardware(Protocol):
     """A job goes as fast as its slowest part, at the moment of asking."""
 
     @property
@@ -39,7 +39,7 @@ class Pace(Protocol):
     def link_share(self) -> float: ...
 
 
-def training(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
+def training(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
     character = Random(order.bench)  # the same on every node, in every run
     base = math.exp(character.uniform(math.log(120), math.log(2400)))
     load = Load(
@@ -53,21 +53,21 @@ def training(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
     scale = order.ngpu * 0.985 ** math.log2(max(1, order.ngpu))
     windows = order.work.windows
     window_s = windows.interval_s if windows.interval_steps is None else 0.1 * windows.interval_steps
-    yield Beat(Phase(message="building the model"), STARTING, 1.0)
-    yield Beat(Phase(message="warming up"), load, 1.0)
-    yield Beat(Phase(message="training"), load, window_s)
+    yield SimStep(Phase(message="building the model"), STARTING, 1.0)
+    yield SimStep(Phase(message="warming up"), load, 1.0)
+    yield SimStep(Phase(message="training"), load, window_s)
     for number in range(1, windows.observations + 1):
         rate = Rate(
             rate=round(base * scale * pace.speed * random.gauss(1, 0.006), 2),
             loss=round(1.5 + 5.4 * math.exp(-number / 25) + random.gauss(0, 0.03), 4),
             progress=number / windows.observations,
         )
-        yield Beat(rate, load, window_s if number < windows.observations else 0.0)
+        yield SimStep(rate, load, window_s if number < windows.observations else 0.0)
 
 
-def ticks(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
+def ticks(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
     options = msgspec.convert(order.work.options, TicksOptions)
-    yield Beat(Phase(message="building the model"), STARTING, 1.0)
+    yield SimStep(Phase(message="building the model"), STARTING, 1.0)
     for number, streams in enumerate(options.batch_sizes, 1):
         # Launching kernels takes the same time at any B, until the kernels take longer than that.
         launch_s, compute_s = 1 / 90, streams * 7e-6
@@ -75,7 +75,7 @@ def ticks(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
         busy = min(1.0, 0.12 + 0.88 * compute_s / tick_s)
         peak_mib = min(40 + 14 * streams, MEMORY_BYTES // MIB - 900)
         load = Load(busy=busy, effort=0.7 * busy, mem_bytes=(900 + peak_mib) * MIB, pcie_bytes_s=2e7)
-        yield Beat(Phase(message=f"B = {streams}"), load, 1.5)
+        yield SimStep(Phase(message=f"B = {streams}"), load, 1.5)
         ideal_s = options.ticks * tick_s / pace.speed
         seconds = tuple(round(ideal_s * random.gauss(1, 0.006), 6) for _ in range(min(options.repeat, 100)))
         moved = streams * options.ticks
@@ -99,10 +99,10 @@ def ticks(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
             loss=round(random.gauss(3.1, 0.05), 4),
             progress=number / len(options.batch_sizes),
         )
-        yield Beat(point, load, 0.0)
+        yield SimStep(point, load, 0.0)
 
 
-def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
+def collectives(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
     """Only a float32 allreduce is simulated, whatever else the entry lists."""
     options = msgspec.convert(order.work.options, CollectivesOptions)
     sizes = [options.minbytes]
@@ -111,8 +111,8 @@ def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
     ranks, nodes = max(2, order.world_size), max(1, len(order.nodes))
     factor = 2 * (ranks - 1) / ranks
     latency_us = 9 + 1.5 * min(ranks, 8) + 18 * math.log2(nodes)
-    yield Beat(Phase(message="joining the ranks"), STARTING, 1.0)
-    yield Beat(Phase(message="all_reduce"), STARTING, 0.0)
+    yield SimStep(Phase(message="joining the ranks"), STARTING, 1.0)
+    yield SimStep(Phase(message="all_reduce"), STARTING, 0.0)
     for number, size in enumerate(sizes, 1):
         bus_bytes_s = pace.link_share * min(NVLINK_BYTES_S, math.inf if nodes == 1 else pace.link_bytes_s)
         time_us = round((latency_us + 1e6 * size * factor / bus_bytes_s) * random.gauss(1, 0.008), 2)
@@ -126,7 +126,7 @@ def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
             nvlink_bytes_s=traffic_bytes_s if len(order.devices) > 1 else 0.0,
             network_bytes_s=traffic_bytes_s if nodes > 1 else 0.0,
         )
-        yield Beat(None, load, 0.6)
+        yield SimStep(None, load, 0.6)
         row = Collective(
             op="all_reduce",
             ranks=ranks,
@@ -144,14 +144,14 @@ def collectives(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
             nodes=order.nodes,
             progress=number / len(sizes),
         )
-        yield Beat(row, load, 0.0)
+        yield SimStep(row, load, 0.0)
 
 
-SCRIPTS: dict[str | None, Callable[[Order, Pace, Random], Iterator[Beat]]] = {
+SCRIPTS: dict[str | None, Callable[[JobSpec, SimHardware, Random], Iterator[SimStep]]] = {
     "ticks": ticks,
     "collectives": collectives,
 }
 
 
-def script(order: Order, pace: Pace, random: Random) -> Iterator[Beat]:
+def script(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
     return SCRIPTS.get(order.work.definition, training)(order, pace, random)

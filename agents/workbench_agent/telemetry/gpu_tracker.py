@@ -12,7 +12,7 @@ REST_S = 300.0
 
 
 @dataclass
-class Row:
+class TrackedGpu:
     identity: Identity | None = None
     asked_s: float | None = None  # the oldest request that has no answer
     lost: bool = False
@@ -22,12 +22,12 @@ class Row:
     rest_until_s: float = -math.inf
 
 
-class Roster:
+class GpuTracker:
     """It reads no clock and does no I/O. What there is to say gathers in `events`."""
 
     def __init__(self, interval_s: float) -> None:
         self.events: list[Event] = []
-        self.rows: dict[int, Row] = {}
+        self.rows: dict[int, TrackedGpu] = {}
         self.enrolling = True
         self._stall_s = max(interval_s, MIN_STALL_S)
         self._alerted_s: dict[tuple[str | None, int | None], float] = {}

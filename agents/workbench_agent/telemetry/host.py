@@ -34,7 +34,7 @@ def busy_pct(before: Any, after: Any) -> float | None:
     return float(round(100 * (1 - (spent["idle"] + spent.get("iowait", 0.0)) / total), 1))
 
 
-class Traffic:
+class HostTraffic:
     """Bytes per second in and out, over the devices of one class in sysfs.
 
     Bonds, bridges, RAID and LVM count the same bytes as the hardware beneath them, so only hardware counts where
@@ -64,8 +64,8 @@ class HostSampler:
     """Rates cover the time since the previous sample, or since this was made."""
 
     def __init__(self) -> None:
-        self._network = Traffic(Path("/sys/class/net"))
-        self._disks = Traffic(Path("/sys/block"))
+        self._network = HostTraffic(Path("/sys/class/net"))
+        self._disks = HostTraffic(Path("/sys/block"))
         self._cpu: Any = None
         self._cores: list[Any] | None = None
         self._clock_mhz: int | None = None

@@ -8,7 +8,7 @@ import msgspec
 from workbench.protocol.events import Alert, Device, Gpu
 
 
-class Setup(msgspec.Struct, frozen=True):
+class SamplerSetup(msgspec.Struct, frozen=True):
     """The sampler's one argument. `uuids` keeps each GPU at its index when a new sampler finds them renumbered."""
 
     parent: int
@@ -21,7 +21,7 @@ class _Message(msgspec.Struct, tag_field="kind", tag=True, frozen=True):
     pass
 
 
-class Ready(_Message, frozen=True):
+class SamplerReady(_Message, frozen=True):
     count: int
     driver: str | None
 
@@ -55,5 +55,5 @@ class Lost(_Message, frozen=True):
     reason: str
 
 
-Message: TypeAlias = Ready | Failed | Serving | Identity | Forbidden | Lost | Gpu | Alert
+Message: TypeAlias = SamplerReady | Failed | Serving | Identity | Forbidden | Lost | Gpu | Alert
 Send: TypeAlias = Callable[[Message], None]

@@ -8,9 +8,9 @@ import msgspec
 
 from workbench.protocol.events import Device, Emit
 from workbench.protocol.launch import DRIVER_START_S
-from workbench_agent.telemetry.gpu_tracker import Roster
+from workbench_agent.telemetry.gpu_tracker import GpuTracker
 from workbench_agent.telemetry.host import HostSampler
-from workbench_agent.telemetry.supervisor import Supervisor
+from workbench_agent.telemetry.supervisor import SamplerSupervisor
 from workbench_agent.telemetry.visibility import mark_usable
 
 BASELINE_S = 0.1  # CPU time is counted in steps of 10 ms
@@ -29,7 +29,7 @@ class Monitor:
         self._interval_s = interval_s
         self._emit = emit
         self._patience_s = patience_s
-        self._roster = Roster(interval_s)
+        self._roster = GpuTracker(interval_s)
         self._hardware = Hardware((), None)
         self._known = threading.Event()
         self._closers: list[int] = []
@@ -53,7 +53,7 @@ class Monitor:
             os.close(self._closing_fd)
 
     def _run(self) -> None:
-        supervisor = Supervisor(self._roster, self._interval_s, self._closing_fd)
+        supervisor = SamplerSupervisor(self._roster, self._interval_s, self._closing_fd)
         try:
             host = HostSampler()
             due_s = time.monotonic() + BASELINE_S
@@ -68,7 +68,7 @@ class Monitor:
             self._known.set()
             supervisor.stop()
 
-    def _sample(self, supervisor: Supervisor, host: HostSampler, due_s: float) -> None:
+    def _sample(self, supervisor: SamplerSupervisor, host: HostSampler, due_s: float) -> None:
         cores = not any(device.usable for device in self._hardware.devices)
         while not supervisor.closing:
             if time.monotonic() < due_s:
@@ -86,7 +86,7 @@ class Monitor:
             events, self._roster.events = self._roster.events, []
             self._emit(events)
 
-    def _gather(self, supervisor: Supervisor) -> None:
+    def _gather(self, supervisor: SamplerSupervisor) -> None:
         supervisor.ask()
         deadline_s = time.monotonic() + min(GRACE_S, self._interval_s / 2)
         while not self._roster.answered and not supervisor.closing and time.monotonic() < deadline_s:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from workbench_agent.telemetry.messages import Message, Serving, Setup
+from workbench_agent.telemetry.messages import Message, SamplerSetup, Serving
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
@@ -20,7 +20,7 @@ class Sampler:
 
     def __init__(self, interval_s: float, uuids: dict[int, str]) -> None:
         self.fd, theirs = os.pipe()
-        setup = msgspec.json.encode(Setup(os.getpid(), theirs, interval_s, uuids)).decode()
+        setup = msgspec.json.encode(SamplerSetup(os.getpid(), theirs, interval_s, uuids)).decode()
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "workbench_agent.telemetry.nvidia.main", setup],

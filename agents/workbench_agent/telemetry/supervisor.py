@@ -5,8 +5,8 @@ import select
 import time
 
 from workbench.protocol.events import Alert
-from workbench_agent.telemetry.gpu_tracker import Roster, Row
-from workbench_agent.telemetry.messages import Failed, Ready
+from workbench_agent.telemetry.gpu_tracker import GpuTracker, TrackedGpu
+from workbench_agent.telemetry.messages import Failed, SamplerReady
 from workbench_agent.telemetry.sampler import Sampler
 
 FIRST_BACKOFF_S = 0.25
@@ -16,10 +16,10 @@ SILENCE_S = 60.0  # calls to a failing GPU are known to come back after 45 s
 START_ATTEMPTS = 3
 
 
-class Supervisor:
+class SamplerSupervisor:
     """Use it from one thread. Once `closing_fd` is readable, `closing` is true and nothing waits any more."""
 
-    def __init__(self, roster: Roster, interval_s: float, closing_fd: int) -> None:
+    def __init__(self, roster: GpuTracker, interval_s: float, closing_fd: int) -> None:
         self.driver: str | None = None
         self.closing = False
         self.sampling = False
@@ -107,9 +107,9 @@ class Supervisor:
     def _hear(self, sampler: Sampler) -> None:
         now_s, self._unanswered_s = time.monotonic(), math.inf
         for message in sampler.read():
-            if isinstance(message, Ready):
+            if isinstance(message, SamplerReady):
                 if not self._counted:
-                    self._roster.rows = {gpu: Row() for gpu in range(message.count)}
+                    self._roster.rows = {gpu: TrackedGpu() for gpu in range(message.count)}
                 self._counted, self.sampling = True, True
                 self.driver = self.driver or message.driver
                 for row in self._roster.rows.values():

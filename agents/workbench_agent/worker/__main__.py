@@ -9,18 +9,18 @@ from dataclasses import replace
 
 import msgspec
 
-from workbench.catalog import DEFINITIONS, Options
+from workbench.catalog import WORKLOADS, Options
 from workbench.protocol.jobs import (
     EVENTS_FD_VARIABLE,
     EXIT_FAILED,
     EXIT_OUT_OF_MEMORY,
     EXIT_SKIPPED,
     ORDER_VARIABLE,
-    Order,
+    JobSpec,
 )
-from workbench_agent.worker.context import Failure, Job, Skip
-from workbench_agent.worker.memory.budget import Budget
-from workbench_agent.worker.memory.host_limit import Headroom
+from workbench_agent.worker.context import Failure, Skip, WorkerContext
+from workbench_agent.worker.memory.budget import MemoryBudget
+from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 from workbench_agent.worker.memory.peak import is_out_of_memory
 
 
@@ -46,13 +46,13 @@ def _outcome() -> tuple[int, str | None]:
     try:
         if job.order.on_cpu:
             job = _within_memory(job, options)
-        module = DEFINITIONS[str(job.order.work.definition)].module
+        module = WORKLOADS[str(job.order.work.definition)].module
         importlib.import_module(f"workbench_agent.workloads.{module}").run(job, options)
     except Failure as failure:
         # One raised in a loader's process arrives at the end of that process's traceback.
         return failure.exit_code, str(failure).rpartition(f"{Failure.__module__}.Failure: ")[2].strip()
     except ImportError as error:
-        extra = DEFINITIONS[str(job.order.work.definition)].extra
+        extra = WORKLOADS[str(job.order.work.definition)].extra
         if extra and isinstance(error, ModuleNotFoundError):
             return EXIT_SKIPPED, f"This node lacks {error.name}; in gpu-workbench's folder, pip install '.[{extra}]'"
         return EXIT_FAILED, f"A library cannot be loaded on this node ({_first_line(error)}); reinstall gpu-workbench."
@@ -62,10 +62,10 @@ def _outcome() -> tuple[int, str | None]:
     return 0, None
 
 
-def _job() -> Job:
+def _job() -> WorkerContext:
     try:
-        return Job(
-            order=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=Order),
+        return WorkerContext(
+            order=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=JobSpec),
             rank=int(os.environ.get("RANK", "0")),
             local_rank=int(os.environ.get("LOCAL_RANK", "0")),
             events=os.fdopen(int(os.environ[EVENTS_FD_VARIABLE]), "wb"),
@@ -74,29 +74,29 @@ def _job() -> Job:
         raise Failure(f"This worker has no usable order ({error}); start benchmarks with `workbench run`.") from None
 
 
-def _options(job: Job) -> Options:
+def _options(job: WorkerContext) -> Options:
     work = job.order.work
     remedy = "install the same version of gpu-workbench on every node"
-    if work.definition not in DEFINITIONS:
+    if work.definition not in WORKLOADS:
         raise Skip(f"This node has no {work.definition} workload; {remedy}.")
     try:
-        options = msgspec.convert(work.options, DEFINITIONS[work.definition].options)
+        options = msgspec.convert(work.options, WORKLOADS[work.definition].options)
     except msgspec.ValidationError as error:
         raise Failure(f"This node cannot use the options of {job.order.bench} ({error}); {remedy}.") from None
-    return options.shrunk() if work.smoke else options
+    return options.for_smoke() if work.smoke else options
 
 
-def _within_memory(job: Job, options: Options) -> Job:
-    headroom = Headroom()
-    lighter = options.lighter()
+def _within_memory(job: WorkerContext, options: Options) -> WorkerContext:
+    headroom = HostMemoryLimit()
+    lighter = options.lower_memory_flag()
     remedy = "try --smoke" + (f", or {job.override(lighter)}" if lighter else "")
     headroom.guard(
         f"Out of memory: it was stopped as the host's ran out; {'free some.' if job.order.work.smoke else remedy}"
     )
-    return replace(job, budget=Budget.take(headroom, job.order.processes))
+    return replace(job, budget=MemoryBudget.take(headroom, job.order.processes))
 
 
-def _explain(error: Exception, job: Job, options: Options) -> tuple[int, str]:
+def _explain(error: Exception, job: WorkerContext, options: Options) -> tuple[int, str]:
     if "shared memory" in str(error) or "(shm)" in str(error):
         remedy = "It ran out of shared memory; enlarge /dev/shm (Docker's --shm-size)"
         if "DataLoader" in str(error):
@@ -104,7 +104,7 @@ def _explain(error: Exception, job: Job, options: Options) -> tuple[int, str]:
             remedy += f", or try {job.override('--' + field.replace('_', '-') + '=0')}" if field else ""
         return EXIT_FAILED, remedy
     if is_out_of_memory(error):
-        lighter = options.lighter()
+        lighter = options.lower_memory_flag()
         remedy = f"try {job.override(lighter)}" if lighter else "free the device, or use one with more memory."
         return EXIT_OUT_OF_MEMORY, f"Out of memory; {remedy}"
     return EXIT_FAILED, f"{type(error).__name__}: {_first_line(error)}"

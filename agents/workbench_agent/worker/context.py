@@ -6,8 +6,8 @@ from typing import BinaryIO
 import msgspec
 
 from workbench.protocol.events import JobEvent, Note, Phase
-from workbench.protocol.jobs import ARRIVED, EXIT_FAILED, EXIT_OUT_OF_MEMORY, EXIT_SKIPPED, Order
-from workbench_agent.worker.memory.budget import Budget
+from workbench.protocol.jobs import ARRIVED, EXIT_FAILED, EXIT_OUT_OF_MEMORY, EXIT_SKIPPED, JobSpec
+from workbench_agent.worker.memory.budget import MemoryBudget
 
 
 class Failure(Exception):
@@ -25,12 +25,12 @@ class OutOfMemory(Failure):
 
 
 @dataclass(frozen=True)
-class Job:
-    order: Order
+class WorkerContext:
+    order: JobSpec
     rank: int
     local_rank: int
     events: BinaryIO
-    budget: Budget | None = None  # a GPU needs none, since it refuses what it cannot hold
+    budget: MemoryBudget | None = None  # a GPU needs none, since it refuses what it cannot hold
 
     def emit(self, event: JobEvent) -> None:
         if self.rank == 0:

@@ -11,13 +11,13 @@ import torch
 import torch.distributed as dist
 
 from workbench.catalog.base import Precision
-from workbench_agent.worker.context import Failure, Job, Skip
+from workbench_agent.worker.context import Failure, Skip, WorkerContext
 
 JOIN_TIMEOUT = timedelta(minutes=2)
 
 
-class Device:
-    def __init__(self, job: Job) -> None:
+class TorchDevice:
+    def __init__(self, job: WorkerContext) -> None:
         self._job = job
         self.is_cuda = not job.order.on_cpu
         self.torch = torch.device("cuda", job.local_rank) if self.is_cuda else torch.device("cpu")

@@ -47,10 +47,10 @@ def _relay_warnings(log: Path, done: threading.Event) -> None:
 
 
 def network_in(log: Path | None) -> str | None:
-    return agreed([name.strip() for name in _NETWORK.findall(_read(log))]) if log else None
+    return common_transport([name.strip() for name in _NETWORK.findall(_read(log))]) if log else None
 
 
-def agreed(networks: Sequence[str | None]) -> str | None:
+def common_transport(networks: Sequence[str | None]) -> str | None:
     """One rank on sockets slows them all, and a rank that could not say might be that one."""
     if "Socket" in networks:
         return "Socket"

@@ -8,37 +8,39 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from workbench_agent.worker.context import Failure, Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.nccl_log import agreed, nccl_log, network_in
+from workbench_agent.worker.context import Failure, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.nccl_log import common_transport, nccl_log, network_in
 from workbench_agent.worker.stop_signal import leave_ranks
 
 _NAME_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Fabric:
-    device: Device
+class RankGroup:
+    device: TorchDevice
     transport: str | None
     link_gbit: float | None
 
 
 @contextmanager
-def joined(job: Job) -> Iterator[Fabric]:
+def process_group(job: WorkerContext) -> Iterator[RankGroup]:
     if job.order.world_size < 2:
         raise Failure("One rank has no bandwidth to measure; run this on two devices or more.")
     # NCCL names a network on one node too, but sends nothing over it there.
     has_network = not job.order.on_cpu and len(job.order.nodes) > 1
     limit = job.order.work.link_limit_bit_s
     with nccl_log() if has_network else nullcontext() as log:
-        device = Device(job)
+        device = TorchDevice(job)
         job.phase(f"connecting {job.order.world_size} ranks")
         device.join_ranks()
-        yield Fabric(device, find_transport(job, device, log) if has_network else None, limit / 1e9 if limit else None)
+        yield RankGroup(
+            device, find_transport(job, device, log) if has_network else None, limit / 1e9 if limit else None
+        )
         leave_ranks()
 
 
-def gather(device: Device, own: Sequence[float]) -> list[list[float]]:
+def gather(device: TorchDevice, own: Sequence[float]) -> list[list[float]]:
     """Every rank's numbers, on every rank."""
     mine = torch.tensor(own, dtype=torch.float64, device=device.torch)
     rows = [torch.empty_like(mine) for _ in range(dist.get_world_size())]
@@ -46,9 +48,9 @@ def gather(device: Device, own: Sequence[float]) -> list[list[float]]:
     return [row.tolist() for row in rows]
 
 
-def find_transport(job: Job, device: Device, log: Path | None) -> str | None:
+def find_transport(job: WorkerContext, device: TorchDevice, log: Path | None) -> str | None:
     own = list((network_in(log) or "").encode()[:_NAME_BYTES].ljust(_NAME_BYTES))
-    transport = agreed([bytes(map(int, row)).decode(errors="replace").strip() for row in gather(device, own)])
+    transport = common_transport([bytes(map(int, row)).decode(errors="replace").strip() for row in gather(device, own)])
     if transport is None:
         job.note(
             "NCCL's log did not name every rank's network, so the transport is not known. "

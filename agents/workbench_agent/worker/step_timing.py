@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from workbench.protocol.events import Rate
-from workbench.protocol.jobs import Windows
-from workbench_agent.worker.context import Failure, Job
+from workbench.protocol.jobs import ObservationWindows
+from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.stop_signal import LastStep, leave_ranks
 
 
@@ -28,7 +28,10 @@ class Meter:
     """Gathers timed steps into windows."""
 
     def __init__(
-        self, windows: Windows, synchronize: Callable[[], None], clock: Callable[[], float] = time.perf_counter
+        self,
+        windows: ObservationWindows,
+        synchronize: Callable[[], None],
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self._windows = windows
         self._synchronize = synchronize
@@ -73,10 +76,10 @@ class Meter:
         return rate if is_warm else None
 
 
-class Measurement:
+class StepTimer:
     """One job's observations, from its first step until every rank has had enough."""
 
-    def __init__(self, job: Job, synchronize: Callable[[], None]) -> None:
+    def __init__(self, job: WorkerContext, synchronize: Callable[[], None]) -> None:
         job.phase("warming up")
         self._job = job
         self._wanted = job.order.work.windows.observations
@@ -120,10 +123,10 @@ class Measurement:
 
 
 def measure(
-    job: Job, steps: Iterable[Step | Mark], synchronize: Callable[[], None], more: str = "--epochs=1000"
+    job: WorkerContext, steps: Iterable[Step | Mark], synchronize: Callable[[], None], more: str = "--epochs=1000"
 ) -> None:
     """Reports rates until there are enough. All that `steps` does to give its next step is timed, unless it marks."""
-    measurement = Measurement(job, synchronize)
+    measurement = StepTimer(job, synchronize)
     for step in steps:
         if isinstance(step, Mark):
             measurement.start()

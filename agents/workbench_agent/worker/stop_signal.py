@@ -2,7 +2,7 @@
 
 import torch.distributed as dist
 
-from workbench_agent.worker.context import Job
+from workbench_agent.worker.context import WorkerContext
 
 _KEY = "workbench/last-step"
 # A rank that waits for its device once a step cannot finish step n + 2 before rank 0 has begun step n + 1.
@@ -12,7 +12,7 @@ _NOTICE_STEPS = 2
 class LastStep:
     """Goes through the ranks' key-value store, so that no step gains a collective or a wait for the device."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkerContext) -> None:
         self._follows = job.rank != 0
         world = dist.group.WORLD if job.order.world_size > 1 else None
         self._store = world.get_group_store() if world else None

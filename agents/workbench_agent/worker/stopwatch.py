@@ -5,12 +5,12 @@ from typing import TypeAlias
 
 import torch
 
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.device import TorchDevice
 
 Moment: TypeAlias = float | torch.cuda.Event
 
 
-def now(device: Device) -> Moment:
+def now(device: TorchDevice) -> Moment:
     """When the work queued so far on the current stream ends. It does not wait for that."""
     if not device.is_cuda:
         return time.perf_counter()

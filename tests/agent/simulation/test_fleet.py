@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from workbench.protocol.events import AnyEvent, Collective, Gpu, Host, Job, Phase, Rate, Ticks
-from workbench.protocol.jobs import Order, Windows, Work
+from workbench.protocol.jobs import JobSpec, ObservationWindows, WorkloadSpec
 from workbench_agent.simulation.fleet import SimulatedFleet
 
 
@@ -32,14 +32,16 @@ class Bench:
 
 
 def per_gpu(gpu=0, bench="resnet50", **work):
-    return Order(job=f"j{gpu}", bench=bench, work=Work(**work), nodes=("a",), devices=(gpu,), on_cpu=False, gpu=gpu)
+    return JobSpec(
+        job=f"j{gpu}", bench=bench, work=WorkloadSpec(**work), nodes=("a",), devices=(gpu,), on_cpu=False, gpu=gpu
+    )
 
 
 def across(nodes, rank, **work):
-    return Order(
+    return JobSpec(
         job="wide",
         bench="resnet50",
-        work=Work(**work),
+        work=WorkloadSpec(**work),
         nodes=tuple("abcd"[:nodes]),
         devices=tuple(range(8)),
         on_cpu=False,
@@ -51,7 +53,7 @@ def across(nodes, rank, **work):
 
 def test_a_job_gives_its_observations_one_per_window_and_ends():
     bench = Bench()
-    bench.machines[0].start(per_gpu(3, windows=Windows(interval_s=0.5, stop=5)))
+    bench.machines[0].start(per_gpu(3, windows=ObservationWindows(interval_s=0.5, stop=5)))
     [running] = bench.of(Job)
     assert (running.status, running.job, running.gpu, running.gpus, running.nodes) == ("running", "j3", 3, (3,), ("a",))
     assert bench.machines[0].running() == ("j3",)
@@ -69,7 +71,7 @@ def test_a_job_gives_its_observations_one_per_window_and_ends():
 
 def test_heat_lags_power_and_energy_is_its_integral():
     bench = Bench()
-    bench.machines[0].start(per_gpu(windows=Windows(stop=60)))
+    bench.machines[0].start(per_gpu(windows=ObservationWindows(stop=60)))
     bench.run(70)
     samples = bench.of(Gpu, gpu=0)
     idle, loaded, hot, after = samples[0], samples[3], samples[60], samples[66]

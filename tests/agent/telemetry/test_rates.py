@@ -2,7 +2,7 @@ from collections import namedtuple
 
 import psutil
 
-from workbench_agent.telemetry.host import HostSampler, Traffic, busy_pct
+from workbench_agent.telemetry.host import HostSampler, HostTraffic, busy_pct
 from workbench_agent.telemetry.nvidia.traffic import Count, nvlink_bytes_s, pcie_bytes_s
 
 
@@ -29,7 +29,7 @@ def test_bonded_traffic_counts_once_and_loopback_never(tmp_path):
         (("lo", "veth0"), (50, 100)),
         (("lo",), (None, None)),
     ):
-        traffic = Traffic(tmp_path)
+        traffic = HostTraffic(tmp_path)
         assert traffic.rates(dict.fromkeys(names, (1000, 1000)), 10) == (None, None)
         assert traffic.rates(dict.fromkeys(names, (1100, 1200)), 12) == expected
         assert traffic.rates(dict.fromkeys(names, (0, 0)), 14) == (None, None)

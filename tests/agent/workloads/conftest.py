@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from workbench.protocol.events import AnyEvent
-from workbench.protocol.jobs import ARRIVED, EVENTS_FD_VARIABLE, ORDER_VARIABLE, Order, Work
-from workbench_agent.worker.context import Job
+from workbench.protocol.jobs import ARRIVED, EVENTS_FD_VARIABLE, ORDER_VARIABLE, JobSpec, WorkloadSpec
+from workbench_agent.worker.context import WorkerContext
 
 
 class Outcome(NamedTuple):
@@ -22,7 +22,9 @@ class Outcome(NamedTuple):
 
 
 def order_for(work, **fields):
-    return Order(**{"job": "j", "bench": "b", "work": work, "nodes": ("n1",), "devices": (0,), "on_cpu": True} | fields)
+    return JobSpec(
+        **{"job": "j", "bench": "b", "work": work, "nodes": ("n1",), "devices": (0,), "on_cpu": True} | fields
+    )
 
 
 def read_events(path):
@@ -78,7 +80,7 @@ def inline(tmp_path, monkeypatch):
     def inline(function, **work):
         path = tmp_path / "inline.events"
         with path.open("wb") as events:
-            function(Job(order_for(Work(**work)), 0, 0, events))
+            function(WorkerContext(order_for(WorkloadSpec(**work)), 0, 0, events))
         return Outcome(0, read_events(path), "")
 
     return inline

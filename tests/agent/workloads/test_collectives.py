@@ -10,11 +10,11 @@ import torch.distributed as dist
 from tests.harness import wait_for
 from workbench.catalog import CollectivesOptions
 from workbench.protocol.events import Collective, Note
-from workbench.protocol.jobs import EXIT_FAILED, EXIT_SKIPPED, Work
+from workbench.protocol.jobs import EXIT_FAILED, EXIT_SKIPPED, WorkloadSpec
 from workbench_agent.worker import process_group as fabric
 from workbench_agent.worker.context import Failure
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.nccl_log import agreed, nccl_log, network_in
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.nccl_log import common_transport, nccl_log, network_in
 from workbench_agent.workloads.collectives import sweep as collectives
 from workbench_agent.workloads.collectives import validation as patterns
 from workbench_agent.workloads.collectives.sweep import Case
@@ -49,7 +49,7 @@ def test_three_ranks_sweep_every_operation_and_type_and_only_the_first_speaks(wo
     dtypes = ["float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64"]
     datatype = "float,half,bfloat16,double,int8,uint8,int32,int64,f8e4m3"
     options = {"collective": ALL, "datatype": datatype, "minbytes": 1026, "maxbytes": 2**18, "stepfactor": 128}
-    work = Work(definition="collectives", options=options | {"iters": 3, "warmup_iters": 0})
+    work = WorkloadSpec(definition="collectives", options=options | {"iters": 3, "warmup_iters": 0})
     first, *others = workers(work, ranks=3)
     assert [outcome.code for outcome in (first, *others)] == [0, 0, 0]
     assert [outcome.events for outcome in others] == [[], []]
@@ -70,7 +70,7 @@ def test_three_ranks_sweep_every_operation_and_type_and_only_the_first_speaks(wo
 def test_one_wrong_value_on_one_rank_is_found_in_every_operation_and_fails_the_job(workers, tmp_path):
     (tmp_path / "corrupting.py").write_text(CORRUPTING)
     options = {"collective": ALL, "datatype": "int32,float", "minbytes": 2**20, "maxbytes": 2**20, "iters": 1}
-    work = Work(definition="collectives", options=options, link_limit_bit_s=200_000_000)
+    work = WorkloadSpec(definition="collectives", options=options, link_limit_bit_s=200_000_000)
     first, _ = workers(work, ranks=2, launcher=("sh", "-c", 'exec "$1" "$0"', tmp_path / "corrupting.py"))
     assert [(result.wrong, result.link_gbit) for result in first.of(Collective)] == [(1, 0.2), (0, 0.2)] * 5
     assert first.code == EXIT_FAILED
@@ -79,7 +79,7 @@ def test_one_wrong_value_on_one_rank_is_found_in_every_operation_and_fails_the_j
 
 def test_a_job_with_nothing_left_is_skipped_with_each_reason(workers):
     options = {"collective": "all_gather", "datatype": "uint32,double", "minbytes": 8, "maxbytes": 8}
-    for outcome in workers(Work(definition="collectives", options=options), ranks=2):
+    for outcome in workers(WorkloadSpec(definition="collectives", options=options), ranks=2):
         assert outcome.code == EXIT_SKIPPED
         assert "uint32: Gloo has no such type" in outcome.reason
         assert "float64: it needs 16 bytes" in outcome.reason
@@ -141,14 +141,14 @@ def test_the_transport_is_read_from_our_own_log_whose_warnings_are_passed_on(env
     found = []
     with nccl_log() as log:
         assert environment["NCCL_DEBUG"] == "INFO"
-        unknown = inline(lambda job: found.append(fabric.find_transport(job, Device(job), log)))
+        unknown = inline(lambda job: found.append(fabric.find_transport(job, TorchDevice(job), log)))
         with open(environment["NCCL_DEBUG_FILE"], "w") as file:  # noqa: PTH123
             file.write(
                 "a-1:41:41 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.5<0>\n"
                 "a-1:41:41 [0] NCCL INFO Using network AWS Libfabric\n"
                 "a-1:41:77 [0] misc/socket.cc:50 NCCL WARN Connection closed by remote peer\n"
             )
-        known = inline(lambda job: found.append(fabric.find_transport(job, Device(job), log)))
+        known = inline(lambda job: found.append(fabric.find_transport(job, TorchDevice(job), log)))
     assert found == [None, "AWS Libfabric"]
     assert (len(unknown.of(Note)), known.events) == (1, [])
     assert capsys.readouterr().err == "a-1:41:77 [0] misc/socket.cc:50 NCCL WARN Connection closed by remote peer\n"
@@ -172,6 +172,6 @@ def test_a_users_log_settings_and_file_are_kept(environment, tmp_path, level, ne
 
 
 def test_one_rank_on_sockets_makes_the_transport_sockets():
-    assert agreed(["IB", None, "Socket", "IB"]) == "Socket"
-    assert agreed(["IB", "IB"]) == "IB"
-    assert agreed(["IB", None]) is None
+    assert common_transport(["IB", None, "Socket", "IB"]) == "Socket"
+    assert common_transport(["IB", "IB"]) == "IB"
+    assert common_transport(["IB", None]) is None

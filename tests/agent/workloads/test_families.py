@@ -9,14 +9,14 @@ import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from workbench.catalog import DEFINITIONS
+from workbench.catalog import WORKLOADS
 from workbench.protocol.events import Note, Rate
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
 from workbench_agent.worker.context import Failure
-from workbench_agent.worker.memory.estimate import META, weightless
-from workbench_agent.worker.step_timing import Measurement
+from workbench_agent.worker.memory.estimate import META, build_on_meta
+from workbench_agent.worker.step_timing import StepTimer
 from workbench_agent.workloads.training import (
     accelerate_opt,
     dlrm,
@@ -32,7 +32,7 @@ from workbench_agent.workloads.training.loop_parts import MixedPrecision
 def planned(name, *overrides, smoke=False):
     (entry,) = [entry for entry in load_suite("ao476", overrides=overrides).entries if entry.name == name]
     work = plan(name, entry.config, on_cpu=True, smoke=smoke).work
-    return work, msgspec.convert(work.options, DEFINITIONS[work.definition].options)
+    return work, msgspec.convert(work.options, WORKLOADS[work.definition].options)
 
 
 def options_of(name, *overrides, smoke=False):
@@ -47,14 +47,14 @@ def parameters(model):
 def smoke(inline, monkeypatch):
     """Runs an entry as `--smoke` would, and gives its outcome and the items of each step."""
     items = []
-    finish = Measurement.finish
-    monkeypatch.setattr(Measurement, "finish", lambda self, step: items.append(step.items) or finish(self, step))
+    finish = StepTimer.finish
+    monkeypatch.setattr(StepTimer, "finish", lambda self, step: items.append(step.items) or finish(self, step))
 
     def smoke(name, *overrides, windows=None):
         work, options = planned(name, *overrides, smoke=True)
-        if DEFINITIONS[work.definition].extra:
+        if WORKLOADS[work.definition].extra:
             pytest.importorskip("stable_baselines3", reason="the rl extra is not installed")
-        module = importlib.import_module(f"workbench_agent.workloads.{DEFINITIONS[work.definition].module}")
+        module = importlib.import_module(f"workbench_agent.workloads.{WORKLOADS[work.definition].module}")
         return inline(lambda job: module.run(job, options), windows=windows or work.windows), items
 
     return smoke
@@ -77,13 +77,13 @@ def smoke(inline, monkeypatch):
     ],
 )
 def test_a_library_model_has_the_originals_parameters(name, module, count):
-    assert parameters(weightless(lambda: module.build_model(options_of(name)))) == count
+    assert parameters(build_on_meta(lambda: module.build_model(options_of(name)))) == count
 
 
 def test_our_own_models_have_the_originals_parameters():
-    gan = weightless(lambda: stargan.StarGan(options_of("stargan")))
+    gan = build_on_meta(lambda: stargan.StarGan(options_of("stargan")))
     assert [parameters(gan.generator), parameters(gan.critic)] == [8_430_528, 45_376_448]
-    slomo = weightless(lambda: super_slomo.SuperSlomo(352))
+    slomo = build_on_meta(lambda: super_slomo.SuperSlomo(352))
     assert [parameters(part) for part in slomo.children()] == [19_794_116, 19_816_357, 7_635_264]
     assert not any(weight.requires_grad for weight in slomo.perception.parameters())
     assert parameters(dlrm.Dlrm(options_of("dlrm"), [META])) == 514_499_137
@@ -126,7 +126,7 @@ def test_each_family_trains_and_counts_samples(smoke, name, batch):
 def test_no_transformer_waits_for_the_device_inside_a_step(name):
     """Reading a value is what waits, and the meta device has none to give."""
     if name == "OPT":
-        model = weightless(lambda: accelerate_opt.build_model(options_of("opt-1_3b", smoke=True)))
+        model = build_on_meta(lambda: accelerate_opt.build_model(options_of("opt-1_3b", smoke=True)))
         sample = dict.fromkeys(("input_ids", "labels"), torch.ones(64, dtype=torch.long))
     else:
         with META:
@@ -150,7 +150,7 @@ def test_stargan_updates_its_generator_every_fifth_step(inline):
         updated.append(len(optimizer.param_groups[0]["params"]))
 
     with register_optimizer_step_post_hook(note_size):
-        inline(lambda job: stargan.run(job, options), windows=Windows(interval_steps=3, skip=0, stop=1))
+        inline(lambda job: stargan.run(job, options), windows=ObservationWindows(interval_steps=3, skip=0, stop=1))
     critic, generator = 14, 52
     assert updated == [*[critic] * 5, generator, critic]
 
@@ -195,7 +195,7 @@ def test_opt_does_not_count_the_updates_that_the_scaler_skips(smoke, monkeypatch
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 def test_ppo_counts_every_minibatch_and_says_when_they_run_out(smoke):
     words = "ppo.argv.--=[-params, 'n_steps:24', 'n_epochs:2', 'n_timesteps:96']"
-    outcome, items = smoke("ppo", words, windows=Windows(interval_steps=1, skip=0))
+    outcome, items = smoke("ppo", words, windows=ObservationWindows(interval_steps=1, skip=0))
     assert items == [32, 16] * 4
     assert "after 8 of 21 observations; for more, try --set b.argv.--n-timesteps=960" in outcome.of(Note)[-1].message
 

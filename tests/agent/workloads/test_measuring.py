@@ -3,7 +3,7 @@ import math
 import pytest
 
 from workbench.protocol.events import Note, Rate
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 from workbench_agent.worker import step_timing as measuring
 from workbench_agent.worker.context import Failure
 from workbench_agent.worker.step_timing import Mark, Meter, Step, measure
@@ -38,17 +38,17 @@ def observed(inline, monkeypatch):
 
 
 def test_warm_up_is_dropped_and_the_device_is_synchronised_once_a_window(observed):
-    assert observed([30, 0.5] + [0.5, 0.25, 0.25] + [0.25] * 6, Windows(skip=2)) == ([40], 3)
+    assert observed([30, 0.5] + [0.5, 0.25, 0.25] + [0.25] * 6, ObservationWindows(skip=2)) == ([40], 3)
 
 
 def test_a_rate_is_items_over_step_time_plus_the_synchronisation(observed):
-    rates, _ = observed([0.25] * 5, Windows(skip=0), sync_s=0.25)
+    rates, _ = observed([0.25] * 5, ObservationWindows(skip=0), sync_s=0.25)
     assert rates == [50 / 1.5]
 
 
 def test_empty_windows_count_as_warm_up_and_slow_steps_give_one_observation_each(observed):
     # The steps finish in windows 0, 2, 6, 8 and 13, so the last two begin after the warm-up.
-    assert observed([9, 2, 4, 2, 5], Windows(skip=5))[0] == [5, 2]
+    assert observed([9, 2, 4, 2, 5], ObservationWindows(skip=5))[0] == [5, 2]
 
 
 @pytest.mark.parametrize("step_s", [0.07, 0.6, 0.65, 0.94, 2.5])
@@ -59,7 +59,7 @@ def test_a_steady_device_gives_its_true_rate_whatever_is_still_queued_when_a_ste
         nonlocal now
         now = max(now, busy_until)
 
-    meter, rates = Meter(Windows(skip=1), synchronize, lambda: now), []
+    meter, rates = Meter(ObservationWindows(skip=1), synchronize, lambda: now), []
     for _ in range(100):
         busy_until = max(now, busy_until) + step_s
         now = busy_until - step_s * 2 / 3  # The host waits for the forward pass, and leaves the backward one queued.
@@ -70,16 +70,18 @@ def test_a_steady_device_gives_its_true_rate_whatever_is_still_queued_when_a_ste
 
 
 def test_a_bare_interval_counts_steps(observed):
-    assert observed([9, 9, 1, 3, 2, 3, 1], Windows(interval_steps=2, skip=1)) == ([5, 4], 3)
+    assert observed([9, 9, 1, 3, 2, 3, 1], ObservationWindows(interval_steps=2, skip=1)) == ([5, 4], 3)
 
 
 def test_loading_before_a_mark_fills_the_windows_but_is_not_timed(observed):
-    assert observed([0.25] * 4, Windows(skip=0), loading_s=6) == ([40, 40, 40], 3)
+    assert observed([0.25] * 4, ObservationWindows(skip=0), loading_s=6) == ([40, 40, 40], 3)
 
 
 def test_the_job_ends_at_observation_stop_plus_one(inline):
     steps = iter([Step(1, 1.0)] * 100)
-    outcome = inline(lambda job: measure(job, steps, lambda: None), windows=Windows(interval_steps=1, skip=2, stop=4))
+    outcome = inline(
+        lambda job: measure(job, steps, lambda: None), windows=ObservationWindows(interval_steps=1, skip=2, stop=4)
+    )
     assert len(outcome.of(Rate)) == 5
     assert len(list(steps)) == 93
 
@@ -93,7 +95,7 @@ def test_data_that_runs_out_is_reported(inline):
     def three_steps(job):
         measure(job, [Step(1, 1.0)] * 3, lambda: None)
 
-    (note,) = inline(three_steps, windows=Windows(interval_steps=1, skip=1)).of(Note)
+    (note,) = inline(three_steps, windows=ObservationWindows(interval_steps=1, skip=1)).of(Note)
     assert "after 2 of 21 observations" in note.message
     with pytest.raises(Failure, match="before the first observation"):
-        inline(three_steps, windows=Windows(interval_steps=1, skip=3))
+        inline(three_steps, windows=ObservationWindows(interval_steps=1, skip=3))

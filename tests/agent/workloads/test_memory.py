@@ -11,9 +11,9 @@ from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench.catalog.opt import OptOptions
 from workbench.protocol.jobs import EXIT_OUT_OF_MEMORY
 from workbench_agent.worker.context import OutOfMemory
-from workbench_agent.worker.memory.budget import Budget
-from workbench_agent.worker.memory.estimate import META, rehearse, require_room
-from workbench_agent.worker.memory.host_limit import Headroom
+from workbench_agent.worker.memory.budget import MemoryBudget
+from workbench_agent.worker.memory.estimate import META, check_host_memory, estimate_memory
+from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 from workbench_agent.workloads.training import accelerate_opt, huggingface
 
 GIB = 2**30
@@ -29,7 +29,7 @@ def machine(root, available_gib=90, **files):
 
 
 def test_without_a_cgroup_the_room_is_what_is_available_less_a_reserve(tmp_path):
-    assert Headroom(machine(tmp_path)).left_bytes() == 88 * GIB
+    assert HostMemoryLimit(machine(tmp_path)).left_bytes() == 88 * GIB
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_without_a_cgroup_the_room_is_what_is_available_less_a_reserve(tmp_path)
     ids=["v2", "v1"],
 )
 def test_a_cgroup_above_us_limits_the_room_and_its_file_cache_is_free(tmp_path, files):
-    assert Headroom(machine(tmp_path, **files)).left_bytes() == (20 - 12 + 3 - 1) * GIB
+    assert HostMemoryLimit(machine(tmp_path, **files)).left_bytes() == (20 - 12 + 3 - 1) * GIB
 
 
 def test_the_guard_ends_the_process_when_the_room_is_gone(tmp_path):
@@ -71,7 +71,7 @@ def test_a_rehearsal_counts_what_backward_keeps_and_not_what_is_freed():
     def layers():
         return torch.nn.Sequential(*(layer for _ in range(50) for layer in (torch.nn.Linear(8, 8), torch.nn.Tanh())))
 
-    footprint = rehearse(layers, lambda model: model(torch.empty(GIB, 8, device=META)).sum(), copies=4)
+    footprint = estimate_memory(layers, lambda model: model(torch.empty(GIB, 8, device=META)).sum(), copies=4)
     assert footprint.model_bytes == 50 * 72 * 4 * 4
     assert 51 <= footprint.batch_bytes / (32 * GIB) <= 54
 
@@ -87,17 +87,17 @@ def test_jobs_that_run_at_once_share_the_room_and_the_suggested_batch_fits(inlin
         def loss(model):
             return model(torch.empty(batch, 2**28, 1, device=META)).sum()
 
-        require_room(job, HuggingfaceOptions(model="T5", batch_size=batch), lambda: torch.nn.Linear(1, 1), loss, 4)
+        check_host_memory(job, HuggingfaceOptions(model="T5", batch_size=batch), lambda: torch.nn.Linear(1, 1), loss, 4)
 
-    inline(lambda job: check(dataclasses.replace(job, budget=Budget(4000 * GIB, 1))))
-    shared = Budget(4000 * GIB, 4)
+    inline(lambda job: check(dataclasses.replace(job, budget=MemoryBudget(4000 * GIB, 1))))
+    shared = MemoryBudget(4000 * GIB, 4)
     message = refusal(inline, shared, check)
     assert "in each of 4 processes, and 4,000.0 GiB is available; try --smoke, or --set b.argv.--batch-size=" in message
     inline(lambda job: check(dataclasses.replace(job, budget=shared), int(message.rpartition("=")[2])))
 
 
 def test_a_full_size_entry_is_refused_with_a_batch_only_if_one_would_help(inline):
-    budget = Budget(8 * GIB, 1)
+    budget = MemoryBudget(8 * GIB, 1)
     reformer = HuggingfaceOptions(model="Reformer", batch_size=64)
     assert "--set b.argv.--batch-size=" in refusal(inline, budget, lambda job: huggingface.run(job, reformer))
     opt = OptOptions(model_name="facebook/opt-1.3b")

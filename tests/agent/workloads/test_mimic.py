@@ -4,21 +4,26 @@ from torchvision import models
 
 from workbench.catalog.mimic import MimicOptions
 from workbench.protocol.events import Mimic, Note, Phase
-from workbench.protocol.jobs import Work
+from workbench.protocol.jobs import WorkloadSpec
 from workbench_agent.workloads.mimic.experiment import vision_options
-from workbench_agent.workloads.mimic.gradient_trace import Ready, buckets
+from workbench_agent.workloads.mimic.gradient_trace import GradientReady, buckets
 
 MIB = 2**20
 
 
 def test_gradients_gather_for_5_ms_or_64_mib_and_the_rest_is_flushed():
     gradients = [(1000, 1), (4999, 2), (5000, 4), (6000, 63 * MIB), (6001, MIB), (11000, 8), (11001, 16), (11002, 32)]
-    assert buckets([Ready(*each) for each in gradients]) == [(5000, 7), (6001, 64 * MIB), (11001, 24), (11002, 32)]
+    assert buckets([GradientReady(*each) for each in gradients]) == [
+        (5000, 7),
+        (6001, 64 * MIB),
+        (11001, 24),
+        (11002, 32),
+    ]
 
 
 def test_two_ranks_report_every_field_and_a_timeline_of_every_gradient(workers):
     options = {"model": "squeezenet1_1", "batch_size": 2, "image_size": 64, "iters": 3, "warmup_iters": 1}
-    first, second = workers(Work(definition="mimic", options=options, link_limit_bit_s=10**9), ranks=2)
+    first, second = workers(WorkloadSpec(definition="mimic", options=options, link_limit_bit_s=10**9), ranks=2)
     assert (first.code, second.code, second.events) == (0, 0, [])
     (result,) = first.of(Mimic)
     unset = {name for name, value in msgspec.structs.asdict(result).items() if value is None}
@@ -37,7 +42,7 @@ def test_two_ranks_report_every_field_and_a_timeline_of_every_gradient(workers):
     assert 0 < result.gradient_ready_us[-1] <= result.backward_us
     assert result.gradient_ready_us[-1] < result.mimic_us
     assert 0 < result.framework_us < result.step_us
-    plan = buckets(list(map(Ready, result.gradient_ready_us, result.gradient_bytes)))
+    plan = buckets(list(map(GradientReady, result.gradient_ready_us, result.gradient_bytes)))
     for bucket, start, end in zip(plan, result.allreduce_start_us, result.allreduce_end_us, strict=True):
         assert bucket.at_us <= start < end
     assert "training with DDP" in [phase.message for phase in first.of(Phase)]

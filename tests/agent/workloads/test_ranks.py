@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from workbench.protocol.events import Rate
-from workbench.protocol.jobs import Windows, Work
+from workbench.protocol.jobs import ObservationWindows, WorkloadSpec
 
 # Makes every step last a second on rank 0's clock, so that a rate is the items of one step.
 STEADY = """
@@ -33,7 +33,7 @@ OPT = {"model_name": "facebook/opt-6.7b", "per_gpu_batch_size": 2, "gradient_acc
     ids=["ddp", "fsdp"],
 )
 def test_ranks_stop_together_by_rank_0s_clock_and_the_rate_is_the_whole_jobs(workers, definition, options, items):
-    work = Work(definition=definition, options=options, windows=Windows(skip=1, stop=1), smoke=True)
+    work = WorkloadSpec(definition=definition, options=options, windows=ObservationWindows(skip=1, stop=1), smoke=True)
     first, second = workers(work, ranks=2, launcher=(sys.executable, "-c", STEADY))
     assert (first.code, second.code) == (0, 0), (first.reason, second.reason)
     assert [rate.rate for rate in first.of(Rate)] == [items] * 2

@@ -8,8 +8,8 @@ import torch
 from workbench.catalog import TicksOptions
 from workbench.protocol.events import Note, Ticks
 from workbench_agent.worker.context import Skip
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.budget import Budget
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.budget import MemoryBudget
 from workbench_agent.worker.memory.peak import PeakRss, release_freed
 from workbench_agent.workloads.ticks import sweep as ticks
 from workbench_agent.workloads.ticks.compiled_field import CompiledWindow
@@ -68,7 +68,7 @@ def test_compiled_has_the_loss_gradients_and_training_of_eager_and_compiles_once
         return after, loss, torch.autograd.grad(loss, list(model.parameters()))
 
     made = []
-    inline(lambda job: made.append(CompiledWindow(Device(job))))
+    inline(lambda job: made.append(CompiledWindow(TorchDevice(job))))
     with torch.compiler.set_stance("fail_on_recompile"):
         torch.testing.assert_close(outcome(made[0]), outcome(eager_window), rtol=1e-4, atol=2e-6)
 
@@ -117,7 +117,7 @@ def test_a_cpu_sweep_stops_by_an_estimate_that_covers_what_it_uses(inline):
     sweep(inline, batch_sizes=(2,), ticks=2, window=2)
     release_freed()
     before = psutil.Process().memory_info().rss
-    budget = Budget(room_bytes=before + 2**29, workers=1)
+    budget = MemoryBudget(room_bytes=before + 2**29, workers=1)
     outcome = inline(lambda job: within(job, (64, 256)))
     (point,), (note,) = outcome.of(Ticks), outcome.of(Note)
     assert (point.B, note.code, "B = 256" in note.message) == (64, "sweep_out_of_memory", True)

@@ -7,14 +7,14 @@ from torchvision.transforms.functional import pil_to_tensor
 from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench.catalog.torchvision import TorchvisionOptions
 from workbench.protocol.events import Note, Phase, Rate
-from workbench.protocol.jobs import Windows
+from workbench.protocol.jobs import ObservationWindows
 from workbench_agent.worker.context import Failure
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.device import TorchDevice
 from workbench_agent.workloads.training import huggingface, torchvision
 from workbench_agent.workloads.training.images import NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
-TWO_STEPS = Windows(interval_steps=1, skip=0, stop=1)
+TWO_STEPS = ObservationWindows(interval_steps=1, skip=0, stop=1)
 
 
 def parameters(model):
@@ -45,7 +45,7 @@ def test_each_transformer_trains(inline, name):
 
 
 def test_a_model_with_side_heads_trains_on_a_fixed_batch(inline):
-    options = TorchvisionOptions(model="googlenet", fixed_batch=True).shrunk()
+    options = TorchvisionOptions(model="googlenet", fixed_batch=True).for_smoke()
     first, second = inline(lambda job: torchvision.run(job, options), windows=TWO_STEPS).of(Rate)
     assert second.loss < first.loss
 
@@ -61,7 +61,7 @@ def test_an_unknown_model_names_the_nearest():
 )
 def test_a_cpu_runs_bf16_and_owns_up_to_the_other_modes(inline, precision, dtype, notes):
     def multiply(job):
-        with MixedPrecision(Device(job), precision).autocast():
+        with MixedPrecision(TorchDevice(job), precision).autocast():
             assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == dtype
 
     assert [note.changes_work for note in inline(multiply).of(Note)] == [True] * notes

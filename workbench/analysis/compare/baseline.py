@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.compare.comparability import Pairing
+from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.report import build_report
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
 from workbench.state.fold import State
 
 
 @dataclass(frozen=True)
-class Backdrop:
+class BaselineOverlay:
     rates: dict[str, float]
     ticks: tuple[TicksSweep, ...]
     collectives: tuple[CollectiveSweep, ...]
@@ -23,11 +23,11 @@ class Baseline:
         self._ticks = ticks_sweeps(self._report.ticks)
         self._collectives = collective_sweeps(self._report.collectives)
 
-    def behind(self, state: State) -> Backdrop:
-        pairing = Pairing(self._state, state)
+    def overlay_for(self, state: State) -> BaselineOverlay:
+        pairing = Comparability(self._state, state)
         obstacles = {name: why for name in self._report.benchmarks if (why := pairing.obstacle(name))}
         results = self._report.benchmarks.items()
-        return Backdrop(
+        return BaselineOverlay(
             {name: result.perf for name, result in results if result.perf and name not in obstacles},
             tuple(sweep for sweep in self._ticks if sweep.bench not in obstacles and pairing.same_source),
             tuple(sweep for sweep in self._collectives if sweep.bench not in obstacles),

@@ -80,7 +80,7 @@ def _flags(command: list[Any]) -> Settings:
     }
 
 
-class Pairing:
+class Comparability:
     """Which of two recordings' benchmarks did the same work."""
 
     def __init__(self, base: State, new: State) -> None:

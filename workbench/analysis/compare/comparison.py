@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.analysis.cache import Books
-from workbench.analysis.compare.comparability import Pairing
+from workbench.analysis.cache import AnalysisCache
+from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.compare.sweep_ratios import SweepRatio, collective_ratios, ticks_ratios
 from workbench.analysis.inventory_diff import COMPARED
@@ -45,13 +45,13 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
 
 
 def compare(base_state: State, new_state: State, formula: Formula = "plus-one") -> Comparison:
-    runs = [(state, Books().accounts(state, live=False)) for state in (base_state, new_state)]
+    runs = [(state, AnalysisCache().accounts(state, live=False)) for state in (base_state, new_state)]
 
     def reports(weights: Mapping[str, float] | None) -> list[Report]:
         return [build_report(state, formula=formula, weights=weights, accounts=accounts) for state, accounts in runs]
 
     base, new = reports(None)
-    pairing = Pairing(base_state, new_state)
+    pairing = Comparability(base_state, new_state)
     benchmarks = {}
     for name in base.benchmarks | new.benchmarks:
         was, now = base.benchmarks.get(name), new.benchmarks.get(name)
@@ -78,7 +78,7 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
     )
 
 
-def _of(result: BenchmarkResult) -> Estimate:
+def _score_estimate(result: BenchmarkResult) -> Estimate:
     """With the error of a typical node's score. What differs between devices or nodes is no noise."""
     by_node: dict[str, list[DeviceResult]] = defaultdict(list)
     for device in result.devices:
@@ -108,7 +108,7 @@ def _benchmark(base: BenchmarkResult | None, new: BenchmarkResult | None, obstac
     if new.status == "cancelled" and base.status == "ok":
         return replace(ratio, reason="it was cut short in the new run", lapse="cut short")
     if base.score and new.score:
-        ratio = Ratio(**ratio_fields(_of(base), _of(new)))
+        ratio = Ratio(**ratio_fields(_score_estimate(base), _score_estimate(new)))
     if base.n and new.fail * base.n > base.fail * new.n:
         if not new.score:
             ratio = replace(ratio, ratio=0.0, low=0.0, high=0.0)
@@ -123,7 +123,7 @@ def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ra
     if not before or not after or not before.value:
         return Ratio(verdict="incomparable", reason="the runs share no weighted benchmark"), None
     margins = [
-        math.hypot(*(weight * _of(report.benchmarks[name]).margin for name, weight in weights.items()))
+        math.hypot(*(weight * _score_estimate(report.benchmarks[name]).margin for name, weight in weights.items()))
         / sum(weights.values())
         for report in reports
     ]
@@ -137,7 +137,7 @@ def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ra
     return ratio(before.value, after.value), None
 
 
-def _differences(base: Report, new: Report, pairing: Pairing) -> Iterator[Difference]:
+def _differences(base: Report, new: Report, pairing: Comparability) -> Iterator[Difference]:
     def facts(report: Report) -> dict[str, Any]:
         found: dict[str, Any] = {"source": report.source, "simulated": report.simulated, "smoke": report.smoke}
         found |= {"status": report.status, "comparable": report.comparable, "nodes": len(report.nodes)}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from workbench.analysis.compare.comparability import Pairing
+from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.results import Report
 from workbench.analysis.sweeps import Row
@@ -21,12 +21,12 @@ class SweepRatio(Ratio, kw_only=True, frozen=True):
     last: bool
 
 
-def collective_ratios(base: Report, new: Report, pairing: Pairing) -> tuple[SweepRatio, ...]:
+def collective_ratios(base: Report, new: Report, pairing: Comparability) -> tuple[SweepRatio, ...]:
     imported = new.source != "workbench"
     return tuple(_sweeps(base.collectives, new.collectives, _collective, pairing.obstacle, imported=imported))
 
 
-def ticks_ratios(base: Report, new: Report, pairing: Pairing) -> tuple[SweepRatio, ...]:
+def ticks_ratios(base: Report, new: Report, pairing: Comparability) -> tuple[SweepRatio, ...]:
     def obstacle(bench: str) -> str | None:
         other_model = "our ticks model has the reference's shape, not its code"
         return pairing.obstacle(bench) if pairing.same_source else other_model

@@ -7,11 +7,11 @@ from workbench.analysis.findings import bottlenecks as bounds
 from workbench.analysis.findings import faults, links, throttling
 from workbench.analysis.findings import stragglers as slowness
 from workbench.analysis.findings import validity as trust
-from workbench.analysis.findings.context import Evidence
-from workbench.analysis.node_names import natural
+from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import Finding, Severity
 
-_RULES: tuple[Callable[[Evidence], Iterable[Finding]], ...] = (
+_RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
     faults.absences,
     faults.xids,
     faults.memory_errors,
@@ -29,8 +29,8 @@ _RULES: tuple[Callable[[Evidence], Iterable[Finding]], ...] = (
 )
 
 
-def find(evidence: Evidence) -> tuple[Finding, ...]:
+def find(evidence: FindingContext) -> tuple[Finding, ...]:
     """The gravest first, then by place."""
     order = get_args(Severity)
     found = [finding for rule in _RULES for finding in rule(evidence)]
-    return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural(f.node or ""), f.gpu or 0)))
+    return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))

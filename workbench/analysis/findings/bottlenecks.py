@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from workbench.analysis.cache import Account
-from workbench.analysis.findings.context import Evidence, place_of
-from workbench.analysis.jobs import Outcome
+from workbench.analysis.cache import BenchmarkAnalysis
+from workbench.analysis.findings.context import FindingContext, place_of
+from workbench.analysis.jobs import JobResult
 from workbench.analysis.results import Code, Finding
 from workbench.analysis.sweeps import TicksSweep, ticks_sweeps
 
@@ -19,11 +19,11 @@ _SCALING = 0.75
 _STILL_GAINING = 0.15
 
 
-def input_bound(evidence: Evidence) -> list[Finding]:
+def input_bound(evidence: FindingContext) -> list[Finding]:
     return evidence.from_each(_input_bound)
 
 
-def _input_bound(account: Account, evidence: Evidence) -> list[Finding]:
+def _input_bound(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
     waiting = [
         (busy, job)
         for job in account.jobs
@@ -40,12 +40,12 @@ def _input_bound(account: Account, evidence: Evidence) -> list[Finding]:
     return [Finding("input_bound", "info", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
 
 
-def ticks_bound(evidence: Evidence) -> list[Finding]:
+def ticks_bound(evidence: FindingContext) -> list[Finding]:
     # A simulated sweep's bound would be a fact about the simulator.
     return [] if evidence.state.simulated else evidence.from_each(_ticks_bounds)
 
 
-def _ticks_bounds(account: Account, evidence: Evidence) -> list[Finding]:
+def _ticks_bounds(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
     swept, found = [job for job in account.jobs if job.leader.ticks], []
     for sweep in ticks_sweeps(msgspec.structs.asdict(point) for job in swept for point in job.leader.ticks):
         if verdict := _bound(sweep, swept):
@@ -57,7 +57,7 @@ def _ticks_bounds(account: Account, evidence: Evidence) -> list[Finding]:
     return found
 
 
-def _bound(sweep: TicksSweep, jobs: Sequence[Outcome]) -> tuple[Code, str, str] | None:
+def _bound(sweep: TicksSweep, jobs: Sequence[JobResult]) -> tuple[Code, str, str] | None:
     if len(sweep.points) < 2 or not all(point.bytes_per_s for point in sweep.points):
         return None
     first, before, last = sweep.points[0], *sweep.points[-2:]

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from workbench.analysis.cache import Account
-from workbench.analysis.jobs import Outcome
+from workbench.analysis.cache import BenchmarkAnalysis
+from workbench.analysis.jobs import JobResult
 from workbench.protocol.events import Node
 from workbench.state.fold import State
-from workbench.state.gpu_health import Symptoms
+from workbench.state.gpu_health import GpuHealth
 
 Found = TypeVar("Found")
 
 
-class Case(NamedTuple):
+class GpuRecord(NamedTuple):
     node: str
     gpu: int
-    symptoms: Symptoms
+    symptoms: GpuHealth
 
     @property
     def name(self) -> str:
@@ -26,11 +26,11 @@ class Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FindingContext:
     state: State
-    accounts: Sequence[Account]
+    accounts: Sequence[BenchmarkAnalysis]
 
-    def from_each(self, rule: Callable[[Account, "Evidence"], Sequence[Found]]) -> list[Found]:
+    def from_each(self, rule: Callable[[BenchmarkAnalysis, "FindingContext"], Sequence[Found]]) -> list[Found]:
         """What a rule finds in each benchmark alone. It is not asked again about one that is over."""
         return [found for account in self.accounts for found in account.derived(rule, self)]
 
@@ -39,15 +39,15 @@ class Evidence:
         return {name: node.inventory for name, node in sorted(self.state.nodes.items()) if node.inventory}
 
     @cached_property
-    def peers(self) -> list[list[Case]]:
+    def peers(self) -> list[list[GpuRecord]]:
         """All GPUs, in groups of one model."""
-        groups: dict[str | None, list[Case]] = defaultdict(list)
+        groups: dict[str | None, list[GpuRecord]] = defaultdict(list)
         for name, node in sorted(self.state.nodes.items()):
             for index, gpu in sorted(node.gpus.items()):
-                groups[gpu.device.model if gpu.device else None].append(Case(name, index, gpu.symptoms))
+                groups[gpu.device.model if gpu.device else None].append(GpuRecord(name, index, gpu.symptoms))
         return list(groups.values())
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self) -> Iterator[GpuRecord]:
         return (case for group in self.peers for case in group)
 
     def on_cpu(self, node: str) -> bool:
@@ -63,13 +63,13 @@ class Evidence:
         own = self.state.nodes[node].gpus.get(gpu) if node in self.state.nodes else None
         return (own.device.model if own and own.device else None,)
 
-    def span(self, jobs: Iterable[Outcome]) -> tuple[float, float]:
+    def span(self, jobs: Iterable[JobResult]) -> tuple[float, float]:
         parts = [job.leader for job in jobs]
         start = min((part.start.time for part in parts if part.start), default=self.state.start)
         return start, max(part.end.time if part.end else self.state.time for part in parts)
 
 
-def place_of(jobs: Sequence[Outcome]) -> tuple[str | None, int | None]:
+def place_of(jobs: Sequence[JobResult]) -> tuple[str | None, int | None]:
     """The node and the GPU, as far as these jobs agree on one."""
     nodes = {job.nodes[0] for job in jobs}
     return nodes.pop() if len(nodes) == 1 else None, jobs[0].gpu if len(jobs) == 1 else None

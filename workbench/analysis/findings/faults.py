@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import Evidence
+from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.results import Code, Finding
 
 _CORRECTED_ERRORS = 10
@@ -20,7 +20,7 @@ _ABSENCES: dict[str, tuple[Code, str, str]] = {
 }
 
 
-def absences(evidence: Evidence) -> Iterator[Finding]:
+def absences(evidence: FindingContext) -> Iterator[Finding]:
     for case in evidence.cases():
         for status, spell in case.symptoms.faults.items():
             if status in _ABSENCES:
@@ -30,7 +30,7 @@ def absences(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding(code, "error", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
 
-def xids(evidence: Evidence) -> Iterator[Finding]:
+def xids(evidence: FindingContext) -> Iterator[Finding]:
     for name, node in sorted(evidence.state.nodes.items()):
         for seen in node.xids.values():
             first = seen.first
@@ -39,7 +39,7 @@ def xids(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("xid", first.level, message, remedy, first.time, seen.last, name, first.gpu)
 
 
-def memory_errors(evidence: Evidence) -> Iterator[Finding]:
+def memory_errors(evidence: FindingContext) -> Iterator[Finding]:
     for case in evidence.cases():
         symptoms = case.symptoms
         corrected = symptoms.corrected[1] - symptoms.corrected[0] if symptoms.corrected else 0

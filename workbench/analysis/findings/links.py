@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.analysis.cache import Account
-from workbench.analysis.findings.context import Evidence
-from workbench.analysis.jobs import Outcome
+from workbench.analysis.cache import BenchmarkAnalysis
+from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.jobs import JobResult
 from workbench.analysis.pairs import SLOW_SHARE
 from workbench.analysis.results import Finding
 from workbench.protocol.events import Collective, Mimic
@@ -18,11 +18,11 @@ _MOST_JITTER = 1.5  # of few iterations the p99 is the slowest, and one hiccup m
 
 
 class _Group(NamedTuple):
-    job: Outcome
+    job: JobResult
     row: Collective
 
 
-def slow_links(evidence: Evidence) -> Iterator[Finding]:
+def slow_links(evidence: FindingContext) -> Iterator[Finding]:
     named: set[tuple[str, ...]] = set()
     for groups in evidence.from_each(_comparisons):
         # The upper quartile, since with few nodes most pairs include the bad one.
@@ -35,7 +35,7 @@ def slow_links(evidence: Evidence) -> Iterator[Finding]:
                 yield _slow_link(evidence, nodes, blamed, usual)
 
 
-def _comparisons(account: Account, evidence: Evidence) -> list[list[_Group]]:
+def _comparisons(account: BenchmarkAnalysis, evidence: FindingContext) -> list[list[_Group]]:
     """Groups of nodes that did the same, at the largest size that nearly all have reached."""
     alike: dict[tuple[object, ...], dict[int, dict[tuple[str, ...], _Group]]] = defaultdict(lambda: defaultdict(dict))
     for job in account.jobs:
@@ -69,7 +69,9 @@ def _blame(slow: Sequence[_Group], groups: Sequence[_Group]) -> Iterator[tuple[t
     yield from ((group.job.nodes, [group]) for group in rest[: None if len(groups[0].job.nodes) == 1 else _MOST_GROUPS])
 
 
-def _slow_link(evidence: Evidence, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective) -> Finding:
+def _slow_link(
+    evidence: FindingContext, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective
+) -> Finding:
     row = blamed[0].row
     share = usual.time_us / statistics.median(group.row.time_us for group in blamed)
     if len(blamed[0].job.nodes) == 1:
@@ -86,7 +88,7 @@ def _slow_link(evidence: Evidence, nodes: tuple[str, ...], blamed: Sequence[_Gro
     return Finding("slow_link", "warning", message, remedy, *span, nodes[0], None, row.bench, nodes[1:])
 
 
-def socket_fallbacks(evidence: Evidence) -> Iterator[Finding]:
+def socket_fallbacks(evidence: FindingContext) -> Iterator[Finding]:
     named = set()
     for job in evidence.from_each(_on_sockets):
         for node in job.nodes:
@@ -98,7 +100,7 @@ def socket_fallbacks(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding("socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench)
 
 
-def _on_sockets(account: Account, _: Evidence) -> list[Outcome]:
+def _on_sockets(account: BenchmarkAnalysis, _: FindingContext) -> list[JobResult]:
     def fell_back(*rows: Collective | Mimic) -> bool:
         # A link limit forces sockets on purpose.
         return any(row.transport == "Socket" and row.link_gbit is None for row in rows)

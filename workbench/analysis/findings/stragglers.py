@@ -6,41 +6,41 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from workbench.analysis.cache import Account
-from workbench.analysis.findings.context import Evidence
+from workbench.analysis.cache import BenchmarkAnalysis
+from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.findings.throttling import REASONS
-from workbench.analysis.jobs import Outcome
-from workbench.analysis.outliers import Laggard, Reading, Standing, laggards
+from workbench.analysis.jobs import JobResult
+from workbench.analysis.outliers import LogRate, PeerComparison, Straggler, laggards
 from workbench.analysis.results import FAILURES, Finding
 from workbench.state.history import Place
-from workbench.state.trimmed_stats import Tally
+from workbench.state.trimmed_stats import TrimmedStats
 
 _OBSERVATIONS = 3
 
 
-class _Trial:
+class _PeerGroup:
     """One benchmark on one model of device."""
 
-    def __init__(self, bench: str, jobs: dict[Place, list[Outcome]], evidence: Evidence) -> None:
+    def __init__(self, bench: str, jobs: dict[Place, list[JobResult]], evidence: FindingContext) -> None:
         self.bench = bench
         self.jobs = jobs
         self._readings = {place: reading for place, own in jobs.items() if (reading := _reading(own))}
-        self.nodes = Standing(_by_node(self._readings, evidence))
-        self._devices: tuple[Mapping[str, float], Standing[Place]] | None = None
+        self.nodes = PeerComparison(_by_node(self._readings, evidence))
+        self._devices: tuple[Mapping[str, float], PeerComparison[Place]] | None = None
 
-    def devices(self, excused: Mapping[str, float]) -> Standing[Place]:
+    def devices(self, excused: Mapping[str, float]) -> PeerComparison[Place]:
         """What a whole node lacks is `excused`, and not blamed on each of its GPUs again."""
         if self._devices is None or self._devices[0] != excused:
             readings = {
-                place: Reading(reading.log_rate + excused.get(place[0], 0), reading.error)
+                place: LogRate(reading.log_rate + excused.get(place[0], 0), reading.error)
                 for place, reading in self._readings.items()
                 if place[1] is not None
             }
-            self._devices = excused, Standing(readings)
+            self._devices = excused, PeerComparison(readings)
         return self._devices[1]
 
 
-def slow_parts(evidence: Evidence) -> Iterator[Finding]:
+def slow_parts(evidence: FindingContext) -> Iterator[Finding]:
     trials = evidence.from_each(_trials)
     slow_nodes = laggards([trial.nodes for trial in trials])
     for node in slow_nodes:
@@ -68,7 +68,7 @@ def slow_parts(evidence: Evidence) -> Iterator[Finding]:
     for node in slow_nodes:
         for gap in node.gaps:
             excused[gap.trial][node.subject] = gap.size
-    for device in laggards(list(map(_Trial.devices, trials, excused))):
+    for device in laggards(list(map(_PeerGroup.devices, trials, excused))):
         (name, gpu), worst = device.subject, trials[device.worst.trial]
         cause = _cause(worst, device.subject)
         message = (
@@ -83,31 +83,31 @@ def slow_parts(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("slow_gpu", "warning", message, remedy, *span, name, gpu, worst.bench)
 
 
-def _trials(account: Account, evidence: Evidence) -> list[_Trial]:
-    alike: dict[tuple[object, ...], dict[Place, list[Outcome]]] = defaultdict(dict)
+def _trials(account: BenchmarkAnalysis, evidence: FindingContext) -> list[_PeerGroup]:
+    alike: dict[tuple[object, ...], dict[Place, list[JobResult]]] = defaultdict(dict)
     for job in account.jobs:
         if len(job.nodes) == 1 and job.status not in FAILURES and job.leader.rates.count:
             work = job.leader.start.config if job.leader.start else None
             key = work, job.ngpu, job.gpu is None, evidence.model(job.nodes[0], job.gpu)
             alike[key].setdefault((job.nodes[0], job.gpu), []).append(job)
-    return [_Trial(account.bench, jobs, evidence) for jobs in alike.values()]
+    return [_PeerGroup(account.bench, jobs, evidence) for jobs in alike.values()]
 
 
-def _reading(jobs: Sequence[Outcome]) -> Reading | None:
-    rates = Tally.pooled([job.leader.rates for job in jobs])
+def _reading(jobs: Sequence[JobResult]) -> LogRate | None:
+    rates = TrimmedStats.pooled([job.leader.rates for job in jobs])
     if rates.count < _OBSERVATIONS or (own := rates.summary()) is None or own.mean <= 0:
         return None
     # Trimming and so few values both understate the error.
-    return Reading(math.log(own.mean), own.sem / own.mean * math.sqrt(1 + 6 / (rates.count - 2)))
+    return LogRate(math.log(own.mean), own.sem / own.mean * math.sqrt(1 + 6 / (rates.count - 2)))
 
 
-def _by_node(places: Mapping[Place, Reading], evidence: Evidence) -> dict[str, Reading]:
+def _by_node(places: Mapping[Place, LogRate], evidence: FindingContext) -> dict[str, LogRate]:
     """A node's median device. A node with one GPU is no more than that GPU, and is judged as such."""
-    own: dict[str, dict[int | None, Reading]] = defaultdict(dict)
+    own: dict[str, dict[int | None, LogRate]] = defaultdict(dict)
     for (node, gpu), reading in places.items():
         own[node][gpu] = reading
     return {
-        node: Reading(
+        node: LogRate(
             # The upper median, so that one slow GPU of two does not make a slow node.
             statistics.median_high(each.log_rate for each in readings.values()),
             statistics.median(each.error for each in readings.values()) / math.sqrt(len(readings)),
@@ -117,12 +117,12 @@ def _by_node(places: Mapping[Place, Reading], evidence: Evidence) -> dict[str, R
     }
 
 
-def _blamed(laggard: Laggard[Any]) -> list[int]:
+def _blamed(laggard: Straggler[Any]) -> list[int]:
     """The trials in which it was clearly behind, which say since when."""
     return [gap.trial for gap in laggard.gaps if gap.size >= (laggard.overall or laggard.worst.size) / 2]
 
 
-def _shortfall(laggard: Laggard[Any], trials: Sequence[_Trial]) -> str:
+def _shortfall(laggard: Straggler[Any], trials: Sequence[_PeerGroup]) -> str:
     text = f"{trials[laggard.worst.trial].bench} {_percent(laggard.worst.size)} below its peers"
     if laggard.overall and len(laggard.gaps) > 1 and (mean := statistics.fmean(gap.size for gap in laggard.gaps)) > 0:
         text += f", and {_percent(mean)} below on average over {len(laggard.gaps)} benchmarks"
@@ -133,7 +133,7 @@ def _percent(gap: float) -> str:
     return f"{1 - math.exp(-gap):.{1 if gap < 0.1 else 0}%}"
 
 
-def _cause(trial: _Trial, place: Place) -> str:
+def _cause(trial: _PeerGroup, place: Place) -> str:
     usages = {
         at: job.leader.usage[at[1]]
         for at, jobs in trial.jobs.items()

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from workbench.analysis.findings.context import Case, Evidence
+from workbench.analysis.findings.context import FindingContext, GpuRecord
 from workbench.analysis.results import Finding
-from workbench.state.gpu_health import Spell
+from workbench.state.gpu_health import ConditionStats
 
 REASONS = {
     "hw_thermal": "hardware thermal slowdown",
@@ -19,9 +19,9 @@ _SHARE = 0.1
 _UNLIKE = 3  # times as often as the median peer
 
 
-def thermal(evidence: Evidence) -> Iterator[Finding]:
+def thermal(evidence: FindingContext) -> Iterator[Finding]:
     for group in _loaded_groups(evidence):
-        hottest = _Usual(group, lambda case: case.symptoms.under_load["any"].temp_c)
+        hottest = _PeerMedian(group, lambda case: case.symptoms.under_load["any"].temp_c)
         for case, reason, spell in _unlike_peers(group, ("hw_thermal", "sw_thermal")):
             theirs = hottest.without(case)
             heat = "" if spell.temp_c is None else f", at up to {spell.temp_c:.0f} °C"
@@ -33,7 +33,7 @@ def thermal(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("thermal_throttle", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
 
-def power(evidence: Evidence) -> Iterator[Finding]:
+def power(evidence: FindingContext) -> Iterator[Finding]:
     for group in _loaded_groups(evidence):
         braked = set()
         for case, reason, spell in _unlike_peers(group, ("power_brake", "hw_slowdown")):
@@ -43,8 +43,8 @@ def power(evidence: Evidence) -> Iterator[Finding]:
                     f"{case.name} was under {REASONS[reason]} for {_share(case, reason):.0%} of its time under load."
                 )
                 yield _power(case, spell, message, "Check the node's power supplies and this GPU's cables.")
-        limits = _Usual(group, lambda case: case.symptoms.power_limit_w)
-        clocks = _Usual(group, lambda case: _capped_or_any(case).clock_mhz or None)
+        limits = _PeerMedian(group, lambda case: case.symptoms.power_limit_w)
+        clocks = _PeerMedian(group, lambda case: _capped_or_any(case).clock_mhz or None)
         for case in group:
             capped = case.symptoms.under_load.get("power_cap")
             if case[:2] in braked or not capped or not _lasting(case, "power_cap"):
@@ -62,7 +62,7 @@ def power(evidence: Evidence) -> Iterator[Finding]:
                 )
 
 
-def pcie(evidence: Evidence) -> Iterator[Finding]:
+def pcie(evidence: FindingContext) -> Iterator[Finding]:
     for group in _loaded_groups(evidence):
         best = sorted((max(case.symptoms.links, key=_lanes) for case in group if case.symptoms.links), key=_lanes)
         for case in group:
@@ -78,54 +78,56 @@ def pcie(evidence: Evidence) -> Iterator[Finding]:
                     break
 
 
-class _Usual:
+class _PeerMedian:
     """The median of a reading over a GPU's peers. In a large group one's own reading makes no difference."""
 
-    def __init__(self, group: Sequence[Case], read: Callable[[Case], float | None]) -> None:
+    def __init__(self, group: Sequence[GpuRecord], read: Callable[[GpuRecord], float | None]) -> None:
         self._values = {case[:2]: value for case in group if (value := read(case)) is not None}
         self._overall = statistics.median(self._values.values()) if len(self._values) > 32 else None
 
-    def without(self, case: Case) -> float | None:
+    def without(self, case: GpuRecord) -> float | None:
         if self._overall is not None:
             return self._overall
         others = [value for place, value in self._values.items() if place != case[:2]]
         return statistics.median(others) if others else None
 
 
-def _loaded_groups(evidence: Evidence) -> Iterator[list[Case]]:
+def _loaded_groups(evidence: FindingContext) -> Iterator[list[GpuRecord]]:
     return ([case for case in group if case.symptoms.loaded] for group in evidence.peers)
 
 
-def _unlike_peers(group: Sequence[Case], reasons: Iterable[str]) -> Iterator[tuple[Case, str, Spell]]:
+def _unlike_peers(
+    group: Sequence[GpuRecord], reasons: Iterable[str]
+) -> Iterator[tuple[GpuRecord, str, ConditionStats]]:
     named = set()
     for reason in reasons:
         if suspects := [case for case in group if reason in case.symptoms.under_load and _lasting(case, reason)]:
-            usual = _Usual(group, lambda case, reason=reason: _share(case, reason))  # type: ignore[misc]
+            usual = _PeerMedian(group, lambda case, reason=reason: _share(case, reason))  # type: ignore[misc]
             for case in suspects:
                 if case[:2] not in named and _share(case, reason) > _UNLIKE * (usual.without(case) or 0):
                     named.add(case[:2])
                     yield case, reason, case.symptoms.under_load[reason]
 
 
-def _share(case: Case, reason: str) -> float:
+def _share(case: GpuRecord, reason: str) -> float:
     spell = case.symptoms.under_load.get(reason)
     return spell.count / case.symptoms.loaded if spell else 0.0
 
 
-def _lasting(case: Case, reason: str) -> bool:
+def _lasting(case: GpuRecord, reason: str) -> bool:
     spell = case.symptoms.under_load[reason]
     return spell.longest >= _SAMPLES or (spell.count >= _SAMPLES and _share(case, reason) >= _SHARE)
 
 
-def _hot(case: Case) -> bool:
+def _hot(case: GpuRecord) -> bool:
     return not case.symptoms.under_load.keys().isdisjoint(("hw_thermal", "sw_thermal"))
 
 
-def _capped_or_any(case: Case) -> Spell:
+def _capped_or_any(case: GpuRecord) -> ConditionStats:
     return case.symptoms.under_load.get("power_cap") or case.symptoms.under_load["any"]
 
 
-def _power(case: Case, spell: Spell, message: str, remedy: str) -> Finding:
+def _power(case: GpuRecord, spell: ConditionStats, message: str, remedy: str) -> Finding:
     return Finding("power_throttle", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
 

@@ -3,17 +3,17 @@
 import statistics
 from collections.abc import Iterator
 
-from workbench.analysis.cache import Account
-from workbench.analysis.findings.context import Evidence, place_of
+from workbench.analysis.cache import BenchmarkAnalysis
+from workbench.analysis.findings.context import FindingContext, place_of
 from workbench.analysis.inventory_diff import SOFTWARE, differences
-from workbench.analysis.node_names import some
+from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Finding
 
 _OBSERVATIONS = 5
 _WIDE = 0.2
 
 
-def foreign_load(evidence: Evidence) -> Iterator[Finding]:
+def foreign_load(evidence: FindingContext) -> Iterator[Finding]:
     for case in evidence.cases():
         if visitor := case.symptoms.intruder:
             message = (
@@ -33,11 +33,11 @@ def foreign_load(evidence: Evidence) -> Iterator[Finding]:
             )
 
 
-def noise(evidence: Evidence) -> list[Finding]:
+def noise(evidence: FindingContext) -> list[Finding]:
     return evidence.from_each(_noise)
 
 
-def _noise(account: Account, evidence: Evidence) -> list[Finding]:
+def _noise(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
     spreads = [
         (own.std / own.mean, job)
         for job in account.jobs
@@ -52,13 +52,13 @@ def _noise(account: Account, evidence: Evidence) -> list[Finding]:
     return [Finding("noisy", "warning", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
 
 
-def mismatches(evidence: Evidence) -> Iterator[Finding]:
+def mismatches(evidence: FindingContext) -> Iterator[Finding]:
     state = evidence.state
     for field, holders in differences(evidence.inventories).items():
         if field in SOFTWARE:
             (usual, most), *others = holders.items()
             for value, nodes in others:
-                message = f"{some(nodes)}: {field} is {value}, against {usual} on {some(most)}."
+                message = f"{join_truncated(nodes)}: {field} is {value}, against {usual} on {join_truncated(most)}."
                 remedy = "Install the same on every node: software alone can change a rate by tens of percent."
                 yield Finding(
                     "mismatch", "warning", message, remedy, state.start, state.time, nodes[0], others=tuple(nodes[1:])

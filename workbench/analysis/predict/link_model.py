@@ -28,7 +28,7 @@ _OUTLIER = 0.05  # a run that is further off than this counts for less
 
 
 @dataclass(frozen=True)
-class Setup:
+class MimicSetup:
     workload: tuple[str | None, ...]
     model_bytes: float
     nodes: int
@@ -41,21 +41,21 @@ class LinkModel:
     constants: Vector
     workloads: tuple[tuple[str | None, ...], ...]
 
-    def terms_us(self, setup: Setup) -> tuple[float, float]:
+    def terms_us(self, setup: MimicSetup) -> tuple[float, float]:
         """The wire and the floor."""
         floor = self.constants[3 + self.workloads.index(setup.workload)] + self.constants[2] * math.log(setup.nodes)
         return math.exp(self.constants[0]) * _ideal_us(setup, self.shape), math.exp(floor)
 
-    def time_us(self, setup: Setup) -> float:
+    def time_us(self, setup: MimicSetup) -> float:
         wire, floor = self.terms_us(setup)
         return math.exp(_smooth_max(np.log([wire + 1e-9]), np.log([floor]), self.constants[1])[0])
 
 
-def fit(setups: Sequence[Setup], times_us: Sequence[float]) -> LinkModel:
+def fit(setups: Sequence[MimicSetup], times_us: Sequence[float]) -> LinkModel:
     return min((_fit(setups, np.log(times_us), shape) for shape in SHAPES), key=lambda found: round(found[0], 9))[1]
 
 
-def _ideal_us(setup: Setup, shape: str) -> float:
+def _ideal_us(setup: MimicSetup, shape: str) -> float:
     return SHAPES[shape](setup.nodes) * setup.model_bytes * 8 / (setup.link_gbit * 1e3)
 
 
@@ -64,7 +64,7 @@ def _smooth_max(log_wire: Vector, log_floor: Vector, log_p: float) -> Vector:
     return np.logaddexp(p * log_wire, p * log_floor) / p
 
 
-def _fit(setups: Sequence[Setup], target: Vector, shape: str) -> tuple[float, LinkModel]:
+def _fit(setups: Sequence[MimicSetup], target: Vector, shape: str) -> tuple[float, LinkModel]:
     """Damped Gauss-Newton on the logarithms, with a robust loss."""
     workloads = tuple(dict.fromkeys(setup.workload for setup in setups))
     which = np.array([workloads.index(setup.workload) for setup in setups])

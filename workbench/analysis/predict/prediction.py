@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from workbench.analysis.predict.link_model import LinkModel, Setup, fit
+from workbench.analysis.predict.link_model import LinkModel, MimicSetup, fit
 from workbench.analysis.results import Result
 from workbench.analysis.sweeps import Row
 from workbench.protocol.errors import InputError
@@ -58,8 +58,8 @@ def predict(
     fitted = fit(setups, times)
     time_us, (wire_us, floor_us) = fitted.time_us(wanted), fitted.terms_us(wanted)
     floor_seen = any(wire < floor for wire, floor in map(fitted.terms_us, mine))
-    warnings, doublings = _reach(wanted, mine, floor_seen=floor_seen)
-    doubt = _doubt(setups, times) + _DOUBT_PER_DOUBLING * doublings
+    warnings, doublings = _extrapolation_warnings(wanted, mine, floor_seen=floor_seen)
+    doubt = _cv_log_error(setups, times) + _DOUBT_PER_DOUBLING * doublings
     # Below the fastest link measured, an unseen floor could be anywhere down to nothing.
     low_us = (time_us if floor_seen or link_gbit <= max(speeds) else wire_us) / math.exp(doubt)
     return Prediction(
@@ -72,7 +72,7 @@ def predict(
         high_us=time_us * math.exp(doubt),
         mimic_us=fit(setups, [row["scaled_mimic_us"] or row["mimic_us"] for row in usable]).time_us(wanted),
         bound="network" if wire_us > floor_us else "compute",
-        enough_link_gbit=_enough(fitted, wanted) if floor_seen else None,
+        enough_link_gbit=_saturation_gbit(fitted, wanted) if floor_seen else None,
         shape=fitted.shape,
         results_used=len(usable),
         simulated=simulated,
@@ -81,9 +81,9 @@ def predict(
     )
 
 
-def setup_of(row: Row) -> Setup:
+def setup_of(row: Row) -> MimicSetup:
     workload = row["model"], row["dataset"], str(row["batch_size"])
-    return Setup(workload, row["model_bytes"], row["node_count"], row["link_gbit"] or math.inf)
+    return MimicSetup(workload, row["model_bytes"], row["node_count"], row["link_gbit"] or math.inf)
 
 
 def _choose(rows: Sequence[Row], model: str, dataset: str | None) -> list[Row]:
@@ -104,7 +104,9 @@ def _listed(rows: Iterable[Row], key: str) -> str:
     return ", ".join(sorted({str(row[key]) for row in rows}))
 
 
-def _reach(wanted: Setup, measured: set[Setup], *, floor_seen: bool) -> tuple[list[str], float]:
+def _extrapolation_warnings(
+    wanted: MimicSetup, measured: set[MimicSetup], *, floor_seen: bool
+) -> tuple[list[str], float]:
     """How the question lies outside the data, and by how many doublings."""
     warnings, doublings = [], 0.0
     ranges = (
@@ -124,7 +126,7 @@ def _reach(wanted: Setup, measured: set[Setup], *, floor_seen: bool) -> tuple[li
     return warnings, doublings
 
 
-def _doubt(setups: Sequence[Setup], times: Sequence[float]) -> float:
+def _cv_log_error(setups: Sequence[MimicSetup], times: Sequence[float]) -> float:
     """Half the interval's width as a logarithm, from the errors on setups that a fit did not see."""
     distinct = list(dict.fromkeys(setups))
     errors = []
@@ -140,7 +142,7 @@ def _doubt(setups: Sequence[Setup], times: Sequence[float]) -> float:
     return max(float(np.quantile(errors or [0], _CONFIDENCE)), _LEAST_DOUBT / math.sqrt(len(distinct)))
 
 
-def _enough(fitted: LinkModel, setup: Setup) -> float:
+def _saturation_gbit(fitted: LinkModel, setup: MimicSetup) -> float:
     low, high = 1e-6, 1e6
     best_us = fitted.time_us(replace(setup, link_gbit=math.inf))
     for _ in range(40):

@@ -8,7 +8,7 @@ from click.exceptions import Exit
 
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
-from workbench.cli.live import attend, destination
+from workbench.cli.live import destination, run_live_session
 from workbench.cli.output import INTERRUPTED
 from workbench.protocol.simulated_faults import KINDS, Fault
 from workbench.scheduler.run_plan import plan_run
@@ -39,6 +39,6 @@ def demo(
     with connected(Target(extra_arguments=arguments)) as fleet:
         fleet.require(everyone=True)
         session = LiveSession(fleet, where, plan, duration)
-        attend(session, json=json, leave_after_run=True, stay_on_screen=True)
+        run_live_session(session, json=json, leave_after_run=True, stay_on_screen=True)
     if session.interrupted:
         raise Exit(INTERRUPTED)

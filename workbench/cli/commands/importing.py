@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula
 from workbench.cli import options
-from workbench.cli.output import Printer, say
+from workbench.cli.output import Printer, print_stderr
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Benchmark, Event
 from workbench.recording.blocks import blocks_of
@@ -54,7 +54,7 @@ def import_(
     state = State()
     state.apply(events)
     Printer(json=json).report(build_report(state, formula=formula or "plus-one"))
-    say(f"Saved {output}")
+    print_stderr(f"Saved {output}")
 
 
 def _reweighed(events: Sequence[Event], suite: Suite) -> Iterator[Event]:

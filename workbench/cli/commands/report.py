@@ -13,7 +13,7 @@ from workbench.analysis.acceptance import expectation_from
 from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.gates import Gates, expectation_text
-from workbench.cli.output import print_json, reader_may_leave, write_file
+from workbench.cli.output import ignore_broken_pipe, print_json, write_file
 from workbench.protocol.errors import InputError
 from workbench.session.reading import read_state
 from workbench.suite.loading import load_suite
@@ -69,7 +69,7 @@ def report(
     module = f"workbench.reports.{_MODULES[style]}"
     if output is not None:
         write_file(output, importlib.import_module(module).render(result), force=force)
-    with reader_may_leave():
+    with ignore_broken_pipe():
         if json:
             print_json([result])
         elif output is None and style == "text":

@@ -12,14 +12,14 @@ from workbench.cli import options
 from workbench.cli.commands.suite import chosen_suite
 from workbench.cli.connection import Target, connected
 from workbench.cli.gates import Gates
-from workbench.cli.live import attend, destination
+from workbench.cli.live import destination, run_live_session
 from workbench.cli.output import INTERRUPTED
 from workbench.protocol.errors import InputError
 from workbench.recording.files import recording_path
-from workbench.scheduler.run_plan import DEFAULT_GRACE_S, paired, plan_run
+from workbench.scheduler.run_plan import DEFAULT_GRACE_S, make_pairwise, plan_run
 from workbench.session.live import Destination, LiveSession
 from workbench.session.reading import read_baseline
-from workbench.session.resuming import Unfinished, read_unfinished
+from workbench.session.resuming import ResumableRun, read_unfinished
 
 
 @click.command()
@@ -76,7 +76,7 @@ def run(
     gates, behind, earlier = Gates(fail_on, expect), read_baseline(baseline), None
     if resume is None:
         loaded = chosen_suite(suite or "quick", select, exclude, overrides)
-        plan = plan_run(paired(loaded) if pairwise else loaded, smoke=smoke, repeat=repeat, grace_s=grace)
+        plan = plan_run(make_pairwise(loaded) if pairwise else loaded, smoke=smoke, repeat=repeat, grace_s=grace)
         where = destination(record, no_record, force)
     elif suite or select or exclude or overrides or smoke or pairwise or repeat > 1 or no_record:
         raise InputError(
@@ -98,13 +98,13 @@ def run(
             earlier.check(fleet)
         session = LiveSession(fleet, where, plan, duration)
         fleet.left_running = False
-        report = attend(session, json=json, leave_after_run=True, gates=gates, baseline=behind)
+        report = run_live_session(session, json=json, leave_after_run=True, gates=gates, baseline=behind)
     if session.error:
         raise Exit(session.error.exit_code)
     raise Exit(INTERRUPTED if session.interrupted else int(gates.tripped(report) or report.failed))
 
 
-def _as_before(earlier: Unfinished, cpu_slots: int | None) -> tuple[str | None, int | None]:
+def _as_before(earlier: ResumableRun, cpu_slots: int | None) -> tuple[str | None, int | None]:
     """The nodes and the CPU slots."""
     inventories = list(earlier.inventories.values())
     if earlier.plan.run.embedded:

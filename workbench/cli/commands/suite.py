@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import click
 
 from workbench.cli import options
-from workbench.cli.output import print_json, say
-from workbench.reports.tables import Table
+from workbench.cli.output import print_json, print_stderr
+from workbench.reports.tables import ReportTable
 from workbench.suite.loading import load_suite
 from workbench.suite.model import Entry, Suite
 from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
@@ -33,7 +33,7 @@ def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: S
     obstacles = {entry.name: found for entry in loaded.entries if entry.selected and (found := _obstacle(entry))}
     problems = [*loaded.warnings, *(f"{name} {verdict}: {why}" for name, (verdict, why) in obstacles.items())]
     for problem in problems:
-        say(f"warning: {problem}")
+        print_stderr(f"warning: {problem}")
     if json:
         benchmarks = {entry.name: entry.config | {"selected": entry.selected} for entry in loaded.entries}
         print_json([{"kind": "suite", "name": loaded.name, "benchmarks": benchmarks, "problems": problems}])
@@ -55,7 +55,7 @@ def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: S
         )
         for entry in loaded.entries
     )
-    print_table(Table(title, ("benchmark", "", "workload", "weight"), rows, labels=3), console_for(sys.stdout))
+    print_table(ReportTable(title, ("benchmark", "", "workload", "weight"), rows, labels=3), console_for(sys.stdout))
 
 
 def _verdict(entry: Entry) -> str:

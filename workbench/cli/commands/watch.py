@@ -7,13 +7,13 @@ import click
 from click.exceptions import Exit
 
 from workbench.cli import options
-from workbench.cli.commands import Commands
+from workbench.cli.commands import LazyCommandGroup
 from workbench.cli.output import INTERRUPTED
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
 
 
-@click.group(cls=Commands, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
+@click.group(cls=LazyCommandGroup, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
 @options.reaching
 @options.cpu_slots
 @options.live
@@ -39,13 +39,13 @@ def watch(
         return
     # This function is the entry to every command, and most of them need none of these.
     from workbench.cli.connection import Target, connected
-    from workbench.cli.live import attend, destination
+    from workbench.cli.live import destination, run_live_session
     from workbench.session.live import LiveSession
 
     where = destination(record, no_record, force)
     with connected(Target(**reaching), backlog=True) as fleet:
         fleet.require(everyone=False)
         session = LiveSession(fleet, where, None, duration)
-        attend(session, json=json, leave_after_run=False)
+        run_live_session(session, json=json, leave_after_run=False)
     if session.interrupted:
         raise Exit(INTERRUPTED)

@@ -3,7 +3,7 @@
 import sys
 
 from workbench.fleet.connect import Endpoint
-from workbench.fleet.launch.process import Launch, Recipe, Starter
+from workbench.fleet.launch.process import AgentLaunchConfig, Launch, LauncherProcess
 from workbench.protocol.errors import InputError, LinkError
 from workbench.protocol.sockets import Address
 
@@ -11,8 +11,8 @@ AGENT = (sys.executable, "-P", "-m", "workbench_agent")
 
 
 class Embedded(Launch):
-    def start(self, recipe: Recipe) -> None:
-        starter = Starter([*AGENT, "--managed", "--listen", "127.0.0.1:0", *recipe.arguments], recipe)
+    def start(self, recipe: AgentLaunchConfig) -> None:
+        starter = LauncherProcess([*AGENT, "--managed", "--listen", "127.0.0.1:0", *recipe.arguments], recipe)
         self.starters.append(starter)
         if not (ready := starter.ready()):
             code, said = starter.failure()

@@ -14,14 +14,14 @@ import msgspec
 from workbench.fleet.connect import Endpoint
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey
-from workbench.protocol.launch import DRIVER_START_S, STOP_LINE, Ready, Setup
+from workbench.protocol.launch import DRIVER_START_S, STOP_LINE, AgentReady, AgentSetup
 
 START_S = DRIVER_START_S + 30
 _STOP_S = 20.0
 
 
 @dataclass(frozen=True)
-class Recipe:
+class AgentLaunchConfig:
     """What every launched agent is started with."""
 
     key: ClusterKey
@@ -30,8 +30,8 @@ class Recipe:
     linger_s: float = 0.0
 
 
-class Starter:
-    def __init__(self, command: Sequence[str], recipe: Recipe, env: Mapping[str, str] | None = None) -> None:
+class LauncherProcess:
+    def __init__(self, command: Sequence[str], recipe: AgentLaunchConfig, env: Mapping[str, str] | None = None) -> None:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # In a session of its own, Ctrl+C and a hang-up reach only us, and we decide what becomes of the agent.
@@ -47,12 +47,12 @@ class Starter:
         except OSError as error:
             raise InputError(f"Cannot run {command[0]} ({error.strerror}): install it, or put it on PATH.") from None
         nccl = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
-        self._write(msgspec.json.encode(Setup(key=recipe.key.line, linger_s=recipe.linger_s, env=nccl)) + b"\n")
+        self._write(msgspec.json.encode(AgentSetup(key=recipe.key.line, linger_s=recipe.linger_s, env=nccl)) + b"\n")
 
-    def ready(self, count: int = 1) -> list[Ready]:
+    def ready(self, count: int = 1) -> list[AgentReady]:
         """Fewer than `count` if the process ended or ran out of time. Greetings from shell profiles are passed over."""
         assert self._process.stdout
-        found: list[Ready] = []
+        found: list[AgentReady] = []
         deadline, rest = time.monotonic() + START_S, b""
         poller = select.poll()
         poller.register(self._process.stdout, select.POLLIN)
@@ -62,7 +62,7 @@ class Starter:
             *lines, rest = (rest[-4096:] + chunk).split(b"\n")
             for line in lines:
                 with suppress(msgspec.DecodeError, UnicodeError):
-                    found.append(msgspec.json.decode(line[line.find(b"{") :], type=Ready))
+                    found.append(msgspec.json.decode(line[line.find(b"{") :], type=AgentReady))
         return found
 
     def failure(self) -> tuple[int | None, str]:
@@ -75,7 +75,7 @@ class Starter:
         said = lines[-1].strip().rstrip(".") if lines else "it said nothing"
         return self._process.returncode, said if ended else f"no agent within {START_S:g} s; {said}"
 
-    def let_go(self, *, stop: bool) -> None:
+    def close_pipes(self, *, stop: bool) -> None:
         """Without `stop`, a lingering agent carries on."""
         assert self._process.stdin and self._process.stdout
         if stop:
@@ -101,11 +101,11 @@ class Launch:
 
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
-        self.starters: list[Starter] = []
+        self.starters: list[LauncherProcess] = []
 
     def close(self, *, stop: bool) -> None:
         for starter in self.starters:
-            starter.let_go(stop=stop)
+            starter.close_pipes(stop=stop)
         deadline = time.monotonic() + _STOP_S
         for starter in self.starters if stop else ():
             starter.wait(deadline)

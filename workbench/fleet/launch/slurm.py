@@ -9,7 +9,7 @@ from contextlib import suppress
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.hostlist import parse_nodes
 from workbench.fleet.launch.embedded import AGENT
-from workbench.fleet.launch.process import Launch, Recipe, Starter
+from workbench.fleet.launch.process import AgentLaunchConfig, Launch, LauncherProcess
 from workbench.protocol.errors import InputError
 from workbench.protocol.sockets import Address
 
@@ -20,7 +20,7 @@ _PER_TASK = re.compile(r"(SLURM|SRUN)_(N(TASKS|PROCS).*|.*_PER_TASK|CPUS_PER_GPU
 
 
 class Slurm(Launch):
-    def start(self, recipe: Recipe, chosen: Sequence[Address] | None) -> None:
+    def start(self, recipe: AgentLaunchConfig, chosen: Sequence[Address] | None) -> None:
         job, allocated = os.environ.get("SLURM_JOB_ID", ""), os.environ.get("SLURM_JOB_NODELIST")
         if not job.isdecimal() or not allocated:
             raise InputError("--launch slurm needs an allocation: run this inside salloc or an sbatch script.")
@@ -34,7 +34,7 @@ class Slurm(Launch):
         placement = (f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", f"--nodelist={','.join(hosts)}")
         arguments = ("--managed", "--listen", f"0.0.0.0:{port}", *recipe.arguments)
         env = {name: value for name, value in os.environ.items() if not _PER_TASK.fullmatch(name)}
-        starter = Starter(["srun", *placement, *_OPTIONS, *_SURVIVAL, *agent, *arguments], recipe, env)
+        starter = LauncherProcess(["srun", *placement, *_OPTIONS, *_SURVIVAL, *agent, *arguments], recipe, env)
         self.starters.append(starter)
         started = len(starter.ready(len(hosts)))
         failure = None

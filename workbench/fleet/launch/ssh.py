@@ -11,9 +11,9 @@ from pathlib import Path
 import zmq
 
 from workbench.fleet.connect import Endpoint, Problem, probe
-from workbench.fleet.launch.process import START_S, Launch, Recipe, Starter
+from workbench.fleet.launch.process import START_S, AgentLaunchConfig, Launch, LauncherProcess
 from workbench.fleet.launch.tunnel import Tunnel
-from workbench.protocol.sockets import Address, make_room, open_context
+from workbench.protocol.sockets import Address, open_context, raise_nofile_limit
 
 # A prompt could not be answered for many nodes at once, and a terminal would echo the key.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=3")
@@ -31,8 +31,8 @@ class Ssh(Launch):
         self._always_tunnel = always_tunnel
         self._tunnels: list[Tunnel] = []
 
-    def start(self, recipe: Recipe, addresses: Sequence[Address]) -> None:
-        make_room(len(addresses), extra_files=6)
+    def start(self, recipe: AgentLaunchConfig, addresses: Sequence[Address]) -> None:
+        raise_nofile_limit(len(addresses), extra_files=6)
         hosts = [address.host for address in addresses]
         with open_context(_AT_ONCE) as context:
             pool = ThreadPoolExecutor(_AT_ONCE)
@@ -49,7 +49,7 @@ class Ssh(Launch):
             tunnel.close()
 
     def _start(
-        self, recipe: Recipe, address: Address, shares_host: bool, context: "zmq.Context[zmq.Socket[bytes]]"
+        self, recipe: AgentLaunchConfig, address: Address, shares_host: bool, context: "zmq.Context[zmq.Socket[bytes]]"
     ) -> Endpoint:
         settings = self._settings(address.host)
         listen = Address("127.0.0.1" if self._always_tunnel else "0.0.0.0", address.port)
@@ -70,9 +70,9 @@ class Ssh(Launch):
         tunnel.tried.wait(0 if failure else START_S)
         return Endpoint(address.label, tunnel.address, tunnelled=True, failure=failure)
 
-    def _run(self, address: Address, remote: str, recipe: Recipe) -> tuple[int, str | None]:
+    def _run(self, address: Address, remote: str, recipe: AgentLaunchConfig) -> tuple[int, str | None]:
         for _ in range(_ATTEMPTS):
-            starter = Starter([*self._ssh, "--", address.host, remote], recipe)
+            starter = LauncherProcess([*self._ssh, "--", address.host, remote], recipe)
             self.starters.append(starter)
             if ready := starter.ready():
                 return ready[0].ports[0], None

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from workbench.importers.builder import Script
+from workbench.importers.builder import EventBuilder
 from workbench.importers.documents import Document, Unusable, label, mapping, number, positive, whole
 from workbench.importers.milabench.data_file import Process, parse
 from workbench.protocol.events import Device, Event, Gpu, Job, JobStatus, Node, Rate
@@ -31,7 +31,7 @@ def read_all(documents: Iterable[Document]) -> list[Event]:
     if not usable:
         raise Unusable("no process in it has a config, a start and an end; import a run that got further")
     usable.sort(key=lambda item: item[1].span)
-    script = Script("milabench", label(usable[0][1].config.get("run_name", "milabench")).partition(".")[0])
+    script = EventBuilder("milabench", label(usable[0][1].config.get("run_name", "milabench")).partition(".")[0])
     gpus = _Gpus()
     estimated = False
     for _, process in usable:
@@ -60,7 +60,7 @@ class _Gpus:
         return index
 
 
-def _enter(script: Script, config: dict[str, Any]) -> str:
+def _enter(script: EventBuilder, config: dict[str, Any]) -> str:
     """Add the benchmark of a process's config, and give its name."""
     bench = label(config["name"])
     settings = json.dumps(
@@ -72,7 +72,7 @@ def _enter(script: Script, config: dict[str, Any]) -> str:
     return bench
 
 
-def _add(script: Script, process: Process, gpus: _Gpus) -> None:
+def _add(script: EventBuilder, process: Process, gpus: _Gpus) -> None:
     config = process.config
     bench = _enter(script, config)
     gpu = None if config.get("device") is None else gpus.index(config["device"])
@@ -143,7 +143,7 @@ def _inventory(meta: dict[str, Any], gpus: _Gpus) -> tuple[Node, list[Device]]:
     return node, [Device(gpu=gpu, model=model, mem_total_bytes=size) for gpu, size in gpus.total_bytes.items()]
 
 
-def _account_for(script: Script, name: str, process: Process, at: float) -> None:
+def _account_for(script: EventBuilder, name: str, process: Process, at: float) -> None:
     """Say what became of a file that adds less than all it holds."""
 
     def conclude(bench: str, status: JobStatus, message: str) -> None:

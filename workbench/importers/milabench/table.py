@@ -4,7 +4,7 @@ import csv
 import re
 from typing import Any
 
-from workbench.importers.builder import Script
+from workbench.importers.builder import EventBuilder
 from workbench.importers.documents import Document, Unusable, label, number
 from workbench.importers.milabench.run import NODE
 from workbench.protocol.events import Event, Summary
@@ -43,7 +43,7 @@ def _table(lines: list[str], at: int, separator: str | None) -> list[Event]:
         header.insert(0, "bench")
     names = header.index("bench") if "bench" in header else 0
     commas = separator != "," and any(re.search(r"\d,(\d{1,2}|\d{4,})\b", line) for line in lines[at + 1 :])
-    script, seen = Script("milabench", "a published table"), set()
+    script, seen = EventBuilder("milabench", "a published table"), set()
     for row, line in enumerate(lines[at + 1 :], at + 2):
         cells = _cells(line, separator)
         if _NEXT_SECTION.fullmatch(line):
@@ -94,7 +94,7 @@ def _value(cell: str, column: str, row: int, separator: str | None) -> float | N
     return found / 100 if cell.endswith("%") else found
 
 
-def _add(script: Script, bench: str, values: dict[str, Any]) -> None:
+def _add(script: EventBuilder, bench: str, values: dict[str, Any]) -> None:
     script.benchmark(bench, weight=values["weight"] or 0.0)
     count, failed = int(values["n"] or 0), int(values["fail"] or 0)
     summary = Summary(

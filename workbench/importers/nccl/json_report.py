@@ -3,7 +3,7 @@
 from typing import Any
 
 from workbench.importers.documents import Document, Unusable, label, mapping, number, positive, whole
-from workbench.importers.nccl.runs import PROGRAM, Row, Sweep, events
+from workbench.importers.nccl.runs import PROGRAM, Sweep, SweepRow, events
 from workbench.protocol.events import Event
 
 
@@ -66,7 +66,7 @@ def _add(
         count = whole(wrong)
         checked = None if count is None or count < 0 else count
         sweep.rows.append(
-            Row(
+            SweepRow(
                 size,
                 label(result.get("type")).strip().lower(),
                 reduces,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workbench.importers.builder import Script
+from workbench.importers.builder import EventBuilder
 from workbench.protocol.events import Collective, Event, Node
 
 PROGRAM = re.compile(r"\b([a-z_]{3,30})_perf")
@@ -15,7 +15,7 @@ _MOST_RANKS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Row:
+class SweepRow:
     bytes: int
     dtype: str
     reduces: bool
@@ -32,7 +32,7 @@ class Row:
 class Sweep:
     program: str | None = None
     devices: dict[int, tuple[str, str]] = field(default_factory=dict)  # by rank: host and model
-    rows: list[Row] = field(default_factory=list)
+    rows: list[SweepRow] = field(default_factory=list)
     iters: int | None = None
     transport: str | None = None
     failure: str | None = None
@@ -41,7 +41,7 @@ class Sweep:
 def events(
     sweeps: Sequence[Sweep], problems: Sequence[str], *, backend: str = "nccl", nccl: str | None = None
 ) -> list[Event]:
-    script = Script("nccl-tests", "collectives")
+    script = EventBuilder("nccl-tests", "collectives")
     for sweep in sweeps:
         named = _OPS.get(sweep.program or "", sweep.program)
         ranks = max(sweep.devices) + 1 if sweep.devices else None
@@ -86,11 +86,11 @@ def _factor(op: str, ranks: int) -> float:
     return (ranks - 1) / ranks * (2 if op == "all_reduce" else 1)
 
 
-def _fits(row: Row, factor: float) -> bool:
+def _fits(row: SweepRow, factor: float) -> bool:
     return abs(row.algbw_gb_s * factor - row.busbw_gb_s) <= _ROUNDING * (1 + factor)
 
 
-def _guess_op(rows: Sequence[Row], ranks: int | None) -> str:
+def _guess_op(rows: Sequence[SweepRow], ranks: int | None) -> str:
     best = max(rows, key=lambda row: row.algbw_gb_s)
     equal = _fits(best, 1)
     if best.rooted:
@@ -104,7 +104,7 @@ def _guess_op(rows: Sequence[Row], ranks: int | None) -> str:
     return "all_to_all" if checked == {False} else "all_gather" if checked else "unknown"
 
 
-def _guess_ranks(rows: Sequence[Row], op: str) -> int | None:
+def _guess_ranks(rows: Sequence[SweepRow], op: str) -> int | None:
     if op not in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all"):
         return None
     best = max(rows, key=lambda row: row.algbw_gb_s)

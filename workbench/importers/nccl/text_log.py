@@ -3,7 +3,7 @@
 import re
 
 from workbench.importers.documents import Document, Unusable, label, number, positive, whole
-from workbench.importers.nccl.runs import PROGRAM, Row, Sweep, events
+from workbench.importers.nccl.runs import PROGRAM, Sweep, SweepRow, events
 from workbench.protocol.events import Event
 from workbench.protocol.text import plain
 
@@ -137,6 +137,8 @@ class _Reader:
                 # The old `error` column is a rounding distance, not a count.
                 checked = whole(half.get("#wrong")), number(half.get("i_p99"))
                 reduces = operator not in (None, "none")
-                self._sweep.rows.append(Row(size, dtype, reduces, rooted, index == 1, time_us, algbw, busbw, *checked))
+                self._sweep.rows.append(
+                    SweepRow(size, dtype, reduces, rooted, index == 1, time_us, algbw, busbw, *checked)
+                )
             elif half["time"] != "N/A" and number(half["time"]) != 0:
                 self.problems.append(f"The row at line {line} has a cell that is no number, so it is left out.")

@@ -7,6 +7,6 @@ VIEWS = {
     "Ticks": "ticks:TicksSweeps",
     "Collectives": "collectives:CollectiveSweeps",
     "Events": "events:Events",
-    "Findings": "findings:Verdicts",
+    "Findings": "findings:FindingsView",
     "Mimic": "mimic:MimicResults",
 }

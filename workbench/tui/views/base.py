@@ -7,7 +7,7 @@ from textual.widget import Widget
 
 from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Canvas
-from workbench.tui.widgets.table import Rows
+from workbench.tui.widgets.table import Table
 
 
 class View(Vertical):
@@ -20,13 +20,13 @@ class View(Vertical):
 
     def show(self, frame: Frame) -> None:
         self._frame = frame
-        for rows in self.query(Rows):  # What is picked in a table decides the rest.
+        for rows in self.query(Table):  # What is picked in a table decides the rest.
             if rows.can_focus:
                 rows.load(frame)
         self.lay_out(frame, *(self.size if self.size.width else self.screen.size))
         for canvas in self.query(Canvas):
             if all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget)):
-                if isinstance(canvas, Rows) and not canvas.can_focus:
+                if isinstance(canvas, Table) and not canvas.can_focus:
                     canvas.load(frame)
                 canvas.show(frame)
 

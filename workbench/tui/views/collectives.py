@@ -14,15 +14,15 @@ from workbench.reports import units
 from workbench.reports.plots import TIMES, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.matrix import Matrix
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.widgets.table import Column, Table
 
 
-class Sweeps(Rows[CollectiveSweep]):
+class Sweeps(Table[CollectiveSweep]):
     def items(self, frame: Frame) -> Sequence[CollectiveSweep]:
         self.title("Sweeps")
         return plots.collective_sweeps(frame)
@@ -45,19 +45,19 @@ class Sweeps(Rows[CollectiveSweep]):
 
     def cells(self, frame: Frame, item: CollectiveSweep, widths: dict[str, int]) -> dict[str, Text | str]:
         return {
-            "bench": words(item.bench, "bold"),
-            "op": words(item.op),
-            "ranks": units.whole(item.ranks),
-            "backend": words(item.backend or units.UNKNOWN),
-            "dtype": words(item.dtype or units.UNKNOWN),
+            "bench": safe_text(item.bench, "bold"),
+            "op": safe_text(item.op),
+            "ranks": units.format_int(item.ranks),
+            "backend": safe_text(item.backend or units.UNKNOWN),
+            "dtype": safe_text(item.dtype or units.UNKNOWN),
             "place": Text("in place" if item.in_place else "out of place", frame.palette.muted),
             "peak": Text(f"{units.number(item.peak.busbw_gb_s)} GB/s", frame.palette.accent),
             "at": units.size(item.peak.bytes),
-            "wrong": Text(units.whole(item.wrong), f"bold {frame.palette.bad}" if item.wrong else ""),
+            "wrong": Text(units.format_int(item.wrong), f"bold {frame.palette.bad}" if item.wrong else ""),
         }
 
 
-class Sizes(Rows[CollectivePoint]):
+class Sizes(Table[CollectivePoint]):
     def items(self, frame: Frame) -> Sequence[CollectivePoint]:
         sweep = self.screen.query_one(Sweeps).current
         self.title(f"{sweep.bench} {sweep.op}, median over groups of nodes" if sweep else "")
@@ -75,7 +75,7 @@ class Sizes(Rows[CollectivePoint]):
             "algbw GB/s": units.number(item.algbw_gb_s),
             "busbw GB/s": Text(units.number(item.busbw_gb_s), frame.palette.accent),
             "worst group": units.number(item.worst_busbw_gb_s),
-            "wrong": units.whole(item.wrong),
+            "wrong": units.format_int(item.wrong),
         }
 
 

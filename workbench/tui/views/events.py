@@ -8,10 +8,10 @@ from textual.binding import Binding, BindingType
 
 from workbench.reports import phrases
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.views.base import View
-from workbench.tui.widgets.event_log import Journal
-from workbench.tui.widgets.text_panel import Prose
+from workbench.tui.widgets.event_log import EventLog
+from workbench.tui.widgets.text_panel import TextPanel
 
 
 class Events(View):
@@ -19,18 +19,20 @@ class Events(View):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "toggle_logs", "Logs")]
 
     def compose(self) -> ComposeResult:
-        journal = Journal()
+        journal = EventLog()
         journal.logs = True
         yield journal
-        yield Prose(self._in_full)
+        yield TextPanel(self._in_full)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        self.query_one(Prose).styles.height = 7 if height >= 30 else 4
+        self.query_one(TextPanel).styles.height = 7 if height >= 30 else 4
 
     def action_toggle_logs(self) -> None:
-        journal = self.query_one(Journal)
+        journal = self.query_one(EventLog)
         journal.logs = not journal.logs
 
     def _in_full(self, frame: Frame) -> tuple[str, list[Text]]:
-        entry = self.query_one(Journal).current
-        return (f"{entry.event.kind} {phrases.place(entry.event)}".strip(), [words(entry.text)]) if entry else ("", [])
+        entry = self.query_one(EventLog).current
+        return (
+            (f"{entry.event.kind} {phrases.place(entry.event)}".strip(), [safe_text(entry.text)]) if entry else ("", [])
+        )

@@ -11,18 +11,18 @@ from textual.containers import Horizontal
 from workbench.analysis.sweeps import MimicPoint, MimicSweep
 from workbench.reports import plots, tables
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.mimic_step import StepTimeline
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.widgets.table import Column, Table
 
 Setup = tuple[MimicSweep, MimicPoint]
 # The width and the rank of each of the report's columns.
 _SHAPES = ((9, 0), (8, 1), (5, 0), (10, 0), (8, 0), (9, 0), (8, 0), (7, 2), (8, 3), (8, 4), (6, 4), (8, 5), (4, 5))
 
 
-class Setups(Rows[Setup]):
+class Setups(Table[Setup]):
     def items(self, frame: Frame) -> Sequence[Setup]:
         self.title("Setups")
         return [(sweep, point) for sweep in frame.results.mimic if frame.matches(sweep.name) for point in sweep.points]
@@ -37,7 +37,7 @@ class Setups(Rows[Setup]):
         ]
 
     def cells(self, frame: Frame, item: Setup, widths: dict[str, int]) -> dict[str, Text | str]:
-        return dict(zip(tables.MIMIC_HEADINGS, map(words, tables.mimic_cells(*item)), strict=True))
+        return dict(zip(tables.MIMIC_HEADINGS, map(safe_text, tables.mimic_cells(*item)), strict=True))
 
 
 class MimicResults(View):

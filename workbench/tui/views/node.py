@@ -13,12 +13,12 @@ from textual.containers import Grid, Horizontal
 from workbench.analysis.snapshot import GpuView, NodeView
 from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
-from workbench.tui.frame import Frame, Place, Visit
-from workbench.tui.glyphs import apart, words
+from workbench.tui.frame import DeviceId, Frame, SelectDevice
+from workbench.tui.glyphs import left_right, safe_text
 from workbench.tui.views.base import View
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.chart import Chart, over_time, time_axis
-from workbench.tui.widgets.device_details import Facts, located
+from workbench.tui.widgets.device_details import DeviceDetails, selected_device
 
 
 @dataclass(frozen=True)
@@ -51,41 +51,43 @@ class Selector(Canvas, can_focus=True):
         Binding("pageup", "node(-1)", show=False),
         Binding("pagedown", "node(1)", show=False),
     ]
-    _stops: tuple[tuple[int, Place], ...] = ()  # the column where each label ends
+    _stops: tuple[tuple[int, DeviceId], ...] = ()  # the column where each label ends
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
-        node, gpu = located(frame)
+        node, gpu = selected_device(frame)
         if node is None:
             return []
         palette = frame.palette
-        line = Text.assemble(" ", words(node.name, "bold"), "  ")
+        line = Text.assemble(" ", safe_text(node.name, "bold"), "  ")
         stops = []
         for each in (None, *node.gpus):
             label = " host " if each is None else f" {'GPU ' * (width >= 120 or each is gpu)}{each.index} "
             line.append(label, f"bold {palette.background} on {palette.primary}" if each is gpu else palette.muted)
-            stops.append((line.cell_len, Place(node.name, each.index if each else None)))
+            stops.append((line.cell_len, DeviceId(node.name, each.index if each else None)))
         self._stops = tuple(stops)
         keys = ["↑↓ device"] * bool(node.gpus) + ["PgUp PgDn node"] * (len(frame.snapshot.nodes) > 1)
-        return [apart(line, Text("  ".join(keys) + " ", palette.muted), width)]
+        return [left_right(line, Text("  ".join(keys) + " ", palette.muted), width)]
 
     def action_device(self, step: int) -> None:
         if self._frame:
-            node, gpu = located(self._frame)
+            node, gpu = selected_device(self._frame)
             places = [
-                Place(n.name, g.index if g else None) for n in self._frame.snapshot.nodes for g in (None, *n.gpus)
+                DeviceId(n.name, g.index if g else None) for n in self._frame.snapshot.nodes for g in (None, *n.gpus)
             ]
             if node:
-                here = places.index(Place(node.name, gpu.index if gpu else None))
-                self.post_message(Visit(places[(here + step) % len(places)]))
+                here = places.index(DeviceId(node.name, gpu.index if gpu else None))
+                self.post_message(SelectDevice(places[(here + step) % len(places)]))
 
     def action_node(self, step: int) -> None:
-        if self._frame and (node := located(self._frame)[0]):
+        if self._frame and (node := selected_device(self._frame)[0]):
             names = [each.name for each in self._frame.snapshot.nodes]
-            self.post_message(Visit(Place(names[(names.index(node.name) + step) % len(names)], self._frame.place.gpu)))
+            self.post_message(
+                SelectDevice(DeviceId(names[(names.index(node.name) + step) % len(names)], self._frame.place.gpu))
+            )
 
     def on_click(self, event: events.Click) -> None:
         if place := next((place for edge, place in self._stops if event.x < edge), None):
-            self.post_message(Visit(place))
+            self.post_message(SelectDevice(place))
 
 
 class NodeDetail(View):
@@ -98,14 +100,14 @@ class NodeDetail(View):
     def compose(self) -> ComposeResult:
         yield Selector()
         with Horizontal():
-            yield Facts()
+            yield DeviceDetails()
             with Grid():
                 for index in range(len(_GPU)):
                     yield Chart(partial(_plot, index))
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        self.query_one(Facts).styles.width = 58 if width >= 130 else 44
-        readings = len(_GPU if located(frame)[1] else _HOST)
+        self.query_one(DeviceDetails).styles.width = 58 if width >= 130 else 44
+        readings = len(_GPU if selected_device(frame)[1] else _HOST)
         across = 2 if width >= 150 and readings > 3 else 1
         down = min(3, max(1, height // 9))
         self.query_one(Grid).styles.grid_size_columns = across
@@ -115,7 +117,7 @@ class NodeDetail(View):
 
 
 def _plot(index: int, frame: Frame) -> Plot:
-    node, gpu = located(frame)
+    node, gpu = selected_device(frame)
     source: NodeView | GpuView | None = gpu or node
     readings = _GPU if gpu else _HOST
     if node is None or source is None or index >= len(readings):

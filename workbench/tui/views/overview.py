@@ -16,10 +16,10 @@ from workbench.tui.widgets import headline_tiles as figures
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart, over_time, time_axis
 from workbench.tui.widgets.devices import Devices, device_rows
-from workbench.tui.widgets.event_log import Journal
+from workbench.tui.widgets.event_log import EventLog
 from workbench.tui.widgets.findings import Findings
 from workbench.tui.widgets.heatmap import HeatMap
-from workbench.tui.widgets.progress import Now
+from workbench.tui.widgets.progress import ProgressPanel
 
 _CHART_ROWS = 7
 _LIST_ROWS = 7
@@ -33,7 +33,7 @@ class Overview(View):
 
     def compose(self) -> ComposeResult:
         with Container(id="headline"):
-            yield Now()
+            yield ProgressPanel()
             with Horizontal(id="figures"):
                 yield figures.FigureTile(figures.score, 3)
                 yield figures.FigureTile(figures.ticks, 1)
@@ -47,7 +47,7 @@ class Overview(View):
             yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))
             yield Chart(_allreduce)
         with Horizontal(id="lists"):
-            for summary in (Benchmarks(), Journal(), Findings()):
+            for summary in (Benchmarks(), EventLog(), Findings()):
                 summary.can_focus = False
                 yield summary
 
@@ -71,7 +71,7 @@ class Overview(View):
         charts.display, lists.display = spare >= _CHART_ROWS, spare >= _CHART_ROWS + _LIST_ROWS + 4
         lists.styles.height = max(_LIST_ROWS, min(spare * 2 // 5, len(frame.report.benchmarks) + 4))
         troubled = self.query_one(Findings).display = bool(frame.results.marked)
-        self.query_one(Journal).display = not troubled
+        self.query_one(EventLog).display = not troubled
         swept = frame.results.ticks or frame.results.collectives
         self.query_one("#sweeps").display = bool(swept) and spare >= 2 * _CHART_ROWS + _LIST_ROWS + 6
         (heat_map if many else devices).styles.height = wanted if charts.display else "1fr"

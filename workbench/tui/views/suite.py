@@ -11,14 +11,14 @@ from workbench.protocol.text import one_line
 from workbench.reports import phrases, summary, units
 from workbench.reports.plots import Plot
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import meter, words
+from workbench.tui.glyphs import meter, safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets import headline_tiles as figures
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart
-from workbench.tui.widgets.text_panel import Prose
+from workbench.tui.widgets.text_panel import TextPanel
 
 
 class SuiteResults(View):
@@ -28,8 +28,8 @@ class SuiteResults(View):
         yield Benchmarks()
         with Horizontal():
             with Vertical(id="words"):
-                yield Prose(_score, id="score")
-                yield Prose(self._details, id="details")
+                yield TextPanel(_score, id="score")
+                yield TextPanel(self._details, id="details")
             yield Chart(self._rates)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
@@ -46,14 +46,14 @@ class SuiteResults(View):
             return "", []
         (name, result), palette = row, frame.palette
         reason, *stderr = (result.message or "").split("\n")
-        lines = [words(reason, palette.status(result.status))] if reason else []
-        lines += [words(f"│ {line}", palette.muted) for line in stderr]
+        lines = [safe_text(reason, palette.status(result.status))] if reason else []
+        lines += [safe_text(f"│ {line}", palette.muted) for line in stderr]
         if result.perf is not None and result.status not in FAILURES:
             count = units.counted(result.observations, "observation")
             lines.append(
-                words(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
+                safe_text(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
             )
-        lines += [words(note, palette.warn) for note in result.notes if result.status not in FAILURES]
+        lines += [safe_text(note, palette.warn) for note in result.notes if result.status not in FAILURES]
         if len(result.devices) > 1:
             width, height = self.query_one("#details").content_size
             lines += _slowest(result, width, height - len(lines) - len(result.notes), palette)
@@ -73,7 +73,7 @@ def _score(frame: Frame) -> tuple[str, list[Text]]:
     )
     running = ["From the rates so far, without what has not started."]
     details = running if report.status == "running" else summary.score_details(report)
-    return figure.title, [headline, *(words(line, palette.muted) for line in details)]
+    return figure.title, [headline, *(safe_text(line, palette.muted) for line in details)]
 
 
 def _slowest(result: BenchmarkResult, width: int, room: int, palette: Palette) -> list[Text]:

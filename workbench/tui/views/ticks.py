@@ -10,17 +10,17 @@ from textual.containers import Horizontal
 from workbench.analysis.sweeps import TicksPoint, TicksSweep
 from workbench.reports import units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
-from workbench.tui.widgets.table import Column, Rows
-from workbench.tui.widgets.text_panel import Prose
+from workbench.tui.widgets.table import Column, Table
+from workbench.tui.widgets.text_panel import TextPanel
 
 Row = tuple[TicksSweep, TicksPoint]
 
 
-class Points(Rows[Row]):
+class Points(Table[Row]):
     def items(self, frame: Frame) -> Sequence[Row]:
         self.title("Sweep, median over devices")
         return [(sweep, point) for sweep in plots.ticks_sweeps(frame) for point in sweep.points]
@@ -44,13 +44,13 @@ class Points(Rows[Row]):
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         sweep, point = item
         return {
-            "bench": words(sweep.bench),
-            "mode": words(sweep.mode, frame.palette.muted),
+            "bench": safe_text(sweep.bench),
+            "mode": safe_text(sweep.mode, frame.palette.muted),
             "batch": f"{point.batch:,}",
             "ticks": Text(units.number(point.ticks_per_s), frame.palette.accent),
             "slowest": units.number(point.slowest_ticks_per_s),
             "bytes": units.number(point.bytes_per_s),
-            "memory": units.whole(point.peak_mb, " MiB"),
+            "memory": units.format_int(point.peak_mb, " MiB"),
             "devices": f"{point.devices:,}",
             "best": Text("◀ best" if point is sweep.best else "", frame.palette.good),
         }
@@ -63,12 +63,12 @@ class TicksSweeps(View):
             yield Chart(partial(plots.ticks, "Bytes/s", "bytes_per_s"))
             yield Chart(partial(plots.ticks, "Peak MiB", "peak_mb"), id="memory")
         yield Points()
-        yield Prose(_bounds)
+        yield TextPanel(_bounds)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         points = sum(len(sweep.points) for sweep in plots.ticks_sweeps(frame))
         self.query_one(Horizontal).display = bool(points)
-        bounds = self.query_one(Prose)
+        bounds = self.query_one(TextPanel)
         bounds.display = bool(found := _bounds(frame)[1]) and height >= 28
         bounds.styles.height = 2 + len(found) * (1 + 220 // max(1, width))
         self.query_one("#memory").display = width >= 110
@@ -78,4 +78,4 @@ class TicksSweeps(View):
 def _bounds(frame: Frame) -> tuple[str, list[Text]]:
     swept = {sweep.bench for sweep in plots.ticks_sweeps(frame)}
     found = [each for each in frame.report.findings if each.bench in swept and each.code.endswith("_bound")]
-    return "What bounds it", [Text.assemble((f"{each.code}  ", "bold"), words(each.message)) for each in found]
+    return "What bounds it", [Text.assemble((f"{each.code}  ", "bold"), safe_text(each.message)) for each in found]

@@ -8,13 +8,13 @@ from rich.text import Text
 from workbench.analysis.results import BenchmarkResult
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame, Seek
-from workbench.tui.glyphs import meter, words
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.glyphs import meter, safe_text
+from workbench.tui.widgets.table import Column, Table
 
 Row = tuple[str, BenchmarkResult]
 
 
-class Benchmarks(Rows[Row]):
+class Benchmarks(Table[Row]):
     _steered = False
 
     def items(self, frame: Frame) -> Sequence[Row]:
@@ -59,13 +59,13 @@ class Benchmarks(Rows[Row]):
         base = frame.results.backdrop.rates.get(name) if frame.results.backdrop else None
         return {
             "base": units.fraction(result.perf / base if result.perf and base else None),
-            "name": words(name, palette.muted if result.status == "pending" else "bold"),
+            "name": safe_text(name, palette.muted if result.status == "pending" else "bold"),
             "status": Text(f"{phrases.MARKS[result.status]} {result.status}", palette.status(result.status)),
             "rate": Text(units.number(result.perf), palette.accent if result.perf else ""),
-            "unit": words(result.unit or "", palette.muted),
+            "unit": safe_text(result.unit or "", palette.muted),
             "std": units.fraction(result.std),
             "n": f"{result.n - result.fail}/{result.n}" if result.n and result.status != "running" else units.UNKNOWN,
-            "memory": units.whole(result.peak_memory_mib, " MiB"),
+            "memory": units.format_int(result.peak_memory_mib, " MiB"),
             "energy": units.energy(result.energy_j),
             "efficiency": units.number(result.items_per_j),
             "score": units.number(result.score),

@@ -12,7 +12,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 
 
 class Canvas(Widget):
@@ -46,11 +46,11 @@ class Canvas(Widget):
     def caption(self, title: str, subtitle: Text | None = None) -> None:
         if (title, subtitle) != self._captions:
             self._captions = title, subtitle
-            self.border_title, self.border_subtitle = words(title), subtitle or None
+            self.border_title, self.border_subtitle = safe_text(title), subtitle or None
 
     def centred(self, message: str, frame: Frame) -> list[Text]:
         width, height = self.content_size
-        lines = words(message, frame.palette.muted).wrap(self.app.console, width, justify="center")
+        lines = safe_text(message, frame.palette.muted).wrap(self.app.console, width, justify="center")
         return [Text()] * ((height - len(lines)) // 2) + list(lines)
 
     def on_resize(self) -> None:

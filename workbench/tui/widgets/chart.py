@@ -15,7 +15,7 @@ from workbench.reports.plots import Line, Plot, Points
 from workbench.reports.scales import Axis
 from workbench.state.history import Series
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
@@ -47,7 +47,7 @@ class Chart(Panel):
             return []
         self._drawn = plot, palette, width, height
         labels = {line.label: line.colour for line in plot.lines if line.label and line.points}
-        legend = (words(f"● {label}", _colour(palette, colour)) for label, colour in labels.items())
+        legend = (safe_text(f"● {label}", _colour(palette, colour)) for label, colour in labels.items())
         self.caption(plot.title, Text("  ").join(legend))
         lines = plot.drawable()
         if not lines:

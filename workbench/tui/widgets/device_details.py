@@ -8,14 +8,14 @@ from workbench.analysis.snapshot import GpuView, NodeView
 from workbench.protocol.events import Device, Gpu, Host, Node
 from workbench.reports import units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.widgets.devices import trouble
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.widgets.table import Column, Table
 
 Fact = tuple[str, str | None]
 
 
-def located(frame: Frame) -> tuple[NodeView | None, GpuView | None]:
+def selected_device(frame: Frame) -> tuple[NodeView | None, GpuView | None]:
     node = frame.snapshot.node(frame.place.node)
     gpus = node.gpus if node else ()
     if frame.place.node is None:
@@ -23,11 +23,11 @@ def located(frame: Frame) -> tuple[NodeView | None, GpuView | None]:
     return node, next((gpu for gpu in gpus if gpu.index == frame.place.gpu), None)
 
 
-class Facts(Rows[Fact]):
+class DeviceDetails(Table[Fact]):
     headed = False
 
     def items(self, frame: Frame) -> Sequence[Fact]:
-        node, gpu = located(frame)
+        node, gpu = selected_device(frame)
         if node is None:
             return ()
         self.title(f"GPU {gpu.index}" if gpu else "Host")
@@ -51,7 +51,7 @@ class Facts(Rows[Fact]):
         colour = (
             frame.palette.status(value or "") if name in ("status", "finding") else "bold" if name == "HOST" else ""
         )
-        return {"name": Text(name, frame.palette.muted), "value": words(value or units.UNKNOWN, colour)}
+        return {"name": Text(name, frame.palette.muted), "value": safe_text(value or units.UNKNOWN, colour)}
 
 
 def _traffic(rx: float | None, tx: float | None) -> str | None:
@@ -59,7 +59,11 @@ def _traffic(rx: float | None, tx: float | None) -> str | None:
 
 
 def _gpu_facts(gpu: GpuView) -> Iterator[Fact]:
-    now, device, whole = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.device or Device(gpu=gpu.index), units.whole
+    now, device, whole = (
+        gpu.sample or Gpu(gpu=gpu.index, status="ok"),
+        gpu.device or Device(gpu=gpu.index),
+        units.format_int,
+    )
     yield "model", device.model
     yield "running", now.bench or ("nothing of ours" if device.usable else "not allocated to us")
     yield "util", f"{whole(now.util_pct, '%')}, memory bus {whole(now.mem_util_pct, '%')}"
@@ -91,8 +95,8 @@ def _gpu_facts(gpu: GpuView) -> Iterator[Fact]:
 def _host_facts(node: NodeView) -> Iterator[Fact]:
     now, known = node.host or Host(), node.inventory or Node(status="down")
     yield "CPU", known.cpu_model
-    yield "cores", f"{units.whole(known.cpu_count)} at {units.whole(now.cpu_clock_mhz, ' MHz')}"
-    yield "util", units.whole(now.cpu_pct, "%")
+    yield "cores", f"{units.format_int(known.cpu_count)} at {units.format_int(now.cpu_clock_mhz, ' MHz')}"
+    yield "util", units.format_int(now.cpu_pct, "%")
     yield (
         "memory",
         f"{units.gibibytes(now.mem_used_bytes, now.mem_total_bytes)}, swap {units.size(now.swap_used_bytes)}",

@@ -8,10 +8,10 @@ from rich.text import Text
 from workbench.analysis.snapshot import LISTED_NODES, GpuView, NodeView
 from workbench.protocol.events import Gpu
 from workbench.reports import units
-from workbench.tui.frame import Frame, Place, Visit
-from workbench.tui.glyphs import level, meter, sparkline, words
+from workbench.tui.frame import DeviceId, Frame, SelectDevice
+from workbench.tui.glyphs import level, meter, safe_text, sparkline
 from workbench.tui.palette import Palette
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.widgets.table import Column, Table
 
 Row = tuple[NodeView, GpuView | None]
 # A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.
@@ -39,7 +39,7 @@ def trouble(node: NodeView, sample: Gpu | None, now: float) -> str | None:
     return next((word for reason, word in _SLOWDOWNS.items() if reason in (sample.throttle_reasons or ())), None)
 
 
-class Devices(Rows[Row]):
+class Devices(Table[Row]):
     def items(self, frame: Frame) -> Sequence[Row]:
         if len(frame.snapshot.nodes) > LISTED_NODES:
             return ()
@@ -87,14 +87,14 @@ class Devices(Rows[Row]):
         held = [frame.snapshot.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots)]
         if jobs := [job for job in held if job]:
             rates = [job.rate for job in jobs if job.rate is not None]
-            cells["doing"] = words(jobs[0].bench)
+            cells["doing"] = safe_text(jobs[0].bench)
             cells["rate"] = Text(units.number(sum(rates) if rates else None), palette.accent)
         else:
             cells["doing"] = Text(
                 "not allocated" if gpu and gpu.device and not gpu.device.usable else "", palette.muted
             )
-        cells["node"] = words(node.name, palette.muted)
-        cells["model"] = words(_model(node, gpu), "" if gpu or node.on_cpu else palette.muted)
+        cells["node"] = safe_text(node.name, palette.muted)
+        cells["model"] = safe_text(_model(node, gpu), "" if gpu or node.on_cpu else palette.muted)
         if node.status != "up":
             cells = {key: Text(Text.assemble(cell).plain, palette.muted) for key, cell in cells.items()}
         if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
@@ -104,10 +104,10 @@ class Devices(Rows[Row]):
         return cells
 
     def moved(self, item: Row) -> None:
-        self.post_message(Visit(Place(item[0].name, item[1].index if item[1] else None)))
+        self.post_message(SelectDevice(DeviceId(item[0].name, item[1].index if item[1] else None)))
 
     def chosen(self, item: Row) -> None:
-        self.post_message(Visit(Place(item[0].name, item[1].index if item[1] else None), enter=True))
+        self.post_message(SelectDevice(DeviceId(item[0].name, item[1].index if item[1] else None), enter=True))
 
 
 def _model(node: NodeView, gpu: GpuView | None) -> str:
@@ -131,14 +131,14 @@ def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[s
     most_w = sample.power_limit_w or max(filter(None, history["power_w"].values), default=1)
     return {
         "gpu": Text(str(gpu.index), "bold"),
-        "util": Text(units.whole(sample.util_pct, "%"), "bold"),
+        "util": Text(units.format_int(sample.util_pct, "%"), "bold"),
         "util history": spark("util history", "util_pct", 0, 100, palette.primary),
         **_memory(sample.mem_used_bytes, sample.mem_total_bytes, palette),
-        "power": units.whole(sample.power_w, " W"),
+        "power": units.format_int(sample.power_w, " W"),
         "power history": spark("power history", "power_w", 0, most_w, palette.warn),
-        "temp": Text(units.whole(sample.temp_c, "°C"), palette.bad if (sample.temp_c or 0) >= 85 else ""),
+        "temp": Text(units.format_int(sample.temp_c, "°C"), palette.bad if (sample.temp_c or 0) >= 85 else ""),
         "temp history": spark("temp history", "temp_c", 25, 90, palette.good),
-        "clock": units.whole(sample.sm_clock_mhz, " MHz"),
+        "clock": units.format_int(sample.sm_clock_mhz, " MHz"),
     }
 
 
@@ -149,11 +149,11 @@ def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dic
     colour = palette.primary if node.on_cpu else palette.muted
     return {
         "gpu": label,
-        "util": Text(units.whole(host.cpu_pct, "%"), "bold"),
+        "util": Text(units.format_int(host.cpu_pct, "%"), "bold"),
         "util history": sparkline(node.history["cpu_pct"].values, widths["util history"], 0, 100, colour),
         **_memory(host.mem_used_bytes, host.mem_total_bytes, palette),
         "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
-        "temp": units.whole(host.temp_c, "°C"),
-        "clock": units.whole(host.cpu_clock_mhz, " MHz"),
+        "temp": units.format_int(host.temp_c, "°C"),
+        "clock": units.format_int(host.cpu_clock_mhz, " MHz"),
         "network": f"{units.throughput(host.net_rx_bytes_s)} ↓ {units.throughput(host.net_tx_bytes_s):>9} ↑",
     }

@@ -11,35 +11,35 @@ from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note
 from workbench.reports import phrases, units
 from workbench.state.fold import chronological
 from workbench.tui.frame import Frame, Seek
-from workbench.tui.glyphs import words
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.glyphs import safe_text
+from workbench.tui.widgets.table import Column, Table
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogLine:
     event: Event
     text: str
     first: bool  # of its event's lines
     others: int = 0  # devices that said the same right after
 
 
-class Journal(Rows[Entry]):
+class EventLog(Table[LogLine]):
     headed = False
     logs = False
     _following = True
 
-    def items(self, frame: Frame) -> Sequence[Entry]:
+    def items(self, frame: Frame) -> Sequence[LogLine]:
         snapshot = frame.snapshot
         self.title("Events and logs" if self.logs else "Events")
-        entries: list[Entry] = []
+        entries: list[LogLine] = []
         for event in heapq.merge(snapshot.notable, snapshot.logs if self.logs else (), key=chronological):
             text = phrases.describe(event)
             if not frame.matches(text, phrases.place(event), event.kind):
                 continue
             if entries and entries[-1].text == text and _routine(event):
-                entries[-1] = Entry(entries[-1].event, text, True, entries[-1].others + 1)
+                entries[-1] = LogLine(entries[-1].event, text, True, entries[-1].others + 1)
             else:
-                entries += [Entry(event, line, not index) for index, line in enumerate(text.split("\n"))]
+                entries += [LogLine(event, line, not index) for index, line in enumerate(text.split("\n"))]
         if self._following:
             self.cursor = max(0, len(entries) - 1)
         return entries
@@ -47,7 +47,7 @@ class Journal(Rows[Entry]):
     def empty(self, frame: Frame) -> str:
         return frame.hint("events")
 
-    def columns(self, frame: Frame, items: Sequence[Entry]) -> Sequence[Column]:
+    def columns(self, frame: Frame, items: Sequence[LogLine]) -> Sequence[Column]:
         return [
             Column("time", "", len(units.clock(frame.snapshot.time - frame.snapshot.start)), right=True),
             Column("place", "", min(20, max(cell_len(_place(entry)) for entry in items))),
@@ -55,23 +55,23 @@ class Journal(Rows[Entry]):
             Column("text", "", 10, grow=1),
         ]
 
-    def cells(self, frame: Frame, item: Entry, widths: dict[str, int]) -> dict[str, Text | str]:
+    def cells(self, frame: Frame, item: LogLine, widths: dict[str, int]) -> dict[str, Text | str]:
         event, palette = item.event, frame.palette
         if not item.first:
-            return {"mark": Text("│", palette.faint), "text": words(item.text, palette.muted)}
+            return {"mark": Text("│", palette.faint), "text": safe_text(item.text, palette.muted)}
         mark, status = _mark(event)
         colour = palette.status(status)
         return {
             "time": Text(units.clock(event.time - frame.snapshot.start), palette.muted),
-            "place": words(_place(item), palette.muted),
+            "place": safe_text(_place(item), palette.muted),
             "mark": Text(mark, colour),
-            "text": words(item.text, "" if colour in (palette.good, palette.primary) else colour),
+            "text": safe_text(item.text, "" if colour in (palette.good, palette.primary) else colour),
         }
 
-    def moved(self, item: Entry) -> None:
+    def moved(self, item: LogLine) -> None:
         self._following = self.cursor >= len(self._items) - 1
 
-    def chosen(self, item: Entry) -> None:
+    def chosen(self, item: LogLine) -> None:
         self.post_message(Seek(item.event.time))
 
 
@@ -79,7 +79,7 @@ def _routine(event: Event) -> bool:
     return isinstance(event, Job | Node) and event.status in ("running", "ok", "up", "skipped", "cancelled")
 
 
-def _place(entry: Entry) -> str:
+def _place(entry: LogLine) -> str:
     return phrases.place(entry.event) + (f" +{entry.others}" if entry.others else "")
 
 

@@ -7,12 +7,12 @@ from rich.text import Text
 
 from workbench.analysis.results import Finding
 from workbench.reports import phrases
-from workbench.tui.frame import Frame, Place, Seek, Visit
-from workbench.tui.glyphs import words
-from workbench.tui.widgets.table import Column, Rows
+from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice
+from workbench.tui.glyphs import safe_text
+from workbench.tui.widgets.table import Column, Table
 
 
-class Findings(Rows[Finding]):
+class Findings(Table[Finding]):
     headed = False
 
     def items(self, frame: Frame) -> Sequence[Finding]:
@@ -33,8 +33,8 @@ class Findings(Rows[Finding]):
     def cells(self, frame: Frame, item: Finding, widths: dict[str, int]) -> dict[str, Text | str]:
         return {
             "code": Text(f"{phrases.SEVERITY_MARKS[item.severity]} {item.code}", frame.palette.status(item.severity)),
-            "place": words(phrases.place(item), "bold"),
-            "message": words(item.message.removeprefix(f"{item.node} GPU {item.gpu} ")),
+            "place": safe_text(phrases.place(item), "bold"),
+            "message": safe_text(item.message.removeprefix(f"{item.node} GPU {item.gpu} ")),
             "when": Text(phrases.during(item, frame.report), frame.palette.muted),
         }
 
@@ -42,4 +42,4 @@ class Findings(Rows[Finding]):
         # A little way in, so that the charts show it beginning.
         self.post_message(Seek(min(item.end, item.start + 10)))
         if item.node:
-            self.post_message(Visit(Place(item.node, item.gpu), enter=True))
+            self.post_message(SelectDevice(DeviceId(item.node, item.gpu), enter=True))

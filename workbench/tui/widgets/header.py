@@ -10,11 +10,11 @@ from textual.message import Message
 from workbench.analysis.results import FAILURES
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import apart, badge, words
+from workbench.tui.glyphs import badge, left_right, safe_text
 from workbench.tui.widgets.canvas import Canvas
 
 
-class Masthead(Canvas):
+class Header(Canvas):
     @dataclass
     class Picked(Message):
         index: int
@@ -31,8 +31,8 @@ class Masthead(Canvas):
         about = f"{report.suite} · " if report.suite else ""
         left = Text.assemble(
             (" workbench  ", f"bold {palette.primary}"),
-            words(about, "bold"),
-            words(phrases.hardware(report), palette.muted),
+            safe_text(about, "bold"),
+            safe_text(phrases.hardware(report), palette.muted),
         )
         marks = [badge("SIMULATED", palette.warn, palette)] * report.simulated
         tabs, gap = Text(), " " * (width >= 110)
@@ -44,9 +44,11 @@ class Masthead(Canvas):
             style = f"bold underline {palette.text} on {palette.selection}" if chosen else palette.muted
             tabs.append(label[:1], style if gap else "").append(label[1:2], style if chosen else palette.primary)
             tabs.append(label[2:], style)
-        aside = words(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame, width - tabs.cell_len - 1)
+        aside = (
+            safe_text(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame, width - tabs.cell_len - 1)
+        )
         aside.truncate(max(12, width - tabs.cell_len - 1), overflow="ellipsis")
-        return [apart(left, Text(" ").join([*marks, self.source, Text()]), width), apart(tabs, aside, width)]
+        return [left_right(left, Text(" ").join([*marks, self.source, Text()]), width), left_right(tabs, aside, width)]
 
     def on_click(self, event: events.Click) -> None:
         edge = 0

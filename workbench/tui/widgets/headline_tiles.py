@@ -8,7 +8,7 @@ from textual.renderables.digits import Digits
 
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import words
+from workbench.tui.glyphs import safe_text
 from workbench.tui.widgets.canvas import Panel
 
 
@@ -51,7 +51,7 @@ def allreduce(frame: Frame) -> Figure:
     point = sweeps[-1].points[-1]
     value, unit = units.microseconds(point.time_us).split()
     detail = f"{units.size(point.bytes)} · {units.number(point.busbw_gb_s)} GB/s"
-    return Figure(f"Allreduce, {units.whole(sweeps[-1].ranks)} ranks", value, detail, unit)
+    return Figure(f"Allreduce, {units.format_int(sweeps[-1].ranks)} ranks", value, detail, unit)
 
 
 class FigureTile(Panel):
@@ -74,7 +74,7 @@ class FigureTile(Panel):
             lines.append(Text.assemble((drawn[2], style), unit))
         else:
             lines = [Text(), Text.assemble((value, style), unit), Text()]
-        lines.append(words(figure.detail, palette.muted))
+        lines.append(safe_text(figure.detail, palette.muted))
         for line in lines:
             line.truncate(width, overflow="ellipsis")
             line.pad_left((width - line.cell_len) // 2)

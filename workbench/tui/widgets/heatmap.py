@@ -13,11 +13,11 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.heatmap import METRICS, Cell, Heat, HeatRow
+from workbench.analysis.heatmap import METRICS, Cell, HeatMapModel, HeatRow
 from workbench.protocol.text import one_line
 from workbench.reports import units
-from workbench.tui.frame import Frame, Place, Visit
-from workbench.tui.glyphs import LEVELS, apart, level, words
+from workbench.tui.frame import DeviceId, Frame, SelectDevice
+from workbench.tui.glyphs import LEVELS, left_right, level, safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
@@ -44,7 +44,7 @@ class HeatMap(Panel, can_focus=True):
     _showing: object = None
     _worst_first = False
     _row = _cell = _first = 0
-    _heat: Heat | None = None
+    _heat: HeatMapModel | None = None
     _grid = (1, 1, 1, 1)  # rows in a column, width of a column, of a name and of a cell
 
     def wanted_height(self, frame: Frame, width: int) -> int:
@@ -61,7 +61,7 @@ class HeatMap(Panel, can_focus=True):
         choice = self._metric, self._worst_first, frame.filter
         if self._heat is None or frame.snapshot is not self._heat_of or choice != self._choice:
             nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]
-            self._heat = Heat(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
+            self._heat = HeatMapModel(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
             self._heat_of, self._choice = frame.snapshot, choice
         shown = self._heat
         title = f"{shown.metric.title}, {'worst first' if self._worst_first else 'by name'}"
@@ -105,16 +105,16 @@ class HeatMap(Panel, can_focus=True):
         name = one_line(row.node.removeprefix(self._prefix)).rjust(width if self._prefix else 0)
         return set_cell_size(name, width) + " !"[marked], style
 
-    def _footnote(self, frame: Frame, shown: Heat, width: int) -> Text:
+    def _footnote(self, frame: Frame, shown: HeatMapModel, width: int) -> Text:
         row, palette, unit = shown.row(self._row), frame.palette, shown.metric.unit
         cell, gpu = row.cells[self._cell], shown.gpu(self._row, self._cell)
         where = f"{row.node} {'CPU' if gpu is None else f'GPU {gpu}'}"
-        reading = ", ".join(filter(None, (cell.trouble or units.whole(cell.value, unit), cell.finding)))
-        spread = " · ".join(f"{word} {units.whole(value, unit)}" for word, value in shown.spread.items())
+        reading = ", ".join(filter(None, (cell.trouble or units.format_int(cell.value, unit), cell.finding)))
+        spread = " · ".join(f"{word} {units.format_int(value, unit)}" for word, value in shown.spread.items())
         scale = Text.assemble(
             *((bar, _colour(i / 7, palette)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
         )
-        return apart(words(f"{where}: {reading}", "bold"), scale, width)
+        return left_right(safe_text(f"{where}: {reading}", "bold"), scale, width)
 
     def action_metric(self) -> None:
         self._metric = (self._metric + 1) % len(METRICS)
@@ -142,8 +142,8 @@ class HeatMap(Panel, can_focus=True):
 
     def _visit(self, *, enter: bool) -> None:
         if self._heat and self._heat.nodes:
-            place = Place(self._heat.nodes[self._row].name, self._heat.gpu(self._row, self._cell))
-            self.post_message(Visit(place, enter))
+            place = DeviceId(self._heat.nodes[self._row].name, self._heat.gpu(self._row, self._cell))
+            self.post_message(SelectDevice(place, enter))
 
     def on_click(self, event: events.Click) -> None:
         tall, block, name, cell = self._grid

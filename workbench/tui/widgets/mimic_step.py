@@ -7,7 +7,7 @@ from rich.text import Text
 from workbench.analysis.sweeps import Row
 from workbench.reports import units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import apart, level
+from workbench.tui.glyphs import left_right, level
 from workbench.tui.widgets.canvas import Panel
 
 _LABEL = 11
@@ -47,7 +47,7 @@ class StepTimeline(Panel):
             str(row["framework"]): ("━" * (column(row["framework_us"] or 0) + 1), palette.secondary),
         }
         counts = f"{len(row['gradient_ready_us'])} gradients, {len(row['allreduce_end_us'])} allreduces"
-        scale = apart(
+        scale = left_right(
             Text(f"{'':{_LABEL}}0   {counts}, {units.size(row['model_bytes'])}"),
             Text(units.microseconds(length_us)),
             width,

@@ -2,14 +2,14 @@
 
 from rich.text import Text
 
-from workbench.analysis.activity import Activity
+from workbench.analysis.activity import RunningBenchmark
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import apart, meter, words
+from workbench.tui.glyphs import left_right, meter, safe_text
 from workbench.tui.widgets.canvas import Panel
 
 
-class Now(Panel):
+class ProgressPanel(Panel):
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
         report, palette, activity = frame.report, frame.palette, frame.snapshot.activity
         names = list(report.benchmarks)
@@ -24,7 +24,7 @@ class Now(Panel):
                 for name, result in report.benchmarks.items()
                 if result.status == "pending" and name != activity.bench
             ]
-            third = words(f"next: {', '.join(waiting)}" if waiting else "the last benchmark", palette.muted)
+            third = safe_text(f"next: {', '.join(waiting)}" if waiting else "the last benchmark", palette.muted)
         else:
             self.caption("Run", steps)
             lines, third = _resting(frame), Text()
@@ -32,14 +32,14 @@ class Now(Panel):
         return lines if height < 4 else [lines[0], Text(), lines[1], third]
 
 
-def _running(frame: Frame, activity: Activity, width: int) -> list[Text]:
+def _running(frame: Frame, activity: RunningBenchmark, width: int) -> list[Text]:
     palette, now = frame.palette, frame.snapshot.time
     if activity.rate is None:
-        reading = words(activity.phase or "starting", palette.muted)
+        reading = safe_text(activity.phase or "starting", palette.muted)
     else:
         loss = "" if activity.loss is None else f"  loss {units.number(activity.loss)}"
         reading = Text.assemble(
-            (units.number(activity.rate), f"bold {palette.accent}"), words(f" {activity.unit}{loss}", palette.muted)
+            (units.number(activity.rate), f"bold {palette.accent}"), safe_text(f" {activity.unit}{loss}", palette.muted)
         )
     reading.truncate(width * 2 // 3, overflow="ellipsis")
     timing = f"{units.clock(now - activity.started)} in"
@@ -47,7 +47,7 @@ def _running(frame: Frame, activity: Activity, width: int) -> list[Text]:
         timing = f"{units.clock(activity.ends - now + 1)} left"
     tail = Text.assemble((f" {activity.progress:4.0%}", "bold"), (f"{timing:>12}", palette.muted))
     return [
-        apart(words(activity.bench, "bold"), reading, width),
+        left_right(safe_text(activity.bench, "bold"), reading, width),
         meter(activity.progress, max(4, width - tail.cell_len), palette.primary, palette) + tail,
     ]
 
@@ -58,11 +58,11 @@ def _resting(frame: Frame) -> list[Text]:
     if report.status == "watched":
         return [Text("No suite is running.", "bold"), hint]
     if report.status == "running":
-        return [words(f"{report.suite} is starting its next benchmark.", palette.muted), Text()]
+        return [safe_text(f"{report.suite} is starting its next benchmark.", palette.muted), Text()]
     ended_well = report.status == "finished" and not report.failed
     verdict = f"{report.suite} {'was ' * (report.status == 'interrupted')}{report.status}"
     return [
-        words(
+        safe_text(
             f"{'✓' if ended_well else '✗'} {verdict}{', with failures' * report.failed}.",
             f"bold {palette.good if ended_well else palette.warn}",
         ),

@@ -16,7 +16,7 @@ from workbench.tui.widgets.canvas import Canvas
 
 
 @dataclass(frozen=True)
-class Transport:
+class PlaybackStatus:
     time: float = 0.0
     end: float = 0.0
     spans: Sequence[Span] = ()
@@ -28,7 +28,7 @@ class Transport:
 
 
 class Scrubber(Canvas):
-    transport = Transport()
+    transport = PlaybackStatus()
     _track = (0, 1)  # its first column and its width
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:

@@ -43,7 +43,7 @@ def fit(columns: Sequence[Column], width: int) -> dict[str, int]:
     return widths
 
 
-class Rows(Panel, Generic[Item], can_focus=True):
+class Table(Panel, Generic[Item], can_focus=True):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "move(-1)", show=False),
         Binding("down,j", "move(1)", show=False),

@@ -8,7 +8,7 @@ from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Panel
 
 
-class Prose(Panel):
+class TextPanel(Panel):
     def __init__(self, write: Callable[[Frame], tuple[str, Sequence[Text]]], *, id: str | None = None) -> None:
         super().__init__(id=id)
         self._write = write

@@ -11,7 +11,7 @@ MIN_SPAN_S = 0.11  # GPM's counters refresh every 100 ms
 METRICS = (pynvml.NVML_GPM_METRIC_SM_UTIL, pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL)
 
 
-class Activity:
+class GpmActivity:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         self._request: Any = None

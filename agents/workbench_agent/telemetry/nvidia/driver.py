@@ -6,7 +6,7 @@ from pathlib import Path
 import pynvml
 
 from workbench.protocol.events import Alert
-from workbench_agent.telemetry.messages import Ready
+from workbench_agent.telemetry.messages import SamplerReady
 from workbench_agent.telemetry.nvidia.queries import text
 
 LIBRARY = "libnvidia-ml.so.1"
@@ -28,7 +28,7 @@ FAULTS = {
 }
 
 
-def start() -> Ready | Alert:
+def start() -> SamplerReady | Alert:
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -39,9 +39,9 @@ def start() -> Ready | Alert:
         code, message = FAULTS.get(error.value, other)
         return Alert(level="error", code=code, message=message)
     try:
-        return Ready(count, text(pynvml.nvmlSystemGetDriverVersion()))
+        return SamplerReady(count, text(pynvml.nvmlSystemGetDriverVersion()))
     except (pynvml.NVMLError, UnicodeDecodeError):
-        return Ready(count, None)
+        return SamplerReady(count, None)
 
 
 def _without_library() -> Alert:

@@ -12,16 +12,25 @@ import time
 import msgspec
 import pynvml
 
-from workbench_agent.telemetry.messages import Failed, Forbidden, Lost, Message, Ready, Send, Serving, Setup
+from workbench_agent.telemetry.messages import (
+    Failed,
+    Forbidden,
+    Lost,
+    Message,
+    SamplerReady,
+    SamplerSetup,
+    Send,
+    Serving,
+)
 from workbench_agent.telemetry.nvidia import driver, identity, xids
 from workbench_agent.telemetry.nvidia.queries import GpuLostError
-from workbench_agent.telemetry.nvidia.reader import Reader
+from workbench_agent.telemetry.nvidia.reader import GpuReader
 
 PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    setup = msgspec.json.decode(sys.argv[1], type=Setup)
+    setup = msgspec.json.decode(sys.argv[1], type=SamplerSetup)
     _die_with(setup.parent)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash loop must not fill the disk
     faulthandler.enable()  # names the thread that crashed
@@ -34,9 +43,9 @@ def main() -> None:
         pipe.flush()
 
     outcome = driver.start()
-    send(outcome if isinstance(outcome, Ready) else Failed(outcome))
+    send(outcome if isinstance(outcome, SamplerReady) else Failed(outcome))
     requests: dict[int, threading.Lock] = {}
-    while isinstance(outcome, Ready) and (asked := os.read(0, 4096)):
+    while isinstance(outcome, SamplerReady) and (asked := os.read(0, 4096)):
         for gpu in asked:
             if gpu not in requests:
                 requests[gpu] = threading.Lock()
@@ -59,7 +68,7 @@ def _abort(reason: str) -> None:
     os._exit(1)
 
 
-def _serve(gpu: int, request: threading.Lock, setup: Setup, send: Send) -> None:
+def _serve(gpu: int, request: threading.Lock, setup: SamplerSetup, send: Send) -> None:
     send(Serving(gpu, threading.get_ident()))
     reader = None
     while request.acquire():
@@ -68,7 +77,7 @@ def _serve(gpu: int, request: threading.Lock, setup: Setup, send: Send) -> None:
                 handle = identity.find(gpu, setup.uuids)
                 described = identity.describe(gpu, handle)
                 xids.watch(gpu, handle, send)
-                reader = Reader(handle, described.device)
+                reader = GpuReader(handle, described.device)
                 send(described)
                 if gpu not in setup.uuids:
                     continue  # the agent is only taking stock, and asks again when it wants a sample

@@ -6,12 +6,12 @@ from typing import Any
 import pynvml
 
 from workbench.protocol.events import Device, Gpu
-from workbench_agent.telemetry.nvidia.activity import Activity
+from workbench_agent.telemetry.nvidia.activity import GpmActivity
 from workbench_agent.telemetry.nvidia.identity import memory_query
 from workbench_agent.telemetry.nvidia.processes import process_name
 from workbench_agent.telemetry.nvidia.queries import GpuLostError, Query, number, thousandths
-from workbench_agent.telemetry.nvidia.soft_lock import Turn
-from workbench_agent.telemetry.nvidia.traffic import Traffic
+from workbench_agent.telemetry.nvidia.soft_lock import SoftLock
+from workbench_agent.telemetry.nvidia.traffic import GpuTraffic
 
 REASONS = {
     0x1: "idle",
@@ -43,7 +43,7 @@ def _real(value: int | None) -> float | None:
     return None if value is None or number(value) is None else float(value)
 
 
-class Reader:
+class GpuReader:
     def __init__(self, handle: Any, device: Device) -> None:
         def query(*names: str, args: tuple[int, ...] = ()) -> Query:
             calls = (getattr(pynvml, f"nvmlDeviceGet{name}", None) for name in names)
@@ -68,9 +68,9 @@ class Reader:
         self._pcie_width = query("CurrPcieLinkWidth")
         self._pcie_replays = query("PcieReplayCounter")
         self._processes = query("ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2")
-        self._turn = Turn()
-        self._traffic = Traffic(handle, device, self._turn.sleep)
-        self._activity = Activity(handle)
+        self._turn = SoftLock()
+        self._traffic = GpuTraffic(handle, device, self._turn.sleep)
+        self._activity = GpmActivity(handle)
 
     def read(self) -> Gpu:
         try:

@@ -12,7 +12,7 @@ PATIENCE_S = 0.005
 _TURN = threading.Lock()
 
 
-class Turn:
+class SoftLock:
     """One thread's place in the queue. It goes ahead regardless when the thread before it is slow or blocked."""
 
     def __enter__(self) -> None:

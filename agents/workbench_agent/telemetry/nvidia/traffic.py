@@ -57,7 +57,7 @@ def nvlink_bytes_s(before: Count | None, after: Count | None) -> float | None:
     return three_digits(1024 * (after.value - before.value) / span_s) if span_s else None
 
 
-class Traffic:
+class GpuTraffic:
     """NVML does not say how wide the PCIe counters are, and a Gen4 link takes 32 bits round seven times a second.
 
     So they count as 32 bits wide until one shows a larger value, and until then the rate is that of a glance too

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import psutil
 
-from workbench_agent.worker.memory.host_limit import Headroom
+from workbench_agent.jobs import reaper
+from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 
 
 @dataclass(frozen=True)
-class Budget:
+class MemoryBudget:
     """Taken as the worker starts, when those that start with it have allocated nothing either."""
 
     room_bytes: int
     workers: int
 
     @classmethod
-    def take(cls, headroom: Headroom, processes: int) -> "Budget":
+    def take(cls, headroom: HostMemoryLimit, processes: int) -> "MemoryBudget":
         return cls(headroom.left_bytes(), max(processes, _agents_workers()))
 
     def sharers(self) -> int:
@@ -25,13 +26,13 @@ class Budget:
 
 def _agents_workers() -> int:
     """An agent runs one benchmark at a time, so all its workers need as much as this one."""
-    warden = psutil.Process().parent()
-    agent = warden.parent() if warden and _is_warden(warden) else None
-    return sum(map(_is_warden, agent.children())) if agent else 1
+    parent = psutil.Process().parent()
+    agent = parent.parent() if parent and _is_reaper(parent) else None
+    return sum(map(_is_reaper, agent.children())) if agent else 1
 
 
-def _is_warden(process: psutil.Process) -> bool:
+def _is_reaper(process: psutil.Process) -> bool:
     try:
-        return REAPERMOD.__name__ in process.cmdline()
+        return reaper.__name__ in process.cmdline()
     except psutil.Error:
         return False

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from workbench.catalog.base import BatchedOptions
-from workbench_agent.worker.context import Job, OutOfMemory
+from workbench_agent.worker.context import OutOfMemory, WorkerContext
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 META = torch.device("meta")
@@ -19,19 +19,23 @@ _UNSEEN = 1.15
 _UNSEEN_BYTES = 2**29
 
 
-class Footprint(NamedTuple):
+class MemoryEstimate(NamedTuple):
     model_bytes: int  # weights, gradients and optimizer state
     batch_bytes: int  # what grows with the batch
 
 
-def require_room(
-    job: Job, options: BatchedOptions, build: Callable[[], Model], loss: Callable[[Model], torch.Tensor], copies: float
+def check_host_memory(
+    job: WorkerContext,
+    options: BatchedOptions,
+    build: Callable[[], Model],
+    loss: Callable[[Model], torch.Tensor],
+    copies: float,
 ) -> None:
     """Ends a CPU job that will not fit. `copies` counts each trained weight with its gradient and optimizer state."""
     if job.budget is None:
         return
     job.phase("estimating memory")
-    footprint = rehearse(build, loss, copies)
+    footprint = estimate_memory(build, loss, copies)
     sharers = job.budget.sharers()
     fixed = psutil.Process().memory_info().rss + _UNSEEN_BYTES + footprint.model_bytes * _UNSEEN
     growing = footprint.batch_bytes * _UNSEEN
@@ -49,20 +53,20 @@ def require_room(
     )
 
 
-def rehearse(build: Callable[[], Model], loss: Callable[[Model], torch.Tensor], copies: float) -> Footprint:
-    model = weightless(build).train()
+def estimate_memory(build: Callable[[], Model], loss: Callable[[Model], torch.Tensor], copies: float) -> MemoryEstimate:
+    model = build_on_meta(build).train()
     model_bytes = sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in model.parameters())
-    ledger = _Ledger(model)
+    ledger = _PeakMemoryTracker(model)
     try:
         with _CpuAttention(), ledger:
             torch.autograd.backward(loss(model))
     except (NotImplementedError, RuntimeError):
         # Some models branch on their data. What was seen until then is a lower bound, and the guard covers the rest.
         pass
-    return Footprint(int(model_bytes), ledger.peak_bytes)
+    return MemoryEstimate(int(model_bytes), ledger.peak_bytes)
 
 
-def weightless(build: Callable[[], Model]) -> Model:
+def build_on_meta(build: Callable[[], Model]) -> Model:
     with _EmptyOnMeta():
         return build().to(META)
 
@@ -88,7 +92,7 @@ def _drop_gradient(weight: torch.Tensor) -> None:
     weight.grad = None
 
 
-class _Ledger(TorchDispatchMode):
+class _PeakMemoryTracker(TorchDispatchMode):
     """The most bytes that were alive at once, apart from the weights and their gradients."""
 
     def __init__(self, model: torch.nn.Module) -> None:

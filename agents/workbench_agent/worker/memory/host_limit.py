@@ -25,7 +25,7 @@ class _Cgroup(NamedTuple):
         return self.limit_bytes - int(self.usage.read_text()) + cached
 
 
-class Headroom:
+class HostMemoryLimit:
     """Swap does not count: a rate measured in it would describe the disk."""
 
     def __init__(self, root: Path = Path("/")) -> None:

@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from workbench.catalog import CollectivesOptions
 from workbench.protocol.events import Collective, Note
-from workbench_agent.worker.context import Failure, Job, Skip
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.process_group import Fabric, gather, joined
+from workbench_agent.worker.context import Failure, Skip, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.process_group import RankGroup, gather, process_group
 from workbench_agent.workloads.collectives.operations import OPERATIONS
 
 # Given another type, Gloo may abort the process, so it cannot be asked by trying.
@@ -34,9 +34,9 @@ class Case(NamedTuple):
     size: int
 
 
-def run(job: Job, options: CollectivesOptions) -> None:
+def run(job: WorkerContext, options: CollectivesOptions) -> None:
     wrong: Counter[str] = Counter()
-    with joined(job) as fabric:
+    with process_group(job) as fabric:
         cases, reasons = _plan(options, fabric.device)
         for reason in reasons:
             job.emit(Note(message=reason, code="collective_left_out"))
@@ -86,7 +86,7 @@ def summarise(case: Case, seconds_by_rank: Sequence[Sequence[float]]) -> Collect
     )
 
 
-def refusal(op: str, dtype: str, device: Device) -> str | None:
+def refusal(op: str, dtype: str, device: TorchDevice) -> str | None:
     """Why the backend cannot do this, if it cannot. It refuses before it sends, and on every rank alike."""
     if device.backend == "gloo" and dtype not in _GLOO_DTYPES:
         return "Gloo has no such type"
@@ -105,7 +105,7 @@ def refusal(op: str, dtype: str, device: Device) -> str | None:
     return None
 
 
-def _plan(options: CollectivesOptions, device: Device) -> tuple[list[Case], list[str]]:
+def _plan(options: CollectivesOptions, device: TorchDevice) -> tuple[list[Case], list[str]]:
     """What can be measured, and a sentence for each reason why something cannot."""
     cases: list[Case] = []
     left_out = defaultdict(list)
@@ -120,7 +120,7 @@ def _plan(options: CollectivesOptions, device: Device) -> tuple[list[Case], list
     return cases, [f"Left out {', '.join(ops)} of {dtype}: {reason}." for (dtype, reason), ops in left_out.items()]
 
 
-def _measure(case: Case, options: CollectivesOptions, fabric: Fabric) -> Collective:
+def _measure(case: Case, options: CollectivesOptions, fabric: RankGroup) -> Collective:
     device, dtype = fabric.device, getattr(torch, case.dtype)
     operation = OPERATIONS[case.op](case.size // dtype.itemsize, dtype, device.torch)
     warmup = options.warmup_iters

@@ -19,12 +19,12 @@ from torch.nn.parallel import DistributedDataParallel
 from workbench.catalog.mimic import MimicOptions
 from workbench.catalog.torchvision import TorchvisionOptions
 from workbench.protocol.events import Mimic
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
-from workbench_agent.worker.process_group import gather, joined
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.process_group import gather, process_group
 from workbench_agent.worker.stopwatch import Moment, elapsed_us, now
-from workbench_agent.workloads.mimic.gradient_trace import Ready, buckets
+from workbench_agent.workloads.mimic.gradient_trace import GradientReady, buckets
 from workbench_agent.workloads.training.images import CLASSES
 from workbench_agent.workloads.training.torchvision import build_model
 
@@ -34,12 +34,12 @@ class _Replay(NamedTuple):
     end_us: tuple[float, ...]
 
 
-def run(job: Job, options: MimicOptions) -> None:
-    with joined(job) as fabric:
+def run(job: WorkerContext, options: MimicOptions) -> None:
+    with process_group(job) as fabric:
         device = fabric.device
         vision = vision_options(job, options)
         blank = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
-        require_room(job, options, lambda: build_model(vision), lambda model: model(blank.clone()).sum(), copies=4)
+        check_host_memory(job, options, lambda: build_model(vision), lambda model: model(blank.clone()).sum(), copies=4)
         job.phase(f"building {vision.model}")
         torch.manual_seed(options.seed)
         training = _Training(build_model(vision), options, device)
@@ -97,11 +97,11 @@ def run(job: Job, options: MimicOptions) -> None:
     )
 
 
-def vision_options(job: Job, options: MimicOptions) -> TorchvisionOptions:
+def vision_options(job: WorkerContext, options: MimicOptions) -> TorchvisionOptions:
     model = options.model
     if job.order.work.smoke:
         # Every VGG holds over 500 MB whatever the batch. AlexNet is the smaller model of the same shape.
-        model = "alexnet" if model.startswith("vgg") else TorchvisionOptions(model=model).shrunk().model
+        model = "alexnet" if model.startswith("vgg") else TorchvisionOptions(model=model).for_smoke().model
     if model != options.model:
         job.note(f"In a smoke run, {model} stands in for {options.model}.", changes_work=True)
     return TorchvisionOptions(model=model, image_size=options.image_size)
@@ -110,7 +110,7 @@ def vision_options(job: Job, options: MimicOptions) -> TorchvisionOptions:
 class _Training:
     """SGD on one batch that stays on the device, so that no loader is in any span."""
 
-    def __init__(self, model: torch.nn.Module, options: MimicOptions, device: Device) -> None:
+    def __init__(self, model: torch.nn.Module, options: MimicOptions, device: TorchDevice) -> None:
         device.tune_convolutions()
         self.model = model.to(device.torch).train()
         self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
@@ -133,7 +133,7 @@ class _Training:
         self._optimizer.step()
 
 
-def _trace(training: _Training, options: MimicOptions, device: Device) -> tuple[list[Ready], float]:
+def _trace(training: _Training, options: MimicOptions, device: TorchDevice) -> tuple[list[GradientReady], float]:
     """The gradients in the order that they come, and the length of the pass. Every rank gets the same answer."""
     passes: list[list[Moment]] = []
     sizes: list[int] = []
@@ -151,10 +151,10 @@ def _trace(training: _Training, options: MimicOptions, device: Device) -> tuple[
     device.synchronize()
     offsets = [[elapsed_us(start, moment) for moment in rest] for start, *rest in passes]
     *ready_us, backward_us = _typical(device, [statistics.median(same) for same in zip(*offsets, strict=True)])
-    return [Ready(*gradient) for gradient in zip(ready_us, sizes, strict=True)], backward_us
+    return [GradientReady(*gradient) for gradient in zip(ready_us, sizes, strict=True)], backward_us
 
 
-def _mimic(plan: Sequence[Ready], options: MimicOptions, device: Device) -> list[_Replay]:
+def _mimic(plan: Sequence[GradientReady], options: MimicOptions, device: TorchDevice) -> list[_Replay]:
     buffers = [torch.zeros(bucket.size_bytes // 4, dtype=torch.float32, device=device.torch) for bucket in plan]
     replays = []
     for _ in range(options.warmup_iters + options.iters):
@@ -177,7 +177,7 @@ def _mimic(plan: Sequence[Ready], options: MimicOptions, device: Device) -> list
     return replays[options.warmup_iters :]
 
 
-def _framework(training: _Training, options: MimicOptions, device: Device) -> tuple[float, float]:
+def _framework(training: _Training, options: MimicOptions, device: TorchDevice) -> tuple[float, float]:
     """DDP's span from the start of the backward pass to the end of its last allreduce, and its whole step."""
     # The ranks built the same weights from one seed, and sending them again would cost a slow link another step.
     model = DistributedDataParallel(
@@ -200,7 +200,7 @@ def _framework(training: _Training, options: MimicOptions, device: Device) -> tu
     return _slowest(device, spans), _slowest(device, [each * 1e6 for each in seconds])
 
 
-def _all_reduce(buffer: Tensor, ends: list[Moment], device: Device) -> Future[Tensor]:
+def _all_reduce(buffer: Tensor, ends: list[Moment], device: TorchDevice) -> Future[Tensor]:
     def finish(_: object) -> Tensor:
         # On CUDA this runs at once, on a stream that waits for the allreduce.
         ends.append(now(device))
@@ -210,20 +210,20 @@ def _all_reduce(buffer: Tensor, ends: list[Moment], device: Device) -> Future[Te
     return future
 
 
-def _line_up(device: Device) -> None:
+def _line_up(device: TorchDevice) -> None:
     """Keeps the wait for a late rank out of a span. Unlike a barrier, it lets the host queue ahead of a GPU."""
     dist.all_reduce(torch.zeros(1, device=device.torch))
 
 
-def _timed(step: Callable[[], None], options: MimicOptions, device: Device) -> list[float]:
+def _timed(step: Callable[[], None], options: MimicOptions, device: TorchDevice) -> list[float]:
     return device.time_each(step, options.warmup_iters + options.iters)[options.warmup_iters :]
 
 
-def _typical(device: Device, own: Sequence[float]) -> list[float]:
+def _typical(device: TorchDevice, own: Sequence[float]) -> list[float]:
     """The median over the ranks, so that one slow device does not flatter the scaling factor."""
     return [statistics.median_low(same) for same in zip(*gather(device, own), strict=True)]
 
 
-def _slowest(device: Device, own: Sequence[float]) -> float:
+def _slowest(device: TorchDevice, own: Sequence[float]) -> float:
     """The median over steps of the slowest rank's time."""
     return float(statistics.median(map(max, zip(*gather(device, own), strict=True))))

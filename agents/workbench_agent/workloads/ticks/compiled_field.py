@@ -9,14 +9,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.device import TorchDevice
 from workbench_agent.workloads.ticks.field_model import DT, FieldModel
 
 # The compiler shapes its loops by the first size that it sees, which must not depend on where a sweep starts.
 _TYPICAL_STREAMS = 64
 
 
-def obstacle(device: Device) -> str | None:
+def obstacle(device: TorchDevice) -> str | None:
     """Why torch.compile cannot work on this node, with the remedy."""
     if device.is_cuda:
         if not find_spec("triton"):
@@ -35,7 +35,7 @@ def obstacle(device: Device) -> str | None:
 class CompiledWindow:
     """A CPU compiles once for every B, since g++ is slow. A GPU gets kernels of its own for each."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: TorchDevice) -> None:
         self._device = device
         self._tick = torch.compile(_tick, fullgraph=True, dynamic=False)
         self._fits_any_size = False

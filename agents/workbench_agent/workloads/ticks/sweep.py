@@ -12,21 +12,21 @@ from msgspec.structs import replace
 
 from workbench.catalog import TicksOptions
 from workbench.protocol.events import Note, Ticks
-from workbench_agent.worker.context import Failure, Job, Skip
+from workbench_agent.worker.context import Failure, Skip, WorkerContext
 from workbench_agent.worker.cuda_graph import held_mib
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.peak import PeakRss, is_out_of_memory, release_freed
 from workbench_agent.workloads.ticks.compiled_field import CompiledWindow, obstacle
 from workbench_agent.workloads.ticks.field_model import BYTE_VALUES, HIDDEN, eager_window
-from workbench_agent.workloads.ticks.trainer import Streams
+from workbench_agent.workloads.ticks.trainer import StreamTrainer
 
 _WORTHWHILE_GAIN = 1.05
 # The copies of its field that a stream holds for each tick of a window, with the allocator's slack.
 _FIELDS_HELD = {"eager": 40, "compiled": 6}
 
 
-def run(job: Job, options: TicksOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: TicksOptions) -> None:
+    device = TorchDevice(job)
     if options.threads:
         torch.set_num_threads(options.threads)
     modes = list(options.mode_names)
@@ -44,7 +44,7 @@ def run(job: Job, options: TicksOptions) -> None:
         raise MemoryError
 
 
-def sweep(job: Job, options: TicksOptions, mode: str, measure: Callable[[int], Ticks]) -> Iterator[Ticks]:
+def sweep(job: WorkerContext, options: TicksOptions, mode: str, measure: Callable[[int], Ticks]) -> Iterator[Ticks]:
     listed = sorted(set(options.batch_sizes))
     doubled = (listed[-1] * 2**times for times in itertools.count(1)) if options.grow else ()
     last: Ticks | None = None
@@ -82,7 +82,7 @@ class _WouldNotFit(MemoryError):
 
 
 class _Mode:
-    def __init__(self, job: Job, options: TicksOptions, device: Device, name: str) -> None:
+    def __init__(self, job: WorkerContext, options: TicksOptions, device: TorchDevice, name: str) -> None:
         self._job, self._options, self._device, self._name = job, options, device, name
         self._compiled = CompiledWindow(device) if name == "compiled" else None
 
@@ -95,7 +95,7 @@ class _Mode:
         peak_rss = PeakRss()
         device.reset_peak_memory()
         graphed = self._compiled is not None and device.is_cuda
-        streams = Streams(size, options, device, self._compiled or eager_window, graphed=graphed)
+        streams = StreamTrainer(size, options, device, self._compiled or eager_window, graphed=graphed)
         capture_s = streams.warm_up()
         seconds, cpu_seconds = [], []
         for _ in range(options.repeat):

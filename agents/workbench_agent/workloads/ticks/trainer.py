@@ -9,16 +9,16 @@ from torch import Tensor
 
 from workbench.catalog import TicksOptions
 from workbench_agent.worker.cuda_graph import warm_up_and_capture
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.device import TorchDevice
 from workbench_agent.workloads.ticks.field_model import FieldModel, byte_streams
 
 Window: TypeAlias = Callable[[FieldModel, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-class Streams:
+class StreamTrainer:
     """A window reads and writes the same three tensors each time, which is what lets a CUDA graph replay it."""
 
-    def __init__(self, size: int, options: TicksOptions, device: Device, window: Window, *, graphed: bool) -> None:
+    def __init__(self, size: int, options: TicksOptions, device: TorchDevice, window: Window, *, graphed: bool) -> None:
         torch.manual_seed(options.seed)
         self.model = FieldModel(options.d_model).to(device.torch)
         self.loss = torch.zeros((), device=device.torch)  # the last window's

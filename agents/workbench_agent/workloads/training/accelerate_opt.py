@@ -7,9 +7,9 @@ import torch
 import transformers
 
 from workbench.catalog.opt import OptOptions
-from workbench_agent.worker.context import Failure, Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import Failure, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
@@ -25,8 +25,8 @@ _SHAPES = {  # layers, width, heads
 _MOST_OVERFLOWS = 40  # in a row; by then the scaler has gone from 65,536 to less than fp16 can hold
 
 
-def run(job: Job, options: OptOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: OptOptions) -> None:
+    device = TorchDevice(job)
     precision = MixedPrecision(device, "fp16")
     if not job.order.on_cpu:
         torch.set_num_threads(options.cpus_per_gpu)
@@ -38,7 +38,7 @@ def run(job: Job, options: OptOptions) -> None:
     # Weights, gradients and Adam's two moments. Shards come with the gathered weights, and replicas with DDP's buckets.
     copies = 1 + 4 / ranks if options.use_deepspeed else 4 + (ranks > 1)
     blank = torch.zeros(shape, dtype=torch.long, device=META)
-    require_room(job, options, lambda: build_model(options), lambda model: _loss(model, blank), copies)
+    check_host_memory(job, options, lambda: build_model(options), lambda model: _loss(model, blank), copies)
     if ranks > 1 or options.use_deepspeed:
         device.join_ranks()
     job.phase(f"building {options.model_name}")

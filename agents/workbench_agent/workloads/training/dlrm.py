@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from workbench.catalog.dlrm import DlrmOptions, sizes
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 
 
@@ -21,14 +21,14 @@ class Bags(NamedTuple):
     offsets: Tensor
 
 
-class Batch(NamedTuple):
+class ClickBatch(NamedTuple):
     dense: Tensor
     bags: list[Bags]  # for each table
     targets: Tensor
 
 
-def run(job: Job, options: DlrmOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: DlrmOptions) -> None:
+    device = TorchDevice(job)
     device.use_precision("fp32")
     places = device.visible[: min(len(sizes(options.arch_embedding_size)), options.mini_batch_size)]
     if len(places) < len(device.visible):
@@ -36,7 +36,7 @@ def run(job: Job, options: DlrmOptions) -> None:
     if not (options.use_gpu or job.order.on_cpu):
         job.note("Without --use-gpu milabench runs DLRM on the CPU, but this ran on GPUs.", changes_work=True)
     # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
-    require_room(job, options, lambda: Dlrm(options, [META]), lambda model: _rehearsal(model, options), copies=1)
+    check_host_memory(job, options, lambda: Dlrm(options, [META]), lambda model: _rehearsal(model, options), copies=1)
     torch.manual_seed(options.numpy_rand_seed)
     random = np.random.default_rng(options.numpy_rand_seed)
     job.phase("building DLRM")
@@ -70,7 +70,7 @@ class Dlrm(nn.Module):
         self.bottom = _mlp(sizes(options.arch_mlp_bot), nn.ReLU()).to(places[0])
         self.top = _mlp([width + math.comb(len(rows) + 1, 2), *sizes(options.arch_mlp_top)], nn.Sigmoid()).to(places[0])
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: ClickBatch) -> Tensor:
         """The batch is on the host. Each stage is queued on every device before the next, so they work at once."""
         home = self._places[0]
         dense = self._scatter(batch.dense.to(home))
@@ -94,9 +94,9 @@ class Dlrm(nn.Module):
         return [torch.func.functional_call(mlp, weights, own) for weights, own in zip(copies, inputs, strict=True)]
 
 
-def random_batch(options: DlrmOptions, random: np.random.Generator) -> Batch:
+def random_batch(options: DlrmOptions, random: np.random.Generator) -> ClickBatch:
     size, most = options.mini_batch_size, options.num_indices_per_lookup
-    return Batch(
+    return ClickBatch(
         torch.from_numpy(random.random((size, sizes(options.arch_mlp_bot)[0]), dtype=np.float32)),
         [_random_bags(size, rows, min(most, rows), random) for rows in sizes(options.arch_embedding_size)],
         torch.from_numpy(random.random((size, 1), dtype=np.float32)),
@@ -117,7 +117,7 @@ def _rehearsal(model: Dlrm, options: DlrmOptions) -> Tensor:
     indices = torch.empty(size * (options.num_indices_per_lookup + 1) // 2, dtype=torch.long, device=META)
     bags = Bags(indices, torch.empty(size, dtype=torch.long, device=META))
     dense = torch.empty(size, sizes(options.arch_mlp_bot)[0], device=META)
-    loss = model.loss(Batch(dense, [bags] * len(model.tables), torch.empty(size, 1, device=META)))
+    loss = model.loss(ClickBatch(dense, [bags] * len(model.tables), torch.empty(size, 1, device=META)))
     # The meta device does not size a sparse gradient, which has a row for each lookup.
     gradients = torch.empty(len(model.tables), len(indices), options.arch_sparse_feature_size, device=META)
     return loss + gradients.sum()

@@ -7,9 +7,9 @@ import torch
 import transformers
 
 from workbench.catalog.huggingface import HuggingfaceOptions
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, repeated
 
@@ -21,8 +21,8 @@ class Task(NamedTuple):
     sample: Callable[[], Sample]
 
 
-def run(job: Job, options: HuggingfaceOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: HuggingfaceOptions) -> None:
+    device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
     _require_room(job, options)
     torch.manual_seed(options.seed)
@@ -44,7 +44,7 @@ def run(job: Job, options: HuggingfaceOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-def _require_room(job: Job, options: HuggingfaceOptions) -> None:
+def _require_room(job: WorkerContext, options: HuggingfaceOptions) -> None:
     blank: Sample = {}
 
     def build() -> torch.nn.Module:
@@ -53,7 +53,7 @@ def _require_room(job: Job, options: HuggingfaceOptions) -> None:
             blank[name] = torch.empty(options.batch_size, *one.shape, dtype=one.dtype, device=META)
         return task.model
 
-    require_room(job, options, build, lambda model: model(**blank).loss, copies=4)
+    check_host_memory(job, options, build, lambda model: model(**blank).loss, copies=4)
 
 
 def _language_task(model: Any, length: int) -> Task:

@@ -14,14 +14,16 @@ from PIL import Image
 from torch.utils.data import Dataset
 from torchvision.transforms.functional import to_tensor
 
-from workbench_agent.worker.context import Failure, Job
+from workbench_agent.worker.context import Failure, WorkerContext
 
 CLASSES = 1000
 SIDE = 384
 
 
 class NoiseImages(Dataset[tuple[torch.Tensor, int]]):
-    def __init__(self, job: Job, count: int, transform: Callable[[Image.Image], torch.Tensor] = to_tensor) -> None:
+    def __init__(
+        self, job: WorkerContext, count: int, transform: Callable[[Image.Image], torch.Tensor] = to_tensor
+    ) -> None:
         self._folder = platformdirs.user_cache_path("workbench") / f"noise-{SIDE}"
         self._labels = random.Random(0).choices(range(CLASSES), k=count)
         self.transform = transform  # timm's loader puts its own here
@@ -44,7 +46,7 @@ class NoiseImages(Dataset[tuple[torch.Tensor, int]]):
             raise Failure(f"The cached image {self._path(index)} is damaged; delete it and run again.") from None
         return self.transform(pixels), self._labels[index]
 
-    def _generate(self, job: Job) -> None:
+    def _generate(self, job: WorkerContext) -> None:
         missing = [index for index in range(len(self)) if not self._exists(index)]
         if not missing:
             return

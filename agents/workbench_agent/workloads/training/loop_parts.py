@@ -7,12 +7,12 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from workbench.catalog.base import Precision
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
 
 
 class MixedPrecision:
-    def __init__(self, device: Device, precision: Precision) -> None:
+    def __init__(self, device: TorchDevice, precision: Precision) -> None:
         self._kind = device.torch.type
         self.half = device.use_precision(precision)
         self._scaler = torch.GradScaler(self._kind, enabled=self.half is torch.float16)
@@ -35,7 +35,7 @@ class MixedPrecision:
         self._scaler.update()
         return bool(updates)
 
-    def report_skipped_updates(self, job: Job) -> None:
+    def report_skipped_updates(self, job: WorkerContext) -> None:
         """The scaler halves its 65,536 at each overflow and skips that update, which makes the step cheaper."""
         if self._scaler.get_scale() < 1:
             job.note("fp16 gradients kept overflowing, so the timed steps skipped optimizer updates.")

@@ -12,14 +12,14 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from workbench.catalog.reinforcement import ReinforcementOptions
-from workbench_agent.worker.context import Failure, Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.step_timing import Measurement, Step
+from workbench_agent.worker.context import Failure, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.step_timing import Step, StepTimer
 from workbench_agent.workloads.training.rl_env import ACTIONS, Cheetah
 
 
-def run(job: Job, options: ReinforcementOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: ReinforcementOptions) -> None:
+    device = TorchDevice(job)
     device.use_precision("fp32")
     if options.num_threads > 0:
         torch.set_num_threads(options.num_threads)
@@ -28,7 +28,7 @@ def run(job: Job, options: ReinforcementOptions) -> None:
     learner = build_learner(options, device.torch)
     learner.set_logger(Logger(None, []))  # the default one leaves a folder behind
     timesteps = options.settings["n_timesteps"]
-    measurement = Measurement(job, device.synchronize)
+    measurement = StepTimer(job, device.synchronize)
     with suppress(_Enough):
         learner.learn(timesteps, _Timing(learner, measurement), log_interval=None)  # type: ignore[arg-type]
     # The library shows its loss only after a round of updates, and the job may have ended within one.
@@ -83,7 +83,7 @@ class _Enough(Exception):
 class _Timing(BaseCallback):
     """The library owns the loop. Each gradient step begins by drawing a minibatch, which ends the step before."""
 
-    def __init__(self, learner: PPO | TD3, measurement: Measurement) -> None:
+    def __init__(self, learner: PPO | TD3, measurement: StepTimer) -> None:
         super().__init__()
         self._measurement = measurement
         self._items = 0

@@ -5,17 +5,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from workbench.catalog.stargan import StarganOptions
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
 _CRITIC_STAGES = 6
 
 
-def run(job: Job, options: StarganOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: StarganOptions) -> None:
+    device = TorchDevice(job)
     device.use_precision("fp32")
     device.tune_convolutions()
     side = options.image_size
@@ -26,7 +26,7 @@ def run(job: Job, options: StarganOptions) -> None:
         torch.autograd.backward(gan.critic_loss(images, labels, labels))
         return gan.generator_loss(images, labels, labels)
 
-    require_room(job, options, lambda: StarGan(options), rehearsal, copies=4)
+    check_host_memory(job, options, lambda: StarGan(options), rehearsal, copies=4)
     torch.manual_seed(1234)
     job.phase("building StarGAN")
     gan = StarGan(options).to(device.torch).train()

@@ -8,9 +8,9 @@ from torch.nn import functional
 from torchvision.models import vgg
 
 from workbench.catalog.super_slomo import SuperSlomoOptions
-from workbench_agent.worker.context import Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
@@ -19,8 +19,8 @@ _KERNELS = (7, 5, 3, 3, 3, 3)
 _UP_TO_CONV4_3 = 22
 
 
-def run(job: Job, options: SuperSlomoOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: SuperSlomoOptions) -> None:
+    device = TorchDevice(job)
     device.use_precision("fp32" if options.no_tf32 else "tf32")
     side, size = options.image_size, options.train_batch_size
 
@@ -28,7 +28,7 @@ def run(job: Job, options: SuperSlomoOptions) -> None:
         frames = torch.empty(size, 3, side, side, device=META)
         return model.loss(frames, frames, frames, torch.empty(size, device=META))
 
-    require_room(job, options, lambda: SuperSlomo(side), rehearsal, copies=4)
+    check_host_memory(job, options, lambda: SuperSlomo(side), rehearsal, copies=4)
     torch.manual_seed(1234)
     job.phase("building Super SloMo")
     model = SuperSlomo(side).to(device.torch).train()

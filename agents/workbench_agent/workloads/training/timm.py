@@ -12,9 +12,9 @@ from timm.optim._optim_factory import create_optimizer_v2
 from timm.scheduler.scheduler_factory import create_scheduler_v2
 
 from workbench.catalog.timm import TimmOptions
-from workbench_agent.worker.context import Failure, Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import Failure, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
@@ -23,8 +23,8 @@ from workbench_agent.workloads.training.loop_parts import MixedPrecision
 _CLASSES_IN_2023 = {"vit_large_patch32_224": 21_843}
 
 
-def run(job: Job, options: TimmOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: TimmOptions) -> None:
+    device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
     device.tune_convolutions()
     ranks = job.order.world_size
@@ -33,7 +33,7 @@ def run(job: Job, options: TimmOptions) -> None:
         logits: torch.Tensor = model(torch.empty(options.batch_size, *_input_size(model, options), device=META))
         return logits.sum()
 
-    require_room(job, options, lambda: build_model(options), rehearsal, copies=3 + (ranks > 1))
+    check_host_memory(job, options, lambda: build_model(options), rehearsal, copies=3 + (ranks > 1))
     if ranks > 1:
         device.join_ranks()
     torch.manual_seed(options.seed + job.rank)
@@ -81,7 +81,7 @@ def _input_size(model: torch.nn.Module, options: TimmOptions) -> tuple[int, int,
     return channels, options.img_size or height, options.img_size or width
 
 
-def _loader(job: Job, options: TimmOptions, model: torch.nn.Module, device: Device) -> Any:
+def _loader(job: WorkerContext, options: TimmOptions, model: torch.nn.Module, device: TorchDevice) -> Any:
     ranks = job.order.world_size
     # Partial batches are dropped, so with fewer images than this an epoch would have no step.
     images: Any = NoiseImages(job, max(options.images, options.batch_size * ranks))

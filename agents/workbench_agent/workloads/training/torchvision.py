@@ -7,9 +7,9 @@ import torch
 from torchvision import models, transforms
 
 from workbench.catalog.torchvision import TorchvisionOptions
-from workbench_agent.worker.context import Failure, Job
-from workbench_agent.worker.device import Device
-from workbench_agent.worker.memory.estimate import META, require_room
+from workbench_agent.worker.context import Failure, WorkerContext
+from workbench_agent.worker.device import TorchDevice
+from workbench_agent.worker.memory.estimate import META, check_host_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, loader
@@ -17,11 +17,11 @@ from workbench_agent.workloads.training.loop_parts import MixedPrecision, loader
 Batch = tuple[torch.Tensor, torch.Tensor]
 
 
-def run(job: Job, options: TorchvisionOptions) -> None:
-    device = Device(job)
+def run(job: WorkerContext, options: TorchvisionOptions) -> None:
+    device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
     blank = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
-    require_room(job, options, lambda: build_model(options), lambda model: model(blank.clone()).sum(), copies=2)
+    check_host_memory(job, options, lambda: build_model(options), lambda model: model(blank.clone()).sum(), copies=2)
     torch.manual_seed(options.seed)
     job.phase(f"building {options.model}")
     model = build_model(options).to(device.torch).train()
@@ -59,7 +59,7 @@ def build_model(options: TorchvisionOptions) -> torch.nn.Module:
     return model
 
 
-def _from_disk(job: Job, options: TorchvisionOptions) -> Iterable[Batch]:
+def _from_disk(job: WorkerContext, options: TorchvisionOptions) -> Iterable[Batch]:
     transform = transforms.Compose(
         [
             transforms.RandomResizedCrop(options.image_size),
@@ -72,7 +72,7 @@ def _from_disk(job: Job, options: TorchvisionOptions) -> Iterable[Batch]:
     return (batch for _ in range(options.epochs) for batch in epoch)
 
 
-def _synthetic(options: TorchvisionOptions, device: Device) -> Iterator[Batch]:
+def _synthetic(options: TorchvisionOptions, device: TorchDevice) -> Iterator[Batch]:
     shape = (options.batch_size, 3, options.image_size, options.image_size)
     while True:
         batch = torch.randn(shape, device=device.torch), torch.randint(CLASSES, shape[:1], device=device.torch)
