@@ -64,7 +64,8 @@ def lint_entry(name: str, config: Tree) -> Iterator[str]:
         yield f"{name} has neither a definition nor a command, so it never runs."
     if is_foreign(config) and isinstance(definition := config["definition"], str):
         for close_name in difflib.get_close_matches(definition[:50].lower(), WORKLOADS, n=1, cutoff=0.85):
-            yield f"{name} is skipped, as there is no {repr_short(definition)} workload; did you mean {close_name}?"
+            unknown = repr_short(definition)
+            yield f"{name} is skipped, as there is no {unknown} workload; it may be meant as {close_name}."
     if keys := option_keys(config):
         # Any key may be meant as an option here, so even one that is like no other is reported.
         known = (*KNOWN_KEYS, *keys)
@@ -74,7 +75,8 @@ def lint_entry(name: str, config: Tree) -> Iterator[str]:
     absent = [key for key in KNOWN_KEYS if key not in config or key == "enabled"]
     for key in [] if is_foreign(config) else config:
         if key not in KNOWN_KEYS and (close := difflib.get_close_matches(key[:50].lower(), absent, n=1, cutoff=0.8)):
-            yield f"{name} has the key {repr_short(key)}, which nothing reads; did you mean {repr_short(close[0])}?"
+            meant = repr_short(close[0])
+            yield f"{name} has the key {repr_short(key)}, which nothing reads; it may be meant as {meant}."
 
 
 def _locate(config: Tree, folder: Path) -> None:

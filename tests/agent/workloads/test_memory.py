@@ -57,8 +57,8 @@ def test_a_cgroup_above_us_limits_the_room_and_its_file_cache_is_free(tmp_path, 
 
 def test_the_guard_ends_the_process_when_the_room_is_gone(tmp_path):
     script = (
-        "import pathlib, sys; from workbench_agent.worker.memory.host_limit import Headroom;"
-        "Headroom(pathlib.Path(sys.argv[1])).guard('No room.'); print(flush=True); input()"
+        "import pathlib, sys; from workbench_agent.worker.memory.host_limit import HostMemoryLimit;"
+        "HostMemoryLimit(pathlib.Path(sys.argv[1])).guard('No room.'); print(flush=True); input()"
     )
     command = [sys.executable, "-c", script, machine(tmp_path, available_gib=3)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
