@@ -19,44 +19,44 @@ class Placement:
     devices: tuple[Device, ...]
     cpu_slots: int
 
-    def cores(self, order: JobSpec, local_rank: int) -> list[int]:
+    def cores(self, spec: JobSpec, local_rank: int) -> list[int]:
         """A CPU slot is its share of the cores. Workers on GPUs are not pinned to cores, as in milabench."""
-        if not order.on_cpu:
+        if not spec.on_cpu:
             return []
         available = sorted(os.sched_getaffinity(0))
-        owned = sorted({core for slot in order.devices for core in _share(available, slot, self.cpu_slots)})
-        return _share(owned, local_rank, order.processes)
+        owned = sorted({core for slot in spec.devices for core in _share(available, slot, self.cpu_slots)})
+        return _share(owned, local_rank, spec.processes)
 
-    def environment(self, order: JobSpec, local_rank: int, meeting: Rendezvous) -> dict[str, str]:
+    def environment(self, spec: JobSpec, local_rank: int, rendezvous: Rendezvous) -> dict[str, str]:
         gpus = max(1, sum(device.usable for device in self.devices))
-        threads = len(self.cores(order, local_rank)) or max(1, len(os.sched_getaffinity(0)) // gpus)
+        threads = len(self.cores(spec, local_rank)) or max(1, len(os.sched_getaffinity(0)) // gpus)
         defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
-        if interface := interface_towards(meeting.address):
+        if interface := interface_towards(rendezvous.address):
             defaults["GLOO_SOCKET_IFNAME"] = interface
-            if len(order.nodes) > 1:
+            if len(spec.nodes) > 1:
                 defaults["NCCL_SOCKET_IFNAME"] = f"={interface}"
         ours = {
-            "CUDA_VISIBLE_DEVICES": "" if order.on_cpu else ",".join(map(self._uuid, order.devices)),
-            "RANK": order.first_rank + local_rank,
+            "CUDA_VISIBLE_DEVICES": "" if spec.on_cpu else ",".join(map(self._uuid, spec.devices)),
+            "RANK": spec.first_rank + local_rank,
             "LOCAL_RANK": local_rank,
-            "WORLD_SIZE": order.world_size,
-            "LOCAL_WORLD_SIZE": order.processes,
-            "GROUP_RANK": order.node_rank,
-            "GROUP_WORLD_SIZE": len(order.nodes),
-            "ROLE_RANK": order.first_rank + local_rank,
-            "ROLE_WORLD_SIZE": order.world_size,
+            "WORLD_SIZE": spec.world_size,
+            "LOCAL_WORLD_SIZE": spec.processes,
+            "GROUP_RANK": spec.node_rank,
+            "GROUP_WORLD_SIZE": len(spec.nodes),
+            "ROLE_RANK": spec.first_rank + local_rank,
+            "ROLE_WORLD_SIZE": spec.world_size,
             "ROLE_NAME": "default",
-            "MASTER_ADDR": meeting.address,
-            "MASTER_PORT": meeting.port,
-            "TORCHELASTIC_RUN_ID": order.job,
+            "MASTER_ADDR": rendezvous.address,
+            "MASTER_PORT": rendezvous.port,
+            "TORCHELASTIC_RUN_ID": spec.job,
             "TORCHELASTIC_RESTART_COUNT": 0,
             "TORCHELASTIC_MAX_RESTARTS": 0,
         }
-        if order.work.link_limit_bit_s:
+        if spec.work.link_limit_bit_s:
             # Whatever the user chose, nothing may go round the one link that is shaped.
             ours |= {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_IB_DISABLE": 1, "NCCL_MNNVL_ENABLE": 0}
             ours |= {"NCCL_SOCKET_IFNAME": f"={interface}", "GLOO_SOCKET_IFNAME": interface}
-        return defaults | dict(os.environ) | _path() | order.work.env | {k: str(v) for k, v in ours.items()}
+        return defaults | dict(os.environ) | _path() | spec.work.env | {k: str(v) for k, v in ours.items()}
 
     def _uuid(self, gpu: int) -> str:
         # NVML and CUDA number GPUs differently, so an index could put the work on a GPU that we are not watching.

@@ -106,21 +106,21 @@ class JobSupervisor:
                 for _ in range(_DRAIN_READS):
                     if not self._read(selector, 0):
                         break
-                self._say(worker.logbook.count_dropped())
+                self._say(worker.log.count_dropped())
                 if code := worker.poll():
                     self.stop(*worker.failure(code))
             if time.monotonic() > begun + arrival_s and (late := next((w for w in alive if w.awaited), None)):
                 reason = f"{late.name} never arrived: it had not joined the other ranks after {arrival_s:g} s."
-                self.stop("failed", "\n".join([reason, *late.logbook.stderr_tail]))
+                self.stop("failed", "\n".join([reason, *late.log.stderr_tail]))
             if alive and time.monotonic() > begun + limit_s:
                 reason = f"It ran past its max_duration of {limit_s:g} s: raise that with --set if it is only slow."
-                self.stop("timeout", "\n".join([reason, *alive[0].logbook.stderr_tail]))
+                self.stop("timeout", "\n".join([reason, *alive[0].log.stderr_tail]))
             if time.monotonic() >= self._kill_at:
                 for worker in alive:
                     worker.stop()
         if self.order.first_rank == 0 and not self._measurements:
             reason = 'It ended with no rate reported: print lines such as {"rate": 812.5} to stdout.'
-            self.stop("failed", "\n".join([reason, *workers[0].logbook.stderr_tail]))
+            self.stop("failed", "\n".join([reason, *workers[0].log.stderr_tail]))
         self.stop("ok", None)
 
     def _read(self, selector: selectors.BaseSelector, timeout_s: float) -> bool:
@@ -133,7 +133,7 @@ class JobSupervisor:
             lines = splitter.feed(chunk)
             if stream == "events" or (stream == "stdout" and self.order.work.command):
                 lines = [line for line in lines if not self._take(worker, stream, line)]
-            self._say(worker.logbook.write(stream, lines))
+            self._say(worker.log.write(stream, lines))
         return bool(ready)
 
     def _take(self, worker: Worker, stream: str, line: bytes) -> bool:

@@ -28,17 +28,17 @@ _EXPLAINED: dict[int, JobStatus] = {EXIT_OUT_OF_MEMORY: "oom", EXIT_SKIPPED: "sk
 
 
 class Worker:
-    def __init__(self, order: JobSpec, local_rank: int, placement: Placement, meeting: Rendezvous) -> None:
-        self._order = order
-        self.rank = order.first_rank + local_rank
-        self.logbook = LogRateLimiter(f"[rank {self.rank}] " if order.world_size > 1 else "")
-        self.awaited = order.world_size > 1 and not order.work.command
-        environment = placement.environment(order, local_rank, meeting)
-        cores = ",".join(map(str, placement.cores(order, local_rank)))
-        command = order.work.command or (*_PYTHON, "workbench_agent.worker")
+    def __init__(self, spec: JobSpec, local_rank: int, placement: Placement, rendezvous: Rendezvous) -> None:
+        self._spec = spec
+        self.rank = spec.first_rank + local_rank
+        self.log = LogRateLimiter(f"[rank {self.rank}] " if spec.world_size > 1 else "")
+        self.awaited = spec.world_size > 1 and not spec.work.command
+        environment = placement.environment(spec, local_rank, rendezvous)
+        cores = ",".join(map(str, placement.cores(spec, local_rank)))
+        command = spec.work.command or (*_PYTHON, "workbench_agent.worker")
         events, events_end = os.pipe()
         self._events = os.fdopen(events, "rb")
-        environment |= {ORDER_VARIABLE: msgspec.json.encode(order).decode(), EVENTS_FD_VARIABLE: str(events_end)}
+        environment |= {ORDER_VARIABLE: msgspec.json.encode(spec).decode(), EVENTS_FD_VARIABLE: str(events_end)}
         try:
             self._reaper = subprocess.Popen(
                 [*_PYTHON, reaper.__name__, cores, str(events_end), *command],
@@ -48,7 +48,7 @@ class Worker:
                 pass_fds=[events_end],
                 env=environment,
                 # A node that does not share the suite's folder runs the command where its agent was started.
-                cwd=order.work.cwd if order.work.cwd and os.access(order.work.cwd, os.X_OK) else None,
+                cwd=spec.work.cwd if spec.work.cwd and os.access(spec.work.cwd, os.X_OK) else None,
                 start_new_session=True,
             )
         finally:
@@ -58,8 +58,8 @@ class Worker:
 
     @property
     def name(self) -> str:
-        order = self._order
-        return f"Rank {self.rank} on {order.nodes[order.node_rank]}" if order.world_size > 1 else "It"
+        spec = self._spec
+        return f"Rank {self.rank} on {spec.nodes[spec.node_rank]}" if spec.world_size > 1 else "It"
 
     def poll(self) -> int | None:
         return self._reaper.poll()
@@ -79,9 +79,9 @@ class Worker:
 
     def failure(self, code: int) -> tuple[JobStatus, str]:
         """The outcome of a non-zero exit: the reason on the first line, then the end of stderr."""
-        tail = self.logbook.stderr_tail
-        if code in _EXPLAINED and tail and not self._order.work.command:
-            where = f"{self.name}: " if self._order.world_size > 1 else ""
+        tail = self.log.stderr_tail
+        if code in _EXPLAINED and tail and not self._spec.work.command:
+            where = f"{self.name}: " if self._spec.world_size > 1 else ""
             return _EXPLAINED[code], "\n".join([where + tail[-1], *tail[:-1]])
         if code > 0:
             reason = f"{self.name} exited with code {code}."

@@ -1,4 +1,4 @@
-"""One rank of one job. The agent starts it with its order in the environment."""
+"""One rank of one job. The agent starts it with its JobSpec in the environment."""
 
 import gc
 import importlib
@@ -44,15 +44,15 @@ def _outcome() -> tuple[int, str | None]:
     except Failure as failure:
         return failure.exit_code, str(failure)
     try:
-        if job.order.on_cpu:
+        if job.spec.on_cpu:
             job = _within_memory(job, options)
-        module = WORKLOADS[str(job.order.work.definition)].module
+        module = WORKLOADS[str(job.spec.work.definition)].module
         importlib.import_module(f"workbench_agent.workloads.{module}").run(job, options)
     except Failure as failure:
         # One raised in a loader's process arrives at the end of that process's traceback.
         return failure.exit_code, str(failure).rpartition(f"{Failure.__module__}.Failure: ")[2].strip()
     except ImportError as error:
-        extra = WORKLOADS[str(job.order.work.definition)].extra
+        extra = WORKLOADS[str(job.spec.work.definition)].extra
         if extra and isinstance(error, ModuleNotFoundError):
             return EXIT_SKIPPED, f"This node lacks {error.name}; in gpu-workbench's folder, pip install '.[{extra}]'"
         return EXIT_FAILED, f"A library cannot be loaded on this node ({_first_line(error)}); reinstall gpu-workbench."
@@ -65,24 +65,26 @@ def _outcome() -> tuple[int, str | None]:
 def _job() -> WorkerContext:
     try:
         return WorkerContext(
-            order=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=JobSpec),
+            spec=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=JobSpec),
             rank=int(os.environ.get("RANK", "0")),
             local_rank=int(os.environ.get("LOCAL_RANK", "0")),
             events=os.fdopen(int(os.environ[EVENTS_FD_VARIABLE]), "wb"),
         )
     except (KeyError, ValueError, OSError, msgspec.DecodeError) as error:
-        raise Failure(f"This worker has no usable order ({error}); start benchmarks with `workbench run`.") from None
+        raise Failure(
+            f"This worker has no usable job specification ({error}); start benchmarks with `workbench run`."
+        ) from None
 
 
 def _options(job: WorkerContext) -> Options:
-    work = job.order.work
+    work = job.spec.work
     remedy = "install the same version of gpu-workbench on every node"
     if work.definition not in WORKLOADS:
         raise Skip(f"This node has no {work.definition} workload; {remedy}.")
     try:
         options = msgspec.convert(work.options, WORKLOADS[work.definition].options)
     except msgspec.ValidationError as error:
-        raise Failure(f"This node cannot use the options of {job.order.bench} ({error}); {remedy}.") from None
+        raise Failure(f"This node cannot use the options of {job.spec.bench} ({error}); {remedy}.") from None
     return options.for_smoke() if work.smoke else options
 
 
@@ -91,9 +93,9 @@ def _within_memory(job: WorkerContext, options: Options) -> WorkerContext:
     lighter = options.lower_memory_flag()
     remedy = "try --smoke" + (f", or {job.override(lighter)}" if lighter else "")
     headroom.guard(
-        f"Out of memory: it was stopped as the host's ran out; {'free some.' if job.order.work.smoke else remedy}"
+        f"Out of memory: it was stopped as the host's ran out; {'free some.' if job.spec.work.smoke else remedy}"
     )
-    return replace(job, budget=MemoryBudget.take(headroom, job.order.processes))
+    return replace(job, budget=MemoryBudget.take(headroom, job.spec.processes))
 
 
 def _explain(error: Exception, job: WorkerContext, options: Options) -> tuple[int, str]:

@@ -26,7 +26,7 @@ class OutOfMemory(Failure):
 
 @dataclass(frozen=True)
 class WorkerContext:
-    order: JobSpec
+    spec: JobSpec
     rank: int
     local_rank: int
     events: BinaryIO
@@ -50,4 +50,4 @@ class WorkerContext:
 
     def override(self, option: str) -> str:
         """What the user would type to give this benchmark a `--flag=value`."""
-        return f"--set {self.order.bench}.argv.{option}"
+        return f"--set {self.spec.bench}.argv.{option}"

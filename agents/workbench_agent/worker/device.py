@@ -19,7 +19,7 @@ JOIN_TIMEOUT = timedelta(minutes=2)
 class TorchDevice:
     def __init__(self, job: WorkerContext) -> None:
         self._job = job
-        self.is_cuda = not job.order.on_cpu
+        self.is_cuda = not job.spec.on_cpu
         self.torch = torch.device("cuda", job.local_rank) if self.is_cuda else torch.device("cpu")
         self.backend = "nccl" if self.is_cuda else "gloo"
         if self.is_cuda:
@@ -34,7 +34,7 @@ class TorchDevice:
     @property
     def visible(self) -> list[torch.device]:
         """For one process that drives all of a job's devices. Each CPU slot stands for one."""
-        count = len(self._job.order.devices)
+        count = len(self._job.spec.devices)
         return [torch.device("cuda", index) if self.is_cuda else self.torch for index in range(count)]
 
     def synchronize_visible(self) -> None:
@@ -51,7 +51,7 @@ class TorchDevice:
         return torch.autograd.profiler.profile(enabled, use_device=use_device, record_shapes=True)
 
     def replicate(self, model: torch.nn.Module) -> torch.nn.Module:
-        if self._job.order.world_size == 1:
+        if self._job.spec.world_size == 1:
             return model
         return torch.nn.parallel.DistributedDataParallel(model, device_ids=[self.torch] if self.is_cuda else None)
 
@@ -61,7 +61,7 @@ class TorchDevice:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-        mesh = init_device_mesh(self.torch.type, (self._job.order.world_size,))
+        mesh = init_device_mesh(self.torch.type, (self._job.spec.world_size,))
         for module in (*blocks, model):
             fully_shard(module, mesh=mesh, reshard_after_forward=False, mp_policy=MixedPrecisionPolicy(half))
         # The allocator would keep the whole fp32 model's blocks, and they would show as memory in use.

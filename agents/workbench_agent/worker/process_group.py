@@ -25,14 +25,14 @@ class RankGroup:
 
 @contextmanager
 def process_group(job: WorkerContext) -> Iterator[RankGroup]:
-    if job.order.world_size < 2:
+    if job.spec.world_size < 2:
         raise Failure("One rank has no bandwidth to measure; run this on two devices or more.")
     # NCCL names a network on one node too, but sends nothing over it there.
-    has_network = not job.order.on_cpu and len(job.order.nodes) > 1
-    limit = job.order.work.link_limit_bit_s
+    has_network = not job.spec.on_cpu and len(job.spec.nodes) > 1
+    limit = job.spec.work.link_limit_bit_s
     with nccl_log() if has_network else nullcontext() as log:
         device = TorchDevice(job)
-        job.phase(f"connecting {job.order.world_size} ranks")
+        job.phase(f"connecting {job.spec.world_size} ranks")
         device.join_ranks()
         yield RankGroup(
             device, find_transport(job, device, log) if has_network else None, limit / 1e9 if limit else None

@@ -82,10 +82,10 @@ class StepTimer:
     def __init__(self, job: WorkerContext, synchronize: Callable[[], None]) -> None:
         job.phase("warming up")
         self._job = job
-        self._wanted = job.order.work.windows.observations
+        self._wanted = job.spec.work.windows.observations
         self._steps = self._observations = 0
         self._last_step = LastStep(job)
-        self._meter = Meter(job.order.work.windows, synchronize)
+        self._meter = Meter(job.spec.work.windows, synchronize)
 
     def start(self) -> None:
         self._meter.start()

@@ -14,7 +14,7 @@ class LastStep:
 
     def __init__(self, job: WorkerContext) -> None:
         self._follows = job.rank != 0
-        world = dist.group.WORLD if job.order.world_size > 1 else None
+        world = dist.group.WORLD if job.spec.world_size > 1 else None
         self._store = world.get_group_store() if world else None
         self._number = 0
 

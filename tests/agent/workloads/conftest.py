@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
         return [event for event in self.events if isinstance(event, kind)]
 
 
-def order_for(work, **fields):
+def spec_for(work, **fields):
     return JobSpec(
         **{"job": "j", "bench": "b", "work": work, "nodes": ("n1",), "devices": (0,), "on_cpu": True} | fields
     )
@@ -39,11 +39,11 @@ def workers(tmp_path):
     def workers(work, *, ranks=1, launcher=(), **fields):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        order = order_for(work, processes=ranks, world_size=ranks, **fields)
+        spec = spec_for(work, processes=ranks, world_size=ranks, **fields)
         for rank in range(ranks):
             with (tmp_path / f"{rank}.events").open("wb") as events, (tmp_path / f"{rank}.err").open("wb") as stderr:
                 environment = os.environ | {
-                    ORDER_VARIABLE: msgspec.json.encode(order).decode(),
+                    ORDER_VARIABLE: msgspec.json.encode(spec).decode(),
                     EVENTS_FD_VARIABLE: str(events.fileno()),
                     "RANK": str(rank),
                     "LOCAL_RANK": str(rank),
@@ -80,7 +80,7 @@ def inline(tmp_path, monkeypatch):
     def inline(function, **work):
         path = tmp_path / "inline.events"
         with path.open("wb") as events:
-            function(WorkerContext(order_for(WorkloadSpec(**work)), 0, 0, events))
+            function(WorkerContext(spec_for(WorkloadSpec(**work)), 0, 0, events))
         return Outcome(0, read_events(path), "")
 
     return inline

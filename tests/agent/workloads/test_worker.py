@@ -18,7 +18,7 @@ def test_a_smoke_run_trains_and_ends_by_itself_saying_that_fp16_became_fp32(work
     assert len(list(tmp_path.glob("cache/**/*.jpg"))) == 32
 
 
-def test_a_gpu_order_never_falls_back_to_the_cpu(workers):
+def test_a_gpu_job_never_falls_back_to_the_cpu(workers):
     (outcome,) = workers(WorkloadSpec(definition="ticks"), on_cpu=False)
     assert outcome.code == EXIT_FAILED
     assert "CUDA" in outcome.reason
@@ -40,7 +40,7 @@ def test_out_of_memory_later_in_a_sweep_leaves_the_earlier_points(workers):
     assert f"Out of memory at B = {2**26}" in outcome.of(Note)[0].message
 
 
-def test_an_order_from_another_version_says_so(workers):
+def test_a_job_from_another_version_says_so(workers):
     (unknown,) = workers(WorkloadSpec(definition="os"))
     (newer,) = workers(WorkloadSpec(definition="ticks", options={"novelty": 1}))
     assert (unknown.code, newer.code) == (EXIT_SKIPPED, EXIT_FAILED)

@@ -45,7 +45,7 @@ def check_host_memory(
     # A little under what fits now, so that it still does when the user tries it.
     fitting = int(0.9 * options.batch * (share - fixed) / growing) if growing else 0
     smaller = f", or {job.override(f'{options.batch_flag}={fitting}')}" if fitting > 0 else ""
-    remedy = "free some." if job.order.work.smoke else f"try --smoke{smaller}"
+    remedy = "free some." if job.spec.work.smoke else f"try --smoke{smaller}"
     each = f" in each of {sharers} processes" if sharers > 1 else ""
     raise OutOfMemory(
         f"Out of memory before starting: it needs about {(fixed + growing) / 2**30:,.1f} GiB{each}, and "

@@ -46,7 +46,7 @@ def run(job: WorkerContext, options: CollectivesOptions) -> None:
             job.phase(f"{case.op} of {case.size:,} bytes of {case.dtype}")
             result = _measure(case, options, fabric)
             wrong[case.op] += result.wrong or 0
-            job.emit(replace(result, nodes=job.order.nodes, progress=done / len(cases)))
+            job.emit(replace(result, nodes=job.spec.nodes, progress=done / len(cases)))
     if not cases:
         raise Skip(" ".join(reasons))
     if wrong.total():

@@ -66,8 +66,8 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
         Mimic(
             model=vision.model,
             dataset=options.dataset,
-            node_count=len(job.order.nodes),
-            ranks=job.order.world_size,
+            node_count=len(job.spec.nodes),
+            ranks=job.spec.world_size,
             link_gbit=fabric.link_gbit,
             link_limited=fabric.link_gbit is not None,
             framework="ddp",
@@ -86,7 +86,7 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
             iters=options.iters,
             backend=device.backend,
             transport=fabric.transport,
-            nodes=job.order.nodes,
+            nodes=job.spec.nodes,
             gradient_ready_us=tuple(gradient.at_us for gradient in gradients),
             gradient_bytes=tuple(gradient.size_bytes for gradient in gradients),
             allreduce_start_us=shown.start_us,
@@ -99,7 +99,7 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
 
 def vision_options(job: WorkerContext, options: MimicOptions) -> TorchvisionOptions:
     model = options.model
-    if job.order.work.smoke:
+    if job.spec.work.smoke:
         # Every VGG holds over 500 MB whatever the batch. AlexNet is the smaller model of the same shape.
         model = "alexnet" if model.startswith("vgg") else TorchvisionOptions(model=model).for_smoke().model
     if model != options.model:

@@ -28,9 +28,9 @@ _MOST_OVERFLOWS = 40  # in a row; by then the scaler has gone from 65,536 to les
 def run(job: WorkerContext, options: OptOptions) -> None:
     device = TorchDevice(job)
     precision = MixedPrecision(device, "fp16")
-    if not job.order.on_cpu:
+    if not job.spec.on_cpu:
         torch.set_num_threads(options.cpus_per_gpu)
-    ranks = job.order.world_size
+    ranks = job.spec.world_size
     accumulation = options.gradient_accumulation_steps if options.use_deepspeed else 1
     if accumulation != options.gradient_accumulation_steps:
         job.note("Without use_deepspeed, gradient_accumulation_steps has no effect, as in milabench.")

@@ -33,7 +33,7 @@ def run(job: WorkerContext, options: DlrmOptions) -> None:
     places = device.visible[: min(len(sizes(options.arch_embedding_size)), options.mini_batch_size)]
     if len(places) < len(device.visible):
         job.note(f"It used {len(places)} of {len(device.visible)} devices: each needs a table and part of the batch.")
-    if not (options.use_gpu or job.order.on_cpu):
+    if not (options.use_gpu or job.spec.on_cpu):
         job.note("Without --use-gpu milabench runs DLRM on the CPU, but this ran on GPUs.", changes_work=True)
     # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
     check_host_memory(job, options, lambda: Dlrm(options, [META]), lambda model: _rehearsal(model, options), copies=1)

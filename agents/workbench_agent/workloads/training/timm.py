@@ -27,7 +27,7 @@ def run(job: WorkerContext, options: TimmOptions) -> None:
     device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
     device.tune_convolutions()
-    ranks = job.order.world_size
+    ranks = job.spec.world_size
 
     def rehearsal(model: torch.nn.Module) -> torch.Tensor:
         logits: torch.Tensor = model(torch.empty(options.batch_size, *_input_size(model, options), device=META))
@@ -82,7 +82,7 @@ def _input_size(model: torch.nn.Module, options: TimmOptions) -> tuple[int, int,
 
 
 def _loader(job: WorkerContext, options: TimmOptions, model: torch.nn.Module, device: TorchDevice) -> Any:
-    ranks = job.order.world_size
+    ranks = job.spec.world_size
     # Partial batches are dropped, so with fewer images than this an epoch would have no step.
     images: Any = NoiseImages(job, max(options.images, options.batch_size * ranks))
     return create_loader(
