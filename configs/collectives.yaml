@@ -4,6 +4,7 @@ _sweep:
   definition: collectives
   weight: 0
   max_duration: 900
+  pin_numa: true
   argv:
     --collective: [all_reduce, all_gather, reduce_scatter, broadcast, all_to_all]
     --datatype: [float, bfloat16]

@@ -2,6 +2,7 @@
 
 _defaults:
   max_duration: 300
+  pin_numa: true
   voir:
     options: {interval: 1s, skip: 3, stop: 11}
 

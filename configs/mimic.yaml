@@ -5,6 +5,7 @@ _mimic:
   definition: mimic
   weight: 0
   max_duration: 1800
+  pin_numa: true
 
 inside:
   matrix:

@@ -3,6 +3,7 @@
 
 _defaults:
   max_duration: 300
+  pin_numa: true
   voir:
     options: {interval: 1s, skip: 5, stop: 14}
 

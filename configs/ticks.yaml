@@ -5,6 +5,7 @@ ticks:
   definition: ticks
   weight: 0
   max_duration: 1800
+  pin_numa: true
   plan: {method: per_gpu}
   argv:
     --modes: eager,compiled

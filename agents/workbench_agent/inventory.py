@@ -14,11 +14,14 @@ import psutil
 from workbench.protocol import VERSION
 from workbench.protocol.events import Node
 from workbench.protocol.text import one_line
+from workbench_agent.nccl_config import nccl_settings
+from workbench_agent.rdma_inventory import active_rdma_ports, locked_memory_limit_bytes
 from workbench_agent.telemetry.monitor import Hardware
 
 
 def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> Node:
     models = Counter(device.model for device in hardware.devices if device.model)
+    settings = nccl_settings(os.environ) | dict(os.environ)
     return Node(
         status="up",
         hostname=socket.gethostname(),
@@ -30,6 +33,8 @@ def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> N
         gpu_count=len(hardware.devices),
         gpu_model=", ".join(models) or None,
         rdma_devices=tuple(sorted(path.name for path in Path("/sys/class/infiniband").glob("*"))),
+        rdma_active_ports=active_rdma_ports(Path("/sys")),
+        locked_memory_limit_bytes=locked_memory_limit_bytes(),
         driver=hardware.driver,
         cuda=_torch_cuda(),
         nccl=_version("nvidia-nccl-cu13") or _version("nvidia-nccl-cu12"),
@@ -39,7 +44,7 @@ def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> N
         timm=_version("timm"),
         python=platform.python_version(),
         version=VERSION,
-        env=tuple(one_line(f"{k}={v}") for k, v in sorted(os.environ.items()) if k.startswith(("NCCL_", "CUDA_"))),
+        env=tuple(one_line(f"{k}={v}") for k, v in sorted(settings.items()) if k.startswith(("NCCL_", "CUDA_"))),
         interval_s=interval_s,
     )
 

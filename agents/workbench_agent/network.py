@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -45,6 +46,12 @@ def interface_towards(address: str) -> str | None:
             if any(entry.address == local for entry in addresses):
                 return name
     return None
+
+
+def interfaces_on(networks: Sequence[str]) -> list[str]:
+    """The names of the interfaces that have an address in one of these networks."""
+    parsed = [ipaddress.ip_network(network) for network in networks]
+    return [each.name for each in interfaces() if any(ipaddress.ip_interface(each.cidr).ip in net for net in parsed)]
 
 
 def reserve_port() -> socket.socket:

@@ -178,6 +178,12 @@ def test_sockets_on_a_node_with_rdma(fields, named):
     assert found([*pairwise("ab", lambda pair: False, **fields), rdma]) == [("socket_fallback", "b", None)] * named
 
 
+@pytest.mark.parametrize(("ports", "named"), [((), False), (("mlx5_0:1",), True)])
+def test_sockets_are_no_fallback_where_every_rdma_port_is_down(ports, named):
+    rdma = Node(time=START, node="b", status="up", boot="b", rdma_devices=("mlx5_0",), rdma_active_ports=ports)
+    assert bool(found([*pairwise("ab", lambda pair: False, transport="Socket"), rdma])) == named
+
+
 @pytest.mark.parametrize(
     ("last", "full", "code"),
     [

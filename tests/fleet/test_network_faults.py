@@ -1,6 +1,6 @@
 import polars as pl
 
-from tests.harness import nodes, steady
+from tests.harness import nodes, steady, wait_for
 
 
 def numbers(path, node):
@@ -57,6 +57,12 @@ def test_ranks_meet_across_hosts_on_the_network_that_they_share(bench, lab):
         lab.ip(name, "link", "add", "docker0", "type", "bridge")
         lab.ip(name, "addr", "add", "172.17.0.1/16", "dev", "docker0")
         lab.ip(name, "link", "set", "docker0", "up")
+    peer = ("peer", "name", "eth1", "netns", lab.inside("b")[-1])
+    lab.ip("a", "link", "add", "eth1", "type", "veth", *peer)
+    for number, name in enumerate("ab", 1):
+        lab.ip(name, "addr", "add", f"10.78.0.{number}/24", "dev", "eth1")
+        lab.ip(name, "link", "set", "eth1", "up")
+    wait_for(lambda: all("state UP" in lab.ip(name, "link", "show", "eth1") for name in "ab"), "the second link")
     agents = [bench.agent(n, listen=f"{a}:7600", prefix=lab.inside(n)) for n, a in zip("ab", addresses, strict=True)]
     suite = bench.suite(
         fabric={"definition": "collectives", "num_machines": "all", "argv": {"--maxbytes": "2K"}},
@@ -67,6 +73,6 @@ def test_ranks_meet_across_hosts_on_the_network_that_they_share(bench, lab):
     assert {row["wrong"] for row in run.report["collectives"]} == {0}
     assert {log["message"] for log in run.events("log", bench="own", node="b")} == {
         f"[rank 1] MASTER_ADDR={addresses[0]}",
-        "[rank 1] NCCL_SOCKET_IFNAME==eth0",
+        "[rank 1] NCCL_SOCKET_IFNAME==eth0,eth1",
     }
     assert run.report["benchmarks"]["own"]["observations"] == 5

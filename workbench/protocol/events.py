@@ -70,6 +70,8 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     gpu_count: Int | None = None
     gpu_model: str | None = None
     rdma_devices: tuple[str, ...] | None = None
+    rdma_active_ports: tuple[str, ...] | None = None  # such as mlx5_0:1
+    locked_memory_limit_bytes: Int | None = None  # None where nothing limits the workers
     driver: str | None = None
     cuda: str | None = None
     nccl: str | None = None
@@ -79,7 +81,7 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     timm: str | None = None
     python: str | None = None
     version: str | None = None
-    env: tuple[str, ...] | None = None  # NAME=value, of NCCL_* and CUDA_* only
+    env: tuple[str, ...] | None = None  # NAME=value, of NCCL_* (nccl.conf's too) and CUDA_* only
     interval_s: float | None = None
     clock_offset_s: float | None = None
 
@@ -169,6 +171,7 @@ class Job(JobEvent, tag="job", kw_only=True, frozen=True):
     gpus: tuple[Int, ...] = ()
     ngpu: Int | None = None
     config: str | None = None  # the options or the command that really ran, as JSON
+    numa_nodes: tuple[Int, ...] | None = None  # where the workers of each of `gpus` are pinned; None if they are not
 
 
 class Phase(JobEvent, tag="phase", kw_only=True, frozen=True):
@@ -211,6 +214,7 @@ class Collective(JobEvent, tag="collective", kw_only=True, frozen=True):
     in_place: bool | None = None
     backend: str | None = None
     transport: str | None = None  # what NCCL's log calls its network: IB, Socket, Libfabric
+    algorithm: str | None = None  # NCCL_ALGO; None where NCCL chose for itself
     link_gbit: float | None = None  # the link limit, if there was one
     nodes: tuple[str, ...] = ()
     progress: float | None = None

@@ -44,6 +44,7 @@ class WorkloadSpec(msgspec.Struct, frozen=True, kw_only=True):
     max_duration_s: float = 600.0
     smoke: bool = False
     link_limit_bit_s: int | None = None  # the agent shapes the link before the workers start
+    pin_numa: bool = False  # a GPU's worker runs on the cores of that GPU's NUMA node
 
 
 class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +52,7 @@ class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):
 
     address: str
     port: int
+    networks: tuple[str, ...] = ()  # every network that all its nodes share, such as 10.1.0.0/24
 
 
 class JobSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from workbench.fleet.rpc import Call
 from workbench.protocol.events import Event, Job, JobStatus, Rate
 from workbench.protocol.jobs import Rendezvous
 from workbench.protocol.messages import Reserve, Start, Stop
-from workbench.scheduler.rendezvous import Peer, meeting_address
+from workbench.scheduler.rendezvous import Peer, meeting_address, shared_networks
 from workbench.scheduler.schedule import ScheduledJob
 
 _START_S = 25.0
@@ -131,7 +131,7 @@ class RunningJob:
         elif (address := meeting_address(peers)) is None:
             self._conclude_all("failed", f"{links[0].name} has no IPv4 address at which the other nodes can meet it.")
         else:
-            self._launch(Rendezvous(address=address, port=port))
+            self._launch(Rendezvous(address=address, port=port, networks=shared_networks(peers)))
 
     def _launch(self, rendezvous: Rendezvous | None) -> None:
         for node, order in zip(self._assignment.nodes, self._assignment.orders, strict=True):

@@ -23,6 +23,7 @@ from workbench.suite.loading import load_suite
 Verdict = Literal["ok", "warning", "failed", "skipped"]
 _SUITE = Path(__file__).with_name("doctor.yaml")
 _CLOCK_S = 2.0
+_ENOUGH_LOCKED_BYTES = 4 * 2**30  # containers and systemd give 8 MiB or less, and a login an eighth of the memory
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -93,6 +94,8 @@ def _node(link: Link, state: State, jobs: dict[str, list[JobResult]]) -> Iterato
     else:
         yield Check(name, "version", "warning", f"its agent is {node.version} and we are {VERSION}: install the same")
     yield Check(name, "driver", *_driver(welcome))
+    if node.rdma_active_ports:
+        yield Check(name, "memlock", *locked_memory_check(node.locked_memory_limit_bytes))
     inventory = state.nodes[name].inventory if name in state.nodes else None
     offset_s = (inventory.clock_offset_s if inventory else None) or 0.0
     if abs(offset_s) > _CLOCK_S:
@@ -117,6 +120,15 @@ def _driver(welcome: Welcome) -> tuple[Verdict, str]:
         return "warning", "there is no NVIDIA driver, so the CPU is the device: install one if this node has GPUs"
     found = f"{welcome.node.driver}, with {usable} of {welcome.node.gpu_count} GPUs usable"
     return ("ok", found) if usable else ("warning", f"{found}: check CUDA_VISIBLE_DEVICES and the allocation")
+
+
+def locked_memory_check(limit_bytes: int | None) -> tuple[Verdict, str]:
+    if limit_bytes is None or limit_bytes >= _ENOUGH_LOCKED_BYTES:
+        return "ok", "workers can lock the memory that RDMA needs"
+    return "warning", (
+        f"workers can lock only {limit_bytes // 1024:,} KiB, so NCCL will fail to register memory for RDMA: lift the "
+        "limit (docker run --ulimit memlock=-1, systemd's LimitMEMLOCK=infinity, or /etc/security/limits.conf)"
+    )
 
 
 def _tried(node: str, jobs: list[JobResult] | None, success: str) -> tuple[Verdict, str]:

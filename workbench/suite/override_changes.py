@@ -21,6 +21,7 @@ _NEUTRAL = (
 _DEFAULTS: dict[KeyPath, Any] = {
     ("weight",): 0,
     ("num_machines",): 1,
+    ("pin_numa",): False,
     ("plan", "n"): 1,
     ("voir", "options", "skip"): 5,
     ("voir", "options", "interval"): "1s",

@@ -68,6 +68,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         max_duration_s=settings.max_duration_s,
         smoke=smoke,
         link_limit_bit_s=settings.link_limit_bit_s,
+        pin_numa=settings.pin_numa,
     )
     if settings.command:
         per_device, min_ranks = True, 1

@@ -19,7 +19,7 @@ RUN_KEYS = ("argv", "command", "env", "plan", "num_machines", "link_limit", "max
 KNOWN_KEYS = (
     *RUN_KEYS,
     *("definition", "cwd", "enabled", "weight", "tags", "group", "install_group", "inherits", "matrix", "job"),
-    *("capabilities", "requires_capabilities", "on_cpu"),
+    *("capabilities", "requires_capabilities", "on_cpu", "pin_numa"),
 )
 _VOIR_OPTIONS = ("interval", "skip", "stop", "gpu_poll", "dash")
 _INTERVAL = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s|m|h)")
@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_duration_s: float
     env: dict[str, str]
     command: tuple[str, ...]
+    pin_numa: bool
 
 
 def read_settings(config: Mapping[str, Any]) -> Settings:
@@ -51,6 +52,7 @@ def read_settings(config: Mapping[str, Any]) -> Settings:
         max_duration_s=setting(config, "max_duration", Positive, 600.0, "a number of seconds above 0"),
         env=_environment(config),
         command=_command(config.get("command")),
+        pin_numa=setting(config, "pin_numa", bool, False, "true or false"),
     )
 
 

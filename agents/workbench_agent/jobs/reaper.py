@@ -27,6 +27,9 @@ def main() -> int:
     cores, events_fd, *command = sys.argv[1:]
     if cores:
         os.sched_setaffinity(0, map(int, cores.split(",")))
+    # RDMA registers its buffers as locked memory, and the soft limit is often far under the hard one.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
     prctl = ctypes.CDLL(None).prctl
     # Orphans come to us instead of init, so even one that starts a new session stays in sight.
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -18,6 +18,9 @@ _HANDLE = "7762:"
 # lasts loses that time for good, as happens in a busy virtual machine. So it holds 3 ms, or on a fast link 1 ms.
 _LEAST_BURST_BYTES = 20 << 10  # two jumbo frames
 _AMPLE_BURST_BYTES = 375_000
+# The queue is given in bytes, since tc turns a `latency` into a 32-bit count of them that overflows above 85 Gbit/s.
+_QUEUE_MS = 400
+_MAX_QUEUE_BYTES = 2**31 - 1
 
 
 class CannotShape(Exception):
@@ -25,9 +28,10 @@ class CannotShape(Exception):
 
 
 def tbf(bit_s: int) -> tuple[str, ...]:
-    each_ms = bit_s // 8000
-    burst = max(_LEAST_BURST_BYTES, each_ms, min(3 * each_ms, _AMPLE_BURST_BYTES))
-    return "tbf", "rate", f"{bit_s}bit", "burst", str(burst), "latency", "400ms"
+    bytes_per_ms = bit_s // 8000
+    burst = max(_LEAST_BURST_BYTES, bytes_per_ms, min(3 * bytes_per_ms, _AMPLE_BURST_BYTES))
+    queue = min(burst + _QUEUE_MS * bytes_per_ms, _MAX_QUEUE_BYTES)
+    return "tbf", "rate", f"{bit_s}bit", "burst", str(burst), "limit", str(queue)
 
 
 class Shaper:

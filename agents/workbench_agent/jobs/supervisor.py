@@ -172,9 +172,9 @@ class JobSupervisor:
 
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
         order = self.order
-        self._say(
-            [Job(status=status, message=message, nodes=order.nodes, gpus=order.devices, ngpu=order.ngpu, config=config)]
-        )
+        numa_nodes = tuple(node.number for node in self._placement.numa_nodes(order)) or None
+        job = Job(status=status, message=message, nodes=order.nodes, gpus=order.devices, ngpu=order.ngpu, config=config)
+        self._say([msgspec.structs.replace(job, numa_nodes=numa_nodes)])
 
     def _say(self, events: Sequence[JobEvent]) -> None:
         if events:

@@ -133,11 +133,26 @@ def _require_cuda() -> None:
             f"This node has a GPU, but its torch {torch.__version__} was built without CUDA; "
             "install a CUDA build from pytorch.org."
         )
-    if not torch.cuda.is_available():
-        raise Failure(
-            f"This node has a GPU, but torch {torch.__version__} cannot use it; "
-            f"install a driver that supports CUDA {torch.version.cuda}, or a torch built for this driver's CUDA."
-        )
+    try:
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+    except RuntimeError as error:
+        raise Failure(explain_cuda_start(str(error))) from None
+
+
+def explain_cuda_start(error: str) -> str:
+    """Quotes why CUDA would not start, with the remedy for that cause."""
+    # torch puts a guess of its own before CUDA's words.
+    numbered = re.search(r"Error (\d+): .*", error)
+    quoted = numbered[0] if numbered else error.strip().partition("\n")[0].partition(". ")[0]
+    if numbered and numbered[1] == "802":
+        remedy = "start Fabric Manager (systemctl start nvidia-fabricmanager), in the same version as the driver"
+    elif numbered and numbered[1] in ("803", "804"):
+        remedy = "libcuda does not match the kernel's driver: reboot after an upgrade, or remove cuda-compat"
+    elif "too old" in error or "no NVIDIA driver" in error:
+        remedy = f"install a driver that supports CUDA {torch.version.cuda}, or a torch built for this driver's CUDA"
+    else:
+        remedy = "check nvidia-smi, the kernel log and the permissions of /dev/nvidia*"
+    return f"This node has a GPU, but torch {torch.__version__} cannot start CUDA ({quoted.rstrip('.')}); {remedy}."
 
 
 def _require_kernels(device: torch.device) -> None:

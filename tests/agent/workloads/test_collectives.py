@@ -58,6 +58,7 @@ def test_three_ranks_sweep_every_operation_and_type_and_only_the_first_speaks(wo
     assert [result.progress for result in results] == [done / 80 for done in range(1, 81)]
     doubles = [(result.bytes, result.in_place) for result in results[::2] if result.dtype == "float64"]
     assert doubles == [(1024, True), (1008, False), (1008, False), (1024, True), (1008, False)]
+    assert {result.bytes % (3 * 16) for result in results if not result.in_place} == {0}
     for result in results:
         assert (result.ranks, result.wrong, result.iters, result.backend, result.nodes) == (3, 0, 3, "gloo", ("n1",))
         assert (len(result.rank_time_us), result.transport, result.link_gbit) == (3, None, None)
@@ -82,7 +83,7 @@ def test_a_job_with_nothing_left_is_skipped_with_each_reason(workers):
     for outcome in workers(WorkloadSpec(definition="collectives", options=options), ranks=2):
         assert outcome.code == EXIT_SKIPPED
         assert "uint32: Gloo has no such type" in outcome.reason
-        assert "float64: it needs 16 bytes" in outcome.reason
+        assert "float64: it needs 32 bytes" in outcome.reason
 
 
 def test_a_backend_is_asked_what_it_lacks(lone_rank):
@@ -135,6 +136,29 @@ def test_an_unknown_name_is_refused_with_the_known_ones(options):
 def environment(monkeypatch):
     monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if not k.startswith("NCCL_")})
     return os.environ
+
+
+@pytest.mark.parametrize(
+    ("pairwise", "variable", "in_file", "expected"),
+    [
+        (True, None, None, "Ring"),
+        (False, None, None, None),
+        (True, "NVLS", "Tree", "NVLS"),
+        (True, None, "Tree", "Tree"),
+    ],
+)
+def test_the_pairwise_sweep_forces_ring_unless_the_user_chose(
+    environment, tmp_path, pairwise, variable, in_file, expected
+):
+    (tmp_path / "nccl.conf").write_text(f"#NCCL_ALGO=PAT\nNCCL_ALGO={in_file}\n" if in_file else "")
+    environment["NCCL_CONF_FILE"] = str(tmp_path / "nccl.conf")
+    if variable:
+        environment["NCCL_ALGO"] = variable
+    notes = []
+    job = SimpleNamespace(spec=SimpleNamespace(on_cpu=False), note=notes.append)
+    assert collectives.choose_algorithm(job, CollectivesOptions(pairwise=pairwise)) == expected
+    forced = expected == "Ring"
+    assert (environment.get("NCCL_ALGO"), bool(notes)) == ("Ring" if forced else variable, forced)
 
 
 def test_the_transport_is_read_from_our_own_log_whose_warnings_are_passed_on(environment, lone_rank, inline, capsys):

@@ -1,8 +1,12 @@
 """The worker as the agent sees it: a process, its events, its exit code and the last line of its stderr."""
 
+import pytest
+
 from workbench.protocol.events import Note, Phase, Rate
 from workbench.protocol.jobs import EXIT_FAILED, EXIT_OUT_OF_MEMORY, EXIT_SKIPPED, ObservationWindows, WorkloadSpec
+from workbench_agent.worker.device import explain_cuda_start
 
+UNEXPECTED = "Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before?"
 # Linux may grant any allocation and kill the process later. Under a limit it refuses, as a GPU does.
 LIMITED = ("sh", "-c", 'ulimit -d 8000000 && exec "$@"', "sh")
 
@@ -54,3 +58,23 @@ def test_without_its_extra_a_workload_is_skipped_with_the_remedy(workers, tmp_pa
     (outcome,) = workers(work, launcher=("env", f"PYTHONPATH={tmp_path}"))
     assert outcome.code == EXIT_SKIPPED
     assert outcome.reason.endswith("pip install '.[rl]'")
+
+
+@pytest.mark.parametrize(
+    ("error", "quoted", "remedy"),
+    [
+        (
+            f"{UNEXPECTED} Error 802: system not yet initialized",
+            "(Error 802: system not yet initialized)",
+            "Fabric Manager",
+        ),
+        (f"{UNEXPECTED} Error 803: system has unsupported display driver", "(Error 803: system has", "reboot"),
+        ("The NVIDIA driver on your system is too old (found version 12020). Please", "12020", "install a driver"),
+        ("No CUDA GPUs are available", "(No CUDA GPUs are available)", "nvidia-smi"),
+    ],
+)
+def test_cuda_that_will_not_start_is_quoted_with_the_remedy_for_that_cause(error, quoted, remedy):
+    message = explain_cuda_start(error)
+    assert quoted in message
+    assert remedy in message
+    assert ("install a driver" in message) == ("too old" in error)

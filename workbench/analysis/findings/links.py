@@ -10,7 +10,7 @@ from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.pairs import SLOW_SHARE
 from workbench.analysis.results import Finding
-from workbench.protocol.events import Collective, Mimic
+from workbench.protocol.events import Collective, Mimic, Node
 
 _LEAST_BYTES = 1 << 18  # smaller messages measure latency, which a busy host upsets as much as a bad link
 _MOST_GROUPS = 10
@@ -93,11 +93,17 @@ def socket_fallbacks(evidence: FindingContext) -> Iterator[Finding]:
     for job in evidence.from_each(_on_sockets):
         for node in job.nodes:
             known, bench = evidence.inventories.get(node), job.leader.bench
-            if known and known.rdma_devices and node not in named:
+            ports = _usable_rdma(known) if known else ()
+            if ports and node not in named:
                 named.add(node)
-                message = f"NCCL used sockets in {bench}, although {node} has {', '.join(known.rdma_devices[:4])}."
+                message = f"NCCL used sockets in {bench}, although {node} has {', '.join(ports[:4])}."
                 remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
                 yield Finding("socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench)
+
+
+def _usable_rdma(node: Node) -> tuple[str, ...]:
+    """Older agents record the devices, without the state of their ports."""
+    return (node.rdma_devices or ()) if node.rdma_active_ports is None else node.rdma_active_ports
 
 
 def _on_sockets(account: BenchmarkAnalysis, _: FindingContext) -> list[JobResult]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from workbench.catalog import CollectivesOptions
 from workbench.protocol.events import Collective, Note
+from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.worker.context import Failure, Skip, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.process_group import RankGroup, gather, process_group
@@ -22,6 +24,8 @@ from workbench_agent.workloads.collectives.operations import OPERATIONS
 _GLOO_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64")
 _REFUSALS = ("not support", "unsupported", "not implemented", "invalid scalar type", "unconvertible nccl type")
 _FP8_CAPABILITY = 9
+# NCCL copies 16 bytes at a time only between aligned addresses, so nccl-tests rounds each rank's part to that.
+_PART_BYTES = 16
 # A shaper lets a burst through at full speed after a pause. Warm-up must use that up, or small messages beat the limit.
 _BURST_BYTES = 4 * 2**20
 _BURST_ITERS = 1000
@@ -36,23 +40,38 @@ class Case(NamedTuple):
 
 def run(job: WorkerContext, options: CollectivesOptions) -> None:
     wrong: Counter[str] = Counter()
-    with process_group(job) as fabric:
-        cases, reasons = _plan(options, fabric.device)
+    algorithm = choose_algorithm(job, options)
+    with process_group(job) as group:
+        cases, reasons = _plan(options, group.device)
         for reason in reasons:
             job.emit(Note(message=reason, code="collective_left_out"))
-        if fabric.device.backend == "gloo" and any(case.op == "reduce_scatter" for case in cases):
+        if group.device.backend == "gloo" and any(case.op == "reduce_scatter" for case in cases):
             job.note("Gloo's reduce_scatter is a whole allreduce, which moves twice the bytes that its busbw counts.")
         for done, case in enumerate(cases, 1):
             job.phase(f"{case.op} of {case.size:,} bytes of {case.dtype}")
-            result = _measure(case, options, fabric)
+            result = _measure(case, options, group)
             wrong[case.op] += result.wrong or 0
-            job.emit(replace(result, nodes=job.spec.nodes, progress=done / len(cases)))
+            job.emit(replace(result, algorithm=algorithm, nodes=job.spec.nodes, progress=done / len(cases)))
     if not cases:
         raise Skip(" ".join(reasons))
     if wrong.total():
         raise Failure(
             f"{', '.join(+wrong)} gave {wrong.total():,} wrong values; check these devices and the links between them."
         )
+
+
+def choose_algorithm(job: WorkerContext, options: CollectivesOptions) -> str | None:
+    """Returns the NCCL_ALGO in force. NCCL reads it once, so this comes before the ranks connect."""
+    if job.spec.on_cpu:
+        return None
+    algorithm = nccl_settings(os.environ).get("NCCL_ALGO")
+    if options.pairwise and not algorithm:
+        # Between two nodes NCCL picks Tree, whose busbw can be twice what the wire carries, and so hides a slow link.
+        algorithm = os.environ["NCCL_ALGO"] = "Ring"
+        job.note(
+            "NCCL_ALGO was set to Ring, so that busbw is the speed of the link; set it yourself to choose another."
+        )
+    return algorithm
 
 
 def message_sizes(options: CollectivesOptions, unit: int) -> list[int]:
@@ -111,20 +130,23 @@ def _plan(options: CollectivesOptions, device: TorchDevice) -> tuple[list[Case],
     left_out = defaultdict(list)
     for op, dtype in itertools.product(options.operations, options.dtypes):
         # The operations that are out of place here are those that divide the array among the ranks.
-        unit = getattr(torch, dtype).itemsize * (1 if OPERATIONS[op].in_place else dist.get_world_size())
+        unit = getattr(torch, dtype).itemsize if OPERATIONS[op].in_place else _PART_BYTES * dist.get_world_size()
         sizes = message_sizes(options, unit)
-        if reason := refusal(op, dtype, device) if sizes else f"it needs {unit} bytes or more, so raise --maxbytes":
+        reason = refusal(op, dtype, device)
+        if not reason and not sizes:
+            reason = f"it needs {unit} bytes or more, so raise --maxbytes"
+        if reason:
             left_out[dtype, reason].append(op)
         else:
             cases += [Case(op, dtype, size) for size in sizes]
     return cases, [f"Left out {', '.join(ops)} of {dtype}: {reason}." for (dtype, reason), ops in left_out.items()]
 
 
-def _measure(case: Case, options: CollectivesOptions, fabric: RankGroup) -> Collective:
-    device, dtype = fabric.device, getattr(torch, case.dtype)
+def _measure(case: Case, options: CollectivesOptions, group: RankGroup) -> Collective:
+    device, dtype = group.device, getattr(torch, case.dtype)
     operation = OPERATIONS[case.op](case.size // dtype.itemsize, dtype, device.torch)
     warmup = options.warmup_iters
-    if fabric.link_gbit:
+    if group.link_gbit:
         warmup = max(warmup, min(math.ceil(_BURST_BYTES / case.size), _BURST_ITERS))
     dist.barrier()
     # The warm-up runs straight into the timed calls, so no pause lets a queue drain or a shaper save up.
@@ -136,6 +158,6 @@ def _measure(case: Case, options: CollectivesOptions, fabric: RankGroup) -> Coll
         summarise(case, [row[1:] for row in rows]),
         wrong=int(sum(row[0] for row in rows)),
         backend=device.backend,
-        transport=fabric.transport,
-        link_gbit=fabric.link_gbit,
+        transport=group.transport,
+        link_gbit=group.link_gbit,
     )
