@@ -1,4 +1,5 @@
 import signal
+import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +33,16 @@ def lab(bench):
     yield made
     bench.close()
     made.close()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,13 +1,12 @@
 import json
 import resource
 import signal
-import subprocess
 import sys
 
 import polars as pl
 import pytest
 
-from tests.harness import BIN, nodes, shared, steady
+from tests.harness import BIN, ROOT, assert_refused, nodes, shared, steady
 
 
 def test_quick_trains_sweeps_and_gives_one_report_everywhere(bench):
@@ -97,16 +96,6 @@ def test_after_kill_9_all_but_the_last_two_seconds_open(bench):
     assert len(pl.read_parquet(bench.folder / "x")) == len(replay.lines) - 1
 
 
-@pytest.fixture
-def small_disk(bench):
-    disk = bench.folder / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256k", "none", disk], capture_output=True).returncode:
-        pytest.skip("mounting a small disk needs root")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 @pytest.mark.parametrize("freed", [False, True])
 def test_a_full_disk_is_a_warning_and_the_run_goes_on(bench, small_disk, freed):
     (small_disk / "ballast").write_bytes(bytes(248 * 1024))
@@ -123,6 +112,25 @@ def test_a_full_disk_is_a_warning_and_the_run_goes_on(bench, small_disk, freed):
     replay = bench.run("replay", small_disk / "x.parquet", "--json")
     assert replay.events("run", status="running")
     assert (replay.report == run.report) == freed
+    if not freed:
+        elsewhere = bench.folder / "data" / "workbench" / "recordings" / "x.parquet"
+        assert f"Saved {elsewhere}" in run.stderr
+        assert bench.run("report", elsewhere, "--json").report == run.report
+
+
+@pytest.mark.parametrize("arguments", ["> disk/out", "--json > disk/out", "--format html -o disk/old --force"])
+def test_a_report_to_a_full_disk_is_an_error_and_no_tripped_gate(bench, small_disk, arguments):
+    (small_disk / "old").write_text("kept")
+    (small_disk / "ballast").write_bytes(bytes(252 * 1024))
+    report = bench.spawn("bash", "-c", f"{BIN}/workbench report {ROOT}/recordings/sample-quick-cpu.parquet {arguments}")
+    assert_refused(report.finish(), 2, "No space left on device")
+    assert (small_disk / "old").read_text() == "kept"
+
+
+def test_a_run_whose_stdout_is_full_is_recorded_whole_and_exits_2(bench):
+    command = f"{BIN}/workbench run {bench.suite(x=steady())} --json --record x.parquet > /dev/full"
+    assert bench.spawn("bash", "-c", command).finish().code == 2
+    assert bench.run("report", "x.parquet", "--json").report["score"]["complete"]
 
 
 def test_a_file_size_limit_is_survived_too(bench):
@@ -132,7 +140,8 @@ def test_a_file_size_limit_is_survived_too(bench):
     run.until("alert", code="disk")
     run.send(signal.SIGINT)
     assert "Cannot finish the recording" in run.finish().stderr
-    assert run.report["kind"] == "report"
+    assert "events are lost" in run.stderr
+    assert (run.code, run.report["kind"]) == (2, "report")
 
 
 @pytest.mark.parametrize("command", ["--json", "replay x.parquet --json --speed 1"])

@@ -35,7 +35,7 @@ def events_of(blocks):
 @given(seed=st.integers(0, 10**6))
 def test_finishing_keeps_every_event_exactly_and_merges_by_time(tmp_path, seed):
     batches = list(arrivals(seed, sources(seed)))
-    assert record(tmp_path / "[x]*.parquet", batches).finish() is None
+    assert record(tmp_path / "[x]*.parquet", batches).finish().warning is None
     arrived = [event for batch in batches for event in batch]
     assert events_of(open_recording(tmp_path / "[x]*.parquet")) == sorted(arrived, key=attrgetter("time"))
     assert [path.name for path in tmp_path.iterdir()] == ["[x]*.parquet"]
@@ -71,7 +71,7 @@ def test_a_journal_cut_at_any_byte_gives_its_whole_prefix(tmp_path):
             file.truncate(size)
             with (tmp_path / "j").open("rb") as cut:
                 whole = [event for batch, end in zip(batches, ends, strict=True) if end <= size for event in batch]
-                assert events_of(read_journal(cut, tmp_path)) == whole
+                assert events_of(read_journal(cut, tmp_path).blocks) == whole
 
 
 def test_a_journal_in_use_is_read_but_left_alone(tmp_path):

@@ -58,10 +58,14 @@ def run_live_session(
         try:
             with ignore_broken_pipe():
                 printer.report(report)
-        except OSError:
-            silence_stdout()
+        except OSError as error:
+            printer.give_up(error)
         for path in session.saved:
             print_stderr(f"Saved {path}")
+    if session.lost:
+        raise session.lost
+    if printer.failure and not session.detached:  # A terminal that has hung up gives an I/O error.
+        raise printer.failure
     return report
 
 
@@ -70,11 +74,15 @@ def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) 
         _say_notices(session)
         try:
             printer.events(events)
-        except OSError as error:
-            if not isinstance(error, BrokenPipeError):
-                print_stderr(f"Cannot write to stdout ({error.strerror}), so this ends here.")
+        except BrokenPipeError:
             silence_stdout()
             session.finish(interrupted=session.running)
+        except OSError as error:
+            printer.give_up(error)
+            if session.running and session.recorder.path:
+                print_stderr(f"Cannot write to stdout ({error.strerror}). The run goes on, and is recorded.")
+            else:
+                session.finish(interrupted=session.running)
 
     if session.recorder.path:
         print_stderr(f"Recording to {session.recorder.path}")

@@ -1,17 +1,20 @@
 """The `workbench` command."""
 
+import errno
 import gc
 import io
 import sys
+import warnings
 from typing import Any
 
 import click
 
 from workbench.cli.commands.watch import watch
-from workbench.cli.output import INTERRUPTED, print_stderr, silence_stdout
-from workbench.protocol.errors import InputError, WorkbenchError
+from workbench.cli.output import INTERRUPTED, output_error, print_stderr, silence_stdout
+from workbench.protocol.errors import InputError, InputWarning, WorkbenchError
 
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def main() -> int:
@@ -21,6 +24,7 @@ def main() -> int:
     sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    _print_input_warnings()
     try:
         code = watch(prog_name="workbench", standalone_mode=False, **_SETTINGS)
         sys.stdout.flush()
@@ -29,11 +33,32 @@ def main() -> int:
         return error.exit_code
     except click.ClickException as error:
         message = error.format_message()
-        print_stderr(f"workbench: {message}{'.' * (message[-1] not in '.?')} See --help.")
+        if not message.endswith((".", "?")):
+            message += "."
+        print_stderr(f"workbench: {message} See --help.")
         return InputError.exit_code
     except (KeyboardInterrupt, click.Abort):
         return INTERRUPTED
     except (BrokenPipeError, SystemExit):  # Click and Rich both turn a closed pipe into an exit.
         silence_stdout()
         return 0
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        silence_stdout()
+        print_stderr(f"workbench: {output_error(error)}")
+        return InputError.exit_code
     return code or 0
+
+
+def _print_input_warnings() -> None:
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if issubclass(category, InputWarning):
+            print_stderr(f"workbench: {message}")
+        else:
+            show_others(message, category, *where, **more)
+
+    warnings.showwarning = show
+    warnings.simplefilter("default", InputWarning)

@@ -1,6 +1,7 @@
-"""Stdout, which carries results, and stderr, which carries words for the user."""
+"""Results go to stdout or a file, and messages for the user to stderr."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -38,7 +39,7 @@ def print_json(records: Iterable[object]) -> None:
 
 
 def silence_stdout() -> None:
-    """Once the reader has gone, so that Python does not complain of it again at exit."""
+    """After a failed write, so that Python does not fail again when it flushes stdout at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -52,17 +53,35 @@ def ignore_broken_pipe() -> Iterator[None]:
         silence_stdout()
 
 
+def output_error(error: OSError) -> InputError:
+    return InputError(f"Cannot write the output ({error.strerror}): free some space, or send it elsewhere.")
+
+
 def write_file(path: Path, text: str, *, force: bool) -> None:
     try:
         if path.suffix == ".parquet":
             raise InputError(f"{path} is the name of a recording: write the report to another.")
-        with path.open("w" if force else "x", encoding="utf-8", newline="") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} already exists: choose another name, or add --force to overwrite it.") from None
+        if path.exists() and not force:
+            raise InputError(f"{path} already exists: choose another name, or add --force to overwrite it.")
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(text.encode())
+        else:
+            _replace(path.resolve(), text.encode())
     except OSError as error:
         raise InputError(f"Cannot write {path} ({error.strerror}): choose another place.") from None
     print_stderr(f"Wrote {path}")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """A full disk leaves neither half a file nor a hole where the old one was."""
+    draft = path.with_name(f".workbench-{os.getpid()}.draft")
+    try:
+        draft.write_bytes(data)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Printer:
@@ -70,6 +89,12 @@ class Printer:
 
     def __init__(self, *, json: bool) -> None:
         self._progress = None if json else Progress()
+        self.failure: InputError | None = None
+
+    def give_up(self, error: OSError) -> None:
+        """Discard all further output, and keep the error for the exit code."""
+        silence_stdout()
+        self.failure = output_error(error)
 
     def events(self, events: Sequence[Event]) -> None:
         if self._progress is None:

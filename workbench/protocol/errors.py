@@ -13,3 +13,7 @@ class LinkError(WorkbenchError):
     """A node was unreachable, or refused the key, the protocol version or the run."""
 
     exit_code = 3
+
+
+class InputWarning(UserWarning):
+    """A file can be used, but the user should know how it was read. The commands print it as one line."""

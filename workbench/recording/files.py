@@ -3,19 +3,23 @@
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block, Span
-from workbench.recording.journal import journal_path, read_journal, try_lock
+from workbench.recording.journal import journal_path
+from workbench.recording.recovery import recover
+
+
+def data_folder() -> Path:
+    return platformdirs.user_data_path("workbench") / "recordings"
 
 
 def recordings_folder() -> Path:
     here = Path("recordings")
-    return here if here.is_dir() else platformdirs.user_data_path("workbench") / "recordings"
+    return here if here.is_dir() else data_folder()
 
 
 def fresh_name(label: str) -> Path:
@@ -34,7 +38,7 @@ def unused(path: Path) -> Path:
 
 def list_recordings() -> list[Path]:
     """Newest first, from both default folders. A journal stands for the recording that it will become."""
-    folders = {recordings_folder(), platformdirs.user_data_path("workbench") / "recordings"}
+    folders = {recordings_folder(), data_folder()}
     files = [file for folder in folders for pattern in ("*.parquet", "*.journal") for file in folder.glob(pattern)]
     newest = sorted((file for file in files if file.is_file()), key=lambda file: file.stat().st_mtime, reverse=True)
     return list(dict.fromkeys(map(recording_path, newest)))
@@ -50,7 +54,7 @@ def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Bloc
 
     path = recording_path(path)
     try:
-        blocks = (path.name and _open_journal(path)) or None
+        blocks = recover(path) if path.name else None
         if blocks is None:
             _check_is_parquet(path)
             blocks = read_parquet(path, spans)
@@ -58,27 +62,6 @@ def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Bloc
         raise InputError(f"Cannot read {path} ({error.strerror}): check the name and its permissions.") from None
     if not blocks:
         raise InputError(f"{path} holds no events: record the run again.")
-    return blocks
-
-
-def _open_journal(path: Path) -> list[Block]:
-    """Empty if the Parquet file is the one to read. A journal is newer than any file that has its name."""
-    from workbench.recording.parquet import write_parquet
-
-    journal = journal_path(path)
-    if not journal.is_file():
-        return []
-    file = journal.open("rb")
-    blocks = read_journal(file, journal)
-    if blocks and try_lock(file):
-        with suppress(OSError):  # On a full or read-only disk the journal is read where it is.
-            write_parquet(blocks, path)
-            journal.unlink()
-            blocks = []
-    if not blocks:
-        file.close()
-        if not path.exists():
-            raise InputError(f"{journal} ends before its first event, so there is nothing to recover: delete it.")
     return blocks
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO, BinaryIO, cast
 
 import msgspec
 import polars as pl
@@ -69,11 +70,12 @@ def write_parquet(
                 observe(rows)
             yield _frame(rows)
 
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    failures: list[OSError] = []
     try:
         with draft.open("wb") as file:
             register_io_source(frames, schema=columns()).sink_parquet(
-                file,
+                cast(IO[bytes], _Sink(file, failures)),
                 row_group_size=_GROUP_ROWS,
                 compression_level=13,
                 metadata=lambda context: {
@@ -87,9 +89,27 @@ def write_parquet(
             os.fsync(file.fileno())
         draft.replace(path)
     except pl.exceptions.PolarsError as error:
-        raise OSError(str(error).partition("\n")[0]) from error
+        raise (failures[0] if failures else OSError(str(error).partition("\n")[0])) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+class _Sink:
+    """Keeps the errors of writing, since polars reports a full disk as "Invalid thrift"."""
+
+    def __init__(self, file: BinaryIO, failures: list[OSError]) -> None:
+        self._file = file
+        self._failures = failures
+
+    def write(self, data: bytes) -> int:
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            self._failures.append(error)
+            raise
+
+    def flush(self) -> None:
+        """The file's owner flushes it."""
 
 
 def _frame(events: Sequence[Event]) -> pl.DataFrame:

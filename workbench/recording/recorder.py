@@ -1,33 +1,65 @@
 """Records a live run. Whatever the disk does, the run goes on."""
 
+import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from workbench.protocol.errors import InputError
-from workbench.protocol.events import Alert, Event, Gap
+from workbench.protocol.errors import InputError, WorkbenchError
+from workbench.protocol.events import Alert, Event, Gap, Gpu, Host, JobEvent, Log, Phase
 from workbench.recording.blocks import Block
-from workbench.recording.journal import JournalWriter, journal_path, try_lock
+from workbench.recording.files import data_folder, unused
+from workbench.recording.journal import JournalWriter, journal_path
+from workbench.recording.locking import lock_journal
+from workbench.recording.recovery import set_aside
 
 _SYNC_EVERY_S = 0.7
+_EXPENDABLE = (Gpu, Host, Log, Phase)  # dropped before results are
+_log = logging.getLogger(__name__)
+
+
+class RecordingLost(WorkbenchError):
+    """Part of a run could not be saved anywhere."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`path` is the Parquet file, if one was written."""
+
+    path: Path | None = None
+    warning: str | None = None
 
 
 class Recorder:
-    """With no path it keeps a nameless journal, which a live view needs for rewinding."""
+    """With no path it keeps a temporary journal, which a live view needs for rewinding."""
 
     def __init__(self, path: Path | None, *, force: bool = False, earlier: Sequence[Block] = ()) -> None:
         self.path = path
-        self._file = _open(path, force=force) if path else tempfile.TemporaryFile()  # noqa: SIM115
-        self._journal = JournalWriter(self._file)
+        self.failing = False
         self._buffer: list[Event] = []
         self._synced = 0.0
-        self.failing = False
         self._dropped = 0
-        if earlier:
-            self._copy(earlier)
+        if path is None:
+            self._use(tempfile.TemporaryFile())  # noqa: SIM115
+            return
+        check_destination(path, force=force)
+        try:
+            if earlier:
+                self._start_with(earlier, path)
+            else:
+                self._use(_open_locked(journal_path(path), path))
+                self._file.truncate()
+        except OSError as error:
+            if earlier:
+                raise InputError(
+                    f"Cannot add to {path} ({error.strerror}): free some space, or name another file with --record."
+                ) from None
+            raise _unwritable(path, error) from None
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -46,60 +78,100 @@ class Recorder:
         if when_due and time.monotonic() - self._synced < _SYNC_EVERY_S:
             return []
         self._synced = time.monotonic()
-        if self._buffer and not self._journal.append(self._buffer):
-            self._dropped += len(self._buffer)
-        self._buffer = []
+        self._queue_buffer()
         try:
             self._journal.sync()
         except OSError as error:
             was_failing, self.failing = self.failing, True
+            if was_failing or not self.path:
+                return []
+            _log.error("Cannot write the journal of %s: %s", self.path, error)
             message = (
                 f"Cannot write the recording ({error.strerror}). The run goes on and what was written stays "
                 "readable; free some space, and the rest is written too."
             )
-            return [] if was_failing or not self.path else [Alert(message=message, level="error", code="disk")]
+            return [Alert(message=message, level="error", code="disk")]
         self.failing = False
-        dropped, self._dropped = self._dropped, 0
-        return (
-            [Gap(message=f"{dropped} events were not recorded: the disk was full.", count=dropped)] if dropped else []
-        )
+        return self._take_gap()
 
-    def finish(self, observe: Callable[[Sequence[Event]], None] | None = None) -> str | None:
-        """Turn the journal into the Parquet file. Returns a warning if that failed."""
-        try:
+    def finish(self, observe: Callable[[Sequence[Event]], None] | None = None) -> Finished:
+        """Turn the journal into the Parquet file. Raises RecordingLost if some events could be saved nowhere."""
+        with closing(self._file):
             if self.path is None:
-                return None
+                return Finished()
+            self._queue_buffer()
+            if gap := self._take_gap():
+                self._journal.append(gap, even_if_full=True)
             self.flush()
-            if self.blocks:
-                from workbench.recording.parquet import write_parquet
+            try:
+                return self._write_parquet(self.path, observe)
+            except OSError as error:
+                failure = f"Cannot finish the recording {self.path} ({error.strerror or error})."
+            if self.failing:
+                return self._save_elsewhere(self.path, failure)
+            return Finished(warning=f"{failure} Its journal is whole, and `workbench report {self.path}` reads it.")
 
-                write_parquet(self.blocks, self.path, observe)
-            journal_path(self.path).unlink(missing_ok=True)
-        except OSError as error:
-            return (
-                f"Cannot finish the recording ({error.strerror or error}). What was written is kept in "
-                f"{self.path}.journal, and `workbench report {self.path}` reads it."
-            )
-        finally:
-            self._file.close()
-        return None
+    def _use(self, file: BinaryIO) -> None:
+        self._file = file
+        self._journal = JournalWriter(file)
 
-    def _copy(self, earlier: Sequence[Block]) -> None:
-        """A journal outranks the file of its name, so it must not have that name until it holds everything."""
-        assert self.path
-        journal = journal_path(self.path)
+    def _start_with(self, earlier: Sequence[Block], path: Path) -> None:
+        """The copy is made under another name, since `earlier` may be read from the journal that it replaces."""
+        journal = journal_path(path)
         draft = journal.with_name(f".{journal.name}.draft")
+        if journal.exists():
+            _open_locked(journal, path).close()
+        self._use(_open_locked(draft, path))
         try:
-            journal.replace(draft)
+            self._file.truncate()
             for block in earlier:
                 if events := block.load():
-                    self._journal.append(events)
+                    self._journal.append(events, even_if_full=True)
                     self._journal.sync()
             draft.replace(journal)
-        except OSError as error:
-            raise InputError(f"Cannot add to {self.path} ({error.strerror}): free some space first.") from None
-        finally:
-            draft.unlink(missing_ok=True)
+        except BaseException:
+            self._file.close()
+            draft.unlink()
+            raise
+
+    def _queue_buffer(self) -> None:
+        events, self._buffer = self._buffer, []
+        if events and not self._journal.append(events):
+            results = [event for event in events if not isinstance(event, _EXPENDABLE)]
+            self._dropped += len(events) - len(results)
+            if results:
+                self._journal.append(results, even_if_full=True)
+
+    def _take_gap(self) -> list[Event]:
+        dropped, self._dropped = self._dropped, 0
+        if not dropped:
+            return []
+        message = f"{dropped} samples and log lines were not recorded: the disk was full."
+        return [Gap(time=self.blocks[-1].end if self.blocks else 0.0, message=message, count=dropped)]
+
+    def _write_parquet(self, path: Path, observe: Callable[[Sequence[Event]], None] | None) -> Finished:
+        if self.blocks:
+            from workbench.recording.parquet import write_parquet
+
+            write_parquet(self.blocks, path, observe)
+        if self._journal.damaged:
+            return Finished(path, set_aside(journal_path(path)))
+        journal_path(path).unlink(missing_ok=True)
+        return Finished(path if self.blocks else None)
+
+    def _save_elsewhere(self, path: Path, failure: str) -> Finished:
+        from workbench.recording.parquet import write_parquet
+
+        for folder in _other_folders():
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                other = unused(folder / path.name)
+                write_parquet(self.blocks, other)
+            except OSError as error:
+                _log.warning("Cannot save the recording in %s either: %s", folder, error)
+            else:
+                return Finished(other, f"{failure} It is saved as {other}; the journal there has only its start.")
+        raise RecordingLost(f"{failure} No other folder had room, so {_describe_loss(self._journal.unwritten)}.")
 
 
 def check_destination(path: Path, *, force: bool) -> None:
@@ -117,14 +189,27 @@ def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot record to {path} ({error.strerror}): choose another place.")
 
 
-def _open(path: Path, *, force: bool) -> BinaryIO:
-    check_destination(path, force=force)
-    try:
-        file = os.fdopen(os.open(journal_path(path), os.O_RDWR | os.O_CREAT, 0o666), "r+b")
-        if not try_lock(file):
-            file.close()
-            raise InputError(f"{path} is being recorded by another workbench: record to another name.")
-        file.truncate()
-    except OSError as error:
-        raise _unwritable(path, error) from None
+def _open_locked(journal: Path, recording: Path) -> BinaryIO:
+    file = os.fdopen(os.open(journal, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+    if lock_journal(file) == "in use":
+        file.close()
+        raise InputError(f"{recording} is being recorded by another workbench: record to another name.")
     return file
+
+
+def _other_folders() -> Iterator[Path]:
+    yield data_folder()
+    yield Path()
+    with suppress(OSError):  # Python looks for a temporary folder that it can write to.
+        yield Path(tempfile.gettempdir())
+
+
+def _describe_loss(unwritten: Sequence[Block]) -> str:
+    events = [event for block in unwritten for event in block.load()]
+    if not events:
+        return "the end of its journal may not have reached the disk"
+    loss = f"its last {len(events):,} events are lost, from {time.strftime('%H:%M:%S', time.localtime(events[0].time))}"
+    results = (event for event in events if isinstance(event, JobEvent) and not isinstance(event, _EXPENDABLE))
+    if benchmarks := dict.fromkeys(event.bench for event in results):
+        return f"{loss}, with results of {', '.join(benchmarks)}: free some space, and repeat them with --resume"
+    return f"{loss}: free some space before the next run"

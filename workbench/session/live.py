@@ -14,7 +14,7 @@ from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
-from workbench.recording.recorder import Recorder
+from workbench.recording.recorder import Recorder, RecordingLost
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.runner import Runner
 from workbench.session.checkpoint_cache import Indexer
@@ -69,6 +69,7 @@ class LiveSession:
         self.notices: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the user, from any thread
         self.saved: list[Path] = []
         self.error: WorkbenchError | None = None
+        self.lost: RecordingLost | None = None
         self.interrupted = False
         self.detached = False
 
@@ -176,8 +177,14 @@ class LiveSession:
 
     def _save(self, recorder: Recorder) -> None:
         indexer = Indexer()
-        if warning := recorder.finish(indexer.add):
-            self.notices.put(warning)
-        elif recorder.path and recorder.blocks:
-            indexer.save(recorder.path)
-            self.saved.append(recorder.path)
+        try:
+            finished = recorder.finish(indexer.add)
+        except RecordingLost as error:
+            self.lost = error
+            return
+        if finished.warning:
+            self.notices.put(finished.warning)
+        elif finished.path:
+            indexer.save(finished.path)
+        if finished.path:
+            self.saved.append(finished.path)
