@@ -150,7 +150,8 @@ class Viewer(BaseApp[None]):
 
     def paint(self) -> None:
         playback, palette = self.playback, palette_of(self.current_theme)
-        if (latest := self._snapshots.latest) is None:
+        view = self._views.get(self._header.active)
+        if (latest := self._snapshots.latest) is None or view is None or not view.ready:
             return
         if self._painted is None:
             self.set_timer(_LAYOUT_S, partial(self.call_after_refresh, self.after_first_frame))
@@ -167,7 +168,7 @@ class Viewer(BaseApp[None]):
             seeking=abs(latest.snapshot.time - playback.time) > 2 * max(1, playback.speed) and not playback.following,
         )
         self._header.source = self.source(palette)
-        for part in (self._header, self._scrubber, self._views[self._header.active]):
+        for part in (self._header, self._scrubber, view):
             part.show(frame)
 
     def after_first_frame(self) -> None:

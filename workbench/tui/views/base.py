@@ -15,6 +15,11 @@ class View(Vertical):
 
     _frame: Frame | None = None
 
+    @property
+    def ready(self) -> bool:
+        """Whether all its widgets exist. Textual adds and removes them one by one, and timers fire in between."""
+        return self.is_mounted and self.is_attached and self.app.is_running
+
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         """Show, hide and size the parts for this much room."""
 
@@ -35,5 +40,5 @@ class View(Vertical):
         self.screen.set_focus(first)
 
     def on_resize(self) -> None:
-        if self._frame:
+        if self._frame and self.ready:
             self.show(self._frame)
