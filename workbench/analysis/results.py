@@ -10,6 +10,7 @@ Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
 Status: TypeAlias = JobStatus | Literal["pending"]
 RunStatus: TypeAlias = Literal["watched", "running", "finished", "interrupted"]
 Severity: TypeAlias = Literal["error", "warning", "info"]
+Action: TypeAlias = Literal["replace", "fix", "retest"]
 Code: TypeAlias = Literal[
     "slow_gpu",
     "slow_node",
@@ -29,6 +30,15 @@ Code: TypeAlias = Literal[
     "launch_bound",
     "compute_bound",
     "memory_bound",
+    "row_remap",
+    "nvlink",
+    "rdma_port",
+    "gpu_missing",
+    "node_down",
+    "gpu_busy",
+    "below_reference",
+    "wrong_results",
+    "straggler",
 ]
 FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
 
@@ -65,6 +75,7 @@ class Finding(msgspec.Struct, frozen=True):
     gpu: int | None = None
     bench: str | None = None
     others: tuple[str, ...] = ()
+    action: Action | None = None  # every warning and error has one
 
 
 class NodeVerdict(Result, kw_only=True, frozen=True):

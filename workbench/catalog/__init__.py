@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from workbench.catalog.base import Options
+from workbench.catalog.base import MetricSpec, Options
 from workbench.catalog.collectives import CollectivesOptions
 from workbench.catalog.dlrm import DlrmOptions
+from workbench.catalog.gemm import GemmOptions
 from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench.catalog.mimic import MimicOptions
 from workbench.catalog.opt import OptOptions
@@ -43,6 +44,7 @@ WORKLOADS: dict[str, Workload] = {
     "stable_baselines3": Workload(ReinforcementOptions, "training.stable_baselines3", extra="rl"),
     "ticks": Workload(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
     "collectives": Workload(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
+    "gemm": Workload(GemmOptions, "hardware.gemm", cpu_defaults={"size": 512, "seconds": 1.0, "warmup_seconds": 0.3}),
     "mimic": Workload(
         MimicOptions,
         "mimic.experiment",
@@ -51,3 +53,14 @@ WORKLOADS: dict[str, Workload] = {
         cpu_defaults={"batch_size": 2, "image_size": 96, "iters": 3, "warmup_iters": 1},
     ),
 }
+
+
+def options_of(definition: object) -> type[Options] | None:
+    """None for a user's command, and for a workload that this version does not have."""
+    workload = WORKLOADS.get(definition) if isinstance(definition, str) else None
+    return workload.options if workload else None
+
+
+def metric_spec(definition: str | None, metric: str) -> MetricSpec | None:
+    options = options_of(definition)
+    return next((spec for spec in options.metrics if spec.name == metric), None) if options else None

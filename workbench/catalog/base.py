@@ -4,7 +4,8 @@ A field `batch_size` is the flag `--batch-size`. A type's description completes 
 """
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar, get_args
 
 import msgspec
 
@@ -21,9 +22,44 @@ Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=1e9, description="a
 Bytes: TypeAlias = Annotated[int, msgspec.Meta(ge=4, le=2**40, description="a size from 4 bytes to 1024G, such as 16M")]
 Precision: TypeAlias = Literal["fp32", "fp16", "tf32", "tf32-fp16", "bf16", "tf32-bf16"]
 
+Value = TypeVar("Value")
+_NEUTRAL = "does not change the work"
+# An option that leaves a step's work as it is, so results that differ in it are comparable. Any other changes the work.
+Neutral: TypeAlias = Annotated[Value, _NEUTRAL]
+
+Part: TypeAlias = Literal["compute", "memory", "pcie", "nvlink", "network"]
+
+
+@dataclass(frozen=True)
+class MetricSpec:
+    """A metric that a workload reports."""
+
+    name: str
+    unit: str
+    part: Part | None = None  # what it tests; with none, it is not judged against peers
+    higher_is_better: bool = True
+    # What a healthy simulated A100 gives, by labels such as "dtype=bf16", or by "". Without one it is not simulated.
+    simulated: Mapping[str, float] = field(default_factory=dict)
+    steady: bool = False  # a fall over time is a fault, even on every device at once
+
+
+def value_type(annotation: Any) -> Any:
+    """An option's type without `Neutral`."""
+    if _NEUTRAL not in get_args(annotation):
+        return annotation
+    inner = tuple(each for each in get_args(annotation) if each != _NEUTRAL)
+    return Annotated[inner] if len(inner) > 1 else inner[0]
+
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     aliases: ClassVar[Mapping[str, str]] = {}  # other flags for a field
+    gives_rate: ClassVar[bool] = True  # only a rate can count in the Score
+    metrics: ClassVar[tuple[MetricSpec, ...]] = ()
+
+    @classmethod
+    def changes_work(cls, option: str) -> bool:
+        fields = msgspec.structs.fields(cls)
+        return not any(each.name == option and _NEUTRAL in get_args(each.type) for each in fields)
 
     def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """How steps become observations, where the original does not do as the suite asks."""
@@ -54,5 +90,5 @@ class BatchedOptions(Options, kw_only=True, frozen=True):
 class TrainingOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_size: Count = 16
     precision: Precision = "fp32"
-    num_workers: Whole = 8
-    seed: Whole = 1234
+    num_workers: Neutral[Whole] = 8
+    seed: Neutral[Whole] = 1234

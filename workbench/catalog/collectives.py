@@ -1,10 +1,10 @@
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import Bytes, Count, Options, Whole
+from workbench.catalog.base import Bytes, Count, Neutral, Options, Whole
 from workbench.catalog.choices import chosen
 
 _OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
@@ -24,13 +24,15 @@ _OTHER_DTYPES: Mapping[str, str] = {
 
 
 class CollectivesOptions(Options, kw_only=True, frozen=True):
-    collective: str = "all_reduce"  # one name or a comma list, here and below
-    datatype: str = "float"
-    minbytes: Bytes = 1024
-    maxbytes: Bytes = 64 * 2**20
-    stepfactor: Annotated[int, msgspec.Meta(ge=2, le=2**31, description="a whole number of 2 or more")] = 2
-    iters: Count = 20
-    warmup_iters: Whole = 5
+    gives_rate: ClassVar[bool] = False
+
+    collective: Neutral[str] = "all_reduce"  # one name or a comma list, here and below
+    datatype: Neutral[str] = "float"
+    minbytes: Neutral[Bytes] = 1024
+    maxbytes: Neutral[Bytes] = 64 * 2**20
+    stepfactor: Neutral[Annotated[int, msgspec.Meta(ge=2, le=2**31, description="a whole number of 2 or more")]] = 2
+    iters: Neutral[Count] = 20
+    warmup_iters: Neutral[Whole] = 5
     pairwise: bool = False  # read by the scheduler
 
     def __post_init__(self) -> None:

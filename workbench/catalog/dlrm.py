@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar, Literal, Self, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Integer, Positive, Whole
+from workbench.catalog.base import BatchedOptions, Count, Integer, Neutral, Positive, Whole
 from workbench.protocol.jobs import ObservationWindows
 
 Dashed: TypeAlias = Annotated[
@@ -25,17 +25,17 @@ class DlrmOptions(BatchedOptions, kw_only=True, frozen=True):
     arch_embedding_size: Dashed
     arch_sparse_feature_size: Count
     num_indices_per_lookup: Count
-    num_batches: Count = 1000
+    num_batches: Neutral[Count] = 1000
     arch_interaction_op: Literal["dot"] = "dot"
     data_generation: Literal["random"] = "random"
-    learning_rate: Positive = 0.01
-    numpy_rand_seed: Whole = 123
+    learning_rate: Neutral[Positive] = 0.01
+    numpy_rand_seed: Neutral[Whole] = 123
     enable_profiling: bool = False
-    use_gpu: bool = False
+    use_gpu: Neutral[bool] = False
     # These belong to progress lines and a test pass, which the original leaves out of its timing.
-    print_freq: Integer = 1
-    test_mini_batch_size: Integer = -1
-    test_num_workers: Integer = -1
+    print_freq: Neutral[Integer] = 1
+    test_mini_batch_size: Neutral[Integer] = -1
+    test_num_workers: Neutral[Integer] = -1
 
     def __post_init__(self) -> None:
         if not self.arch_mlp_bot.endswith(f"-{self.arch_sparse_feature_size}"):

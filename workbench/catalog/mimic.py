@@ -1,18 +1,20 @@
-from typing import Self
+from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Whole
+from workbench.catalog.base import BatchedOptions, Count, Neutral, Whole
 
 
 class MimicOptions(BatchedOptions, kw_only=True, frozen=True):
+    gives_rate: ClassVar[bool] = False
+
     model: str = "resnet50"
     batch_size: Count = 32  # on each device
     image_size: Count = 224
-    iters: Count = 20
-    warmup_iters: Count = 5  # at least one, since DDP's first step reduces with buckets that it then replaces
-    dataset: str = "imagenet"  # only a label: the images are noise
-    seed: Whole = 1234
+    iters: Neutral[Count] = 20
+    warmup_iters: Neutral[Count] = 5  # at least one, since DDP's first step reduces with buckets that it then replaces
+    dataset: Neutral[str] = "imagenet"  # only a label: the images are noise
+    seed: Neutral[Whole] = 1234
 
     def __post_init__(self) -> None:
         if self.model.startswith("maxvit") and self.image_size != 224:

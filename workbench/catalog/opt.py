@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Whole
+from workbench.catalog.base import BatchedOptions, Count, Neutral, Whole
 from workbench.protocol.jobs import ObservationWindows
 
 _STEPS_PER_OBSERVATION = 3
@@ -18,16 +18,18 @@ class OptOptions(BatchedOptions, kw_only=True, frozen=True):
     per_gpu_batch_size: Count = 1
     use_deepspeed: bool = False
     gradient_accumulation_steps: Count = 1
-    max_train_steps: Annotated[int, msgspec.Meta(ge=3, le=2**31, description="a whole number of 3 or more")] = 100
-    cpus_per_gpu: Count = 8
+    max_train_steps: Neutral[
+        Annotated[int, msgspec.Meta(ge=3, le=2**31, description="a whole number of 3 or more")]
+    ] = 100
+    cpus_per_gpu: Neutral[Count] = 8
     sequence_length: Annotated[int, msgspec.Meta(ge=2, le=2048, description="a whole number from 2 to 2048")] = 1024
     layers: Count | None = None  # None is the model's own, here and below
     width: Annotated[int, msgspec.Meta(ge=64, le=2**20, multiple_of=64, description="a multiple of 64")] | None = None
     # These choose a text, and random tokens cost the same as any.
-    dataset_name: str = ""
-    dataset_config_name: str = ""
-    dataset_rev: str = ""
-    validation_split_percentage: Whole = 5
+    dataset_name: Neutral[str] = ""
+    dataset_config_name: Neutral[str] = ""
+    dataset_rev: Neutral[str] = ""
+    validation_split_percentage: Neutral[Whole] = 5
 
     def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """The original does not use voir: it reports every third step, and drops no warm-up."""

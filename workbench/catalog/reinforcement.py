@@ -4,7 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from msgspec.structs import replace
 
-from workbench.catalog.base import Count, Integer, Options, Whole, Words
+from workbench.catalog.base import Count, Integer, Neutral, Options, Whole, Words
 
 # What `--hyperparams` can change, as the RL Baselines3 Zoo has it for this environment.
 _DEFAULTS = {
@@ -20,18 +20,18 @@ class ReinforcementOptions(Options, kw_only=True, frozen=True):
     algo: Literal["ppo", "td3"]
     env: Literal["HalfCheetahBulletEnv-v0"]
     hyperparams: Words = ()
-    n_timesteps: Integer = -1  # below 1 leaves it to `hyperparams`
-    num_threads: Integer = -1  # below 1 is the job's share of the cores
-    seed: Integer = -1  # below 0 is a random one
-    device: Literal["auto", "cuda"] = "auto"
+    n_timesteps: Neutral[Integer] = -1  # below 1 leaves it to `hyperparams`
+    num_threads: Neutral[Integer] = -1  # below 1 is the job's share of the cores
+    seed: Neutral[Integer] = -1  # below 0 is a random one
+    device: Neutral[Literal["auto", "cuda"]] = "auto"
     # These belong to simulation, evaluation, logs, checkpoints and tuning. None is part of a timed update.
-    vec_env: Literal["dummy", "subproc"] = "dummy"
-    n_eval_envs: Count = 1
-    eval_episodes: Whole = 5
-    log_interval: Integer = -1
-    save_freq: Integer = -1
-    n_trials: Count = 500
-    n_jobs: Count = 1
+    vec_env: Neutral[Literal["dummy", "subproc"]] = "dummy"
+    n_eval_envs: Neutral[Count] = 1
+    eval_episodes: Neutral[Whole] = 5
+    log_interval: Neutral[Integer] = -1
+    save_freq: Neutral[Integer] = -1
+    n_trials: Neutral[Count] = 500
+    n_jobs: Neutral[Count] = 1
 
     def __post_init__(self) -> None:
         settings = self.settings

@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Whole
+from workbench.catalog.base import BatchedOptions, Count, Neutral, Whole
 
 
 class StarganOptions(BatchedOptions, kw_only=True, frozen=True):
@@ -15,7 +15,7 @@ class StarganOptions(BatchedOptions, kw_only=True, frozen=True):
     g_conv_dim: Count = 64
     d_conv_dim: Count = 64
     n_critic: Count = 5  # discriminator updates for each of the generator's
-    num_workers: Whole = 1
+    num_workers: Neutral[Whole] = 1
 
     def for_smoke(self) -> Self:
         return replace(

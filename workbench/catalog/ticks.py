@@ -1,23 +1,25 @@
-from typing import Self
+from typing import ClassVar, Self
 
 from msgspec.structs import replace
 
-from workbench.catalog.base import Count, Counts, Options, Whole
+from workbench.catalog.base import Count, Counts, Neutral, Options, Whole
 from workbench.catalog.choices import chosen
 
 _MODES = ("eager", "compiled")
 
 
 class TicksOptions(Options, kw_only=True, frozen=True):
-    batch_sizes: Counts = (64, 256, 1024)
-    modes: str = "eager"  # one name or a comma list
-    grow: bool = False
+    gives_rate: ClassVar[bool] = False
+
+    batch_sizes: Neutral[Counts] = (64, 256, 1024)
+    modes: Neutral[str] = "eager"  # one name or a comma list
+    grow: Neutral[bool] = False
     d_model: Count = 32
     ticks: Count = 256
     window: Count = 128  # K: ticks per backward pass and optimizer step
-    repeat: Count = 3
-    threads: Whole = 4  # 0 is the job's share of the cores
-    seed: Whole = 1234
+    repeat: Neutral[Count] = 3
+    threads: Neutral[Whole] = 4  # 0 is the job's share of the cores
+    seed: Neutral[Whole] = 1234
 
     def __post_init__(self) -> None:
         if self.ticks % self.window:

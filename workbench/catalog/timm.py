@@ -2,7 +2,7 @@ from typing import Literal, Self
 
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Positive, Precision, Whole
+from workbench.catalog.base import BatchedOptions, Count, Neutral, Positive, Precision, Whole
 
 # Updating and exchanging this many weights takes a CPU seconds whatever the batch.
 _SMALLER_MODELS = {
@@ -16,10 +16,10 @@ class TimmOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_size: Count = 128  # on each device
     amp: bool = False
     amp_dtype: Literal["float16", "bfloat16"] = "float16"
-    lr_base: Positive = 0.1
-    epochs: Count = 300
-    workers: Whole = 4
-    seed: Whole = 42
+    lr_base: Neutral[Positive] = 0.1
+    epochs: Neutral[Count] = 300
+    workers: Neutral[Whole] = 4
+    seed: Neutral[Whole] = 42
     img_size: Count | None = None  # None is the model's own
     images: Count = 4096
 

@@ -2,7 +2,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from workbench.catalog.base import Count, Positive, TrainingOptions
+from workbench.catalog.base import Count, Neutral, Positive, TrainingOptions
 
 # Updating this many weights takes a CPU many seconds whatever the batch, so a smoke run takes a shallower sibling.
 _SMALLER_MODELS = {
@@ -14,11 +14,11 @@ _SMALLER_MODELS = {
 
 class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
     model: str
-    lr: Positive = 0.01
-    epochs: Count = 10
+    lr: Neutral[Positive] = 0.01
+    epochs: Neutral[Count] = 10
     synthetic_data: bool = False
     fixed_batch: bool = False
-    no_stdout: bool = False  # silences the original's loss lines; we print none either way
+    no_stdout: Neutral[bool] = False  # silences the original's loss lines; we print none either way
     image_size: Count = 224
     images: Count = 4096
 

@@ -9,6 +9,8 @@ from typing import Annotated, Literal, TypeAlias, get_args
 
 import msgspec
 
+from workbench.protocol.codes import AlertCode, NoteCode
+
 Int: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 JobStatus: TypeAlias = Literal["running", "ok", "failed", "oom", "timeout", "skipped", "cancelled"]
 Level: TypeAlias = Literal["info", "warning", "error"]
@@ -39,6 +41,8 @@ class Run(Event, tag="run", kw_only=True, frozen=True):
     repeat: Int = 1
     version: str | None = None
     message: str | None = None
+    purpose: Literal["health", "accept"] | None = None  # each turns on rules of its own
+    reference: str | None = None  # the user's reference figures, as JSON
     embedded: bool | None = None  # its agent was the workbench's own child
 
 
@@ -172,6 +176,9 @@ class Job(JobEvent, tag="job", kw_only=True, frozen=True):
     ngpu: Int | None = None
     config: str | None = None  # the options or the command that really ran, as JSON
     numa_nodes: tuple[Int, ...] | None = None  # where the workers of each of `gpus` are pinned; None if they are not
+    round: Int | None = None  # of the groups of nodes that take turns at a benchmark, from 0
+    attempt: Int | None = None  # from 1; a resumed run repeats a job that was cut short
+    retry_of: str | None = None  # the `job` of the first attempt
 
 
 class Phase(JobEvent, tag="phase", kw_only=True, frozen=True):
@@ -185,7 +192,7 @@ class Note(JobEvent, tag="note", kw_only=True, frozen=True):
 
     message: str
     changes_work: bool = False
-    code: str | None = None  # for scripts and findings: `sweep_out_of_memory`
+    code: NoteCode | None = None
 
 
 class Rate(JobEvent, tag="rate", kw_only=True, frozen=True):
@@ -195,6 +202,26 @@ class Rate(JobEvent, tag="rate", kw_only=True, frozen=True):
     unit: str = "items/s"
     loss: float | None = None
     progress: float | None = None
+
+
+class Metric(JobEvent, tag="metric", kw_only=True, frozen=True):
+    """One observation of a named quantity. Observations with the same name and labels are pooled."""
+
+    metric: str
+    value: float
+    unit: str | None = None
+    higher_is_better: bool = True
+    dtype: str | None = None  # a label
+    labels: tuple[str, ...] = ()  # any other labels, as NAME=value
+    peer: str | None = None  # the node at the other end of a transfer
+    progress: float | None = None
+
+
+class Checksum(JobEvent, tag="checksum", kw_only=True, frozen=True):
+    """The digest of a deterministic computation. Devices of one model and software must agree on each `check`."""
+
+    check: str
+    digest: str
 
 
 class Collective(JobEvent, tag="collective", kw_only=True, frozen=True):
@@ -304,7 +331,7 @@ class Alert(Event, tag="alert", kw_only=True, frozen=True):
 
     message: str
     level: Level = "warning"
-    code: str | None = None
+    code: AlertCode | None = None
     gpu: Int | None = None
     xid: Int | None = None
 
@@ -316,9 +343,23 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
     count: Int | None = None
 
 
-Measurement: TypeAlias = Rate | Collective | Mimic | Ticks
+Observation: TypeAlias = Rate | Metric | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
-    Run | Benchmark | Node | Device | Host | Gpu | Job | Phase | Note | Measurement | Summary | Log | Alert | Gap
+    Run
+    | Benchmark
+    | Node
+    | Device
+    | Host
+    | Gpu
+    | Job
+    | Phase
+    | Note
+    | Observation
+    | Checksum
+    | Summary
+    | Log
+    | Alert
+    | Gap
 )
 KINDS: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind in get_args(AnyEvent)}
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from workbench.protocol.events import Job, JobEvent, JobStatus
+
 # A worker reads its `JobSpec` as JSON from the first variable, and writes JSON Lines to the descriptor in the second.
 ORDER_VARIABLE = "WORKBENCH_ORDER"
 EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
@@ -43,6 +45,7 @@ class WorkloadSpec(msgspec.Struct, frozen=True, kw_only=True):
     windows: ObservationWindows = ObservationWindows()
     max_duration_s: float = 600.0
     smoke: bool = False
+    weighted: bool = False  # so a command is expected to give rates
     link_limit_bit_s: int | None = None  # the agent shapes the link before the workers start
     pin_numa: bool = False  # a GPU's worker runs on the cores of that GPU's NUMA node
 
@@ -71,3 +74,27 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     world_size: int = 1
     node_rank: int = 0
     rendezvous: Rendezvous | None = None
+    round: int = 0
+    attempt: int = 1
+    retry_of: str | None = None
+
+    def status_event(self, status: JobStatus, message: str | None, config: str | None = None) -> Job:
+        return Job(
+            bench=self.bench,
+            job=self.job,
+            gpu=self.gpu,
+            status=status,
+            message=message,
+            nodes=self.nodes,
+            gpus=self.devices,
+            ngpu=self.ngpu,
+            config=config,
+            round=self.round,
+            attempt=self.attempt,
+            retry_of=self.retry_of,
+        )
+
+    def stamped(self, event: JobEvent) -> JobEvent:
+        """The event as this job's. A worker names a device only where the job has several."""
+        gpu = self.gpu if event.gpu is None else event.gpu
+        return msgspec.structs.replace(event, bench=self.bench, job=self.job, gpu=gpu)

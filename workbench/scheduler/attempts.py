@@ -56,4 +56,6 @@ def _numbered(assignment: ScheduledJob, attempt: int) -> ScheduledJob:
     if attempt <= 1:
         return assignment
     job = f"{assignment.job}#{attempt}"
-    return replace(assignment, job=job, orders=tuple(msgspec.structs.replace(o, job=job) for o in assignment.orders))
+    first = assignment.job
+    orders = tuple(msgspec.structs.replace(o, job=job, attempt=attempt, retry_of=first) for o in assignment.orders)
+    return replace(assignment, job=job, orders=orders, attempt=attempt, retry_of=first)

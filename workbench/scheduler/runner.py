@@ -10,7 +10,7 @@ from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Note, Rate, Run
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Metric, Note, Rate, Run
 from workbench.protocol.messages import Claim, Release
 from workbench.scheduler.attempts import Attempts
 from workbench.scheduler.run_plan import RunPlan
@@ -60,7 +60,7 @@ class Runner:
         for event in events:
             if isinstance(event, Job):
                 self._attempts.on_event(event)
-            if isinstance(event, Job | Rate) and event.job in self._flights:
+            if isinstance(event, Job | Rate | Metric) and event.job in self._flights:
                 self._flights[event.job].on_event(event)
         if not any(link.status == "up" for link in self._links.values()):
             self._reachable_since = self._now

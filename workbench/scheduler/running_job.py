@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
-from workbench.protocol.events import Event, Job, JobStatus, Rate
+from workbench.protocol.events import Event, Job, JobStatus, Metric, Rate
 from workbench.protocol.jobs import Rendezvous
 from workbench.protocol.messages import Reserve, Start, Stop
 from workbench.scheduler.rendezvous import Peer, meeting_address, shared_networks
@@ -58,8 +58,8 @@ class RunningJob:
         if len(self._open) < len(self._confirmed):
             self.stop("cancelled", message)
 
-    def on_event(self, event: Job | Rate) -> None:
-        if isinstance(event, Rate):
+    def on_event(self, event: Job | Rate | Metric) -> None:
+        if isinstance(event, Rate | Metric):
             if event.progress == 1:
                 self.measured()
         elif event.status != "running" and event.node in self._open:
@@ -161,5 +161,8 @@ class RunningJob:
                 message=message,
                 nodes=assignment.nodes,
                 ngpu=order.ngpu if order else None,
+                round=assignment.round,
+                attempt=assignment.attempt,
+                retry_of=assignment.retry_of,
             )
         )

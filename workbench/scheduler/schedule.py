@@ -31,6 +31,9 @@ class ScheduledJob:
     orders: tuple[JobSpec, ...] = ()
     notes: tuple[Note, ...] = ()
     refusal: tuple[JobStatus, str] | None = None
+    round: int = 0
+    attempt: int = 1
+    retry_of: str | None = None
 
 
 def groups(nodes: Sequence[NodeResources], size: int) -> list[list[Sequence[NodeResources]]]:
@@ -69,7 +72,7 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
                 yield [
                     job
                     for group in each
-                    for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke)
+                    for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke, index)
                 ]
             return
     except Unrunnable as error:
@@ -82,7 +85,9 @@ def _plan(entry: Benchmark, smoke: bool, on_cpu: bool) -> Plan:
     return plan(entry.bench, json.loads(entry.config or "{}"), on_cpu=on_cpu, smoke=smoke)
 
 
-def _jobs(prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool) -> Iterator[ScheduledJob]:
+def _jobs(
+    prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool, group_round: int
+) -> Iterator[ScheduledJob]:
     on_cpu = any(seat.on_cpu for seat in group)
     chosen = _plan(entry, smoke, on_cpu)
     too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
@@ -107,7 +112,7 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: 
     if chosen.work.link_limit_bit_s:
         if not all(seat.can_shape for seat in group):
             reason = "It has a link_limit: start every one of its agents with --allow-shaping IFACE."
-            yield ScheduledJob(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason))
+            yield ScheduledJob(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason), round=group_round)
             return
         if not on_cpu:
             notes.append(
@@ -129,10 +134,11 @@ def _jobs(prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: 
                 first_rank=sum(processes[:index]),
                 world_size=sum(processes),
                 node_rank=index,
+                round=group_round,
             )
             for index, share in enumerate(shares)
         )
-        return ScheduledJob(orders[0].job, entry.bench, nodes, orders, tuple(notes))
+        return ScheduledJob(orders[0].job, entry.bench, nodes, orders, tuple(notes), round=group_round)
 
     if chosen.method == "per_gpu" and len(group) == 1 and chosen.min_ranks == 1:
         for device in devices[0]:

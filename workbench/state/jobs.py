@@ -8,9 +8,9 @@ from workbench.protocol.events import (
     Job,
     JobEvent,
     JobStatus,
-    Measurement,
     Mimic,
     Note,
+    Observation,
     Phase,
     Rate,
     Summary,
@@ -125,7 +125,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
             usage = self.usage[sample.gpu] = Usage()
         usage.add(sample, measuring=self.rate is not None)
 
-    def _advance(self, event: Measurement) -> None:
+    def _advance(self, event: Observation) -> None:
         if event.progress is not None:
             self.progress, self.progress_time = event.progress, event.time
             self.first_progress = self.first_progress or (event.time, event.progress)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
-from workbench.catalog.base import Bytes, Counts, Options, Words
+from workbench.catalog.base import Bytes, Counts, Options, Words, value_type
 from workbench.suite.errors import nearest, repr_short
 
 # Later milabench suites size these at run time, and by default they come out as their last argument.
@@ -20,6 +20,7 @@ def read_options(
 ) -> tuple[Options | None, list[str]]:
     """The options, or every reason why there are none."""
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    types = {name: value_type(field.type) for name, field in fields.items()}
     values = dict(defaults)
     given: set[str] = set()
     problems: list[str] = []
@@ -30,17 +31,17 @@ def read_options(
             problems.append(f"{repr_short(flag)} is not an option of this workload; {nearest(flag, known)}")
             continue
         given.add(name)
-        if len(texts) > 1 and fields[name].type != Words:
+        if len(texts) > 1 and types[name] != Words:
             problems.append(
                 f"{flag} takes one value, and {repr_short(texts[1])} follows it; remove that, or give its flag"
             )
             continue
         text = ",".join(texts) if texts else None
         try:
-            values[name] = _convert(text, fields[name].type)
+            values[name] = _convert(text, types[name])
         except msgspec.ValidationError:
             found = "has no value" if text is None else f"is {repr_short(text)}"
-            problems.append(f"{flag} {found}; it must be {_expected(fields[name].type)}")
+            problems.append(f"{flag} {found}; it must be {_expected(types[name])}")
     problems += [
         f"{flag_of(name)} is missing; add it to argv"
         for name, field in fields.items()

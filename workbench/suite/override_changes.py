@@ -31,8 +31,8 @@ _DEFAULTS: dict[KeyPath, Any] = {
 def describe_changes(name: str, before: Tree, after: Tree) -> tuple[str, ...]:
     old, new = {**_DEFAULTS, **dict(leaves(before))}, {**_DEFAULTS, **dict(leaves(after))}
     options, _ = _options(after, on_cpu=False)
-    same_options = options is not None and options == _options(before, on_cpu=False)[0]
-    unchanged = ("argv", *option_keys(after)) if same_options else ()
+    same_work = _same_work(_options(before, on_cpu=False)[0], options)
+    unchanged = ("argv", *option_keys(after)) if same_work else ()
     return tuple(
         f"--set changed {name}.{'.'.join(path)} from {_text(old.get(path))} to {_text(new.get(path))}."
         for path in {**old, **new}
@@ -40,6 +40,13 @@ def describe_changes(name: str, before: Tree, after: Tree) -> tuple[str, ...]:
         # Enabling or disabling an entry that has a weight changes what the Score is a mean of.
         if not is_neutral(path) or (path == ("enabled",) and new["weight",])
     )
+
+
+def _same_work(before: Options | None, after: Options | None) -> bool:
+    if before is None or after is None or type(before) is not type(after):
+        return False
+    changed = (name for name in before.__struct_fields__ if getattr(before, name) != getattr(after, name))
+    return not any(map(before.changes_work, changed))
 
 
 def is_neutral(path: KeyPath) -> bool:

@@ -1,5 +1,6 @@
 """What an entry does on a node. Pure functions of its config, so that a recording is enough to resume a run."""
 
+from workbench.suite.settings import weight_of
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -67,6 +68,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         windows=_smoke_windows(settings.windows) if smoke else settings.windows,
         max_duration_s=settings.max_duration_s,
         smoke=smoke,
+        weighted=weight_of(config) > 0,
         link_limit_bit_s=settings.link_limit_bit_s,
         pin_numa=settings.pin_numa,
     )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from workbench.catalog import WORKLOADS
+from workbench.catalog import WORKLOADS, options_of
 from workbench.protocol.errors import InputError
 from workbench.suite.argv import render_argv
 from workbench.suite.errors import error_context, nearest, repr_short
@@ -62,6 +62,9 @@ def lint_entry(name: str, config: Tree) -> Iterator[str]:
     """Warnings about an entry that loads, but may not be what its author meant."""
     if definition_name(config) is None and config.get("command") is None and is_enabled(config):
         yield f"{name} has neither a definition nor a command, so it never runs."
+    options = options_of(config.get("definition"))
+    if options and not options.gives_rate and weight_of(config) and is_enabled(config):
+        yield f"{name} has a weight, but its workload gives no rate, so it stays out of the Score."
     if is_foreign(config) and isinstance(definition := config["definition"], str):
         for close_name in difflib.get_close_matches(definition[:50].lower(), WORKLOADS, n=1, cutoff=0.85):
             unknown = repr_short(definition)

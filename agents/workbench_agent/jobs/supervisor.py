@@ -9,16 +9,16 @@ from contextlib import ExitStack
 
 import msgspec
 
-from workbench.protocol.events import Alert, Emit, Job, JobEvent, JobStatus, Measurement, Note, Phase, Rate
+from workbench.protocol.events import Alert, Checksum, Emit, JobEvent, JobStatus, Note, Observation, Phase
 from workbench.protocol.jobs import ARRIVED, JobSpec, Rendezvous
-from workbench_agent.jobs.observations import BadObservation, check_rate, parse_rate
+from workbench_agent.jobs.observations import BadObservation, ObservationCounter, parse_observation
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
 from workbench_agent.jobs.shaping import CannotShape, Shaper
 from workbench_agent.jobs.worker import Worker
 from workbench_agent.network import interface_towards, reserve_port
 
-_WorkerEvent = Phase | Note | Measurement
+_WorkerEvent = Phase | Note | Observation | Checksum
 _decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)
 # Every node of a job must learn why it is ending before its ranks see their peers vanish.
 _LINGER_S = 2.0
@@ -37,9 +37,7 @@ class JobSupervisor:
         self._outcome: tuple[JobStatus, str | None] | None = None
         self._lock = threading.Lock()
         self._kill_at = float("inf")
-        self._measurements = 0
-        self._rates = 0
-        self._unit: str | None = None
+        self._observations = ObservationCounter(order.work)
 
     def start(self) -> None:
         work = self.order.work
@@ -118,7 +116,7 @@ class JobSupervisor:
             if time.monotonic() >= self._kill_at:
                 for worker in alive:
                     worker.stop()
-        if self.order.first_rank == 0 and not self._measurements:
+        if self.order.first_rank == 0 and not self._observations.total:
             reason = 'It ended with no rate reported: print lines such as {"rate": 812.5} to stdout.'
             self.stop("failed", "\n".join([reason, *workers[0].log.stderr_tail]))
         self.stop("ok", None)
@@ -137,46 +135,33 @@ class JobSupervisor:
         return bool(ready)
 
     def _take(self, worker: Worker, stream: str, line: bytes) -> bool:
-        """Act on a line if it is a measurement or an event. Only rank 0 speaks for the job."""
+        """Act on a line if it is an observation or an event. Ranks other than 0 speak only for their own devices."""
         if stream == "events" and line == ARRIVED:
             worker.awaited = False
             return True
         try:
-            event = _decoder.decode(line) if stream == "events" else parse_rate(line)
-            if isinstance(event, Rate):
-                check_rate(event, self._unit)
+            event = _decoder.decode(line) if stream == "events" else parse_observation(line)
+            if event is not None and (worker.rank == 0 or event.gpu is not None) and self._outcome is None:
+                self._report(event)
         except (msgspec.DecodeError, UnicodeError):
             return False
         except BadObservation as error:
             if worker.rank == 0:
                 self.stop("failed", str(error))
             return False
-        if event is not None and worker.rank == 0 and self._outcome is None:
-            self._measurements += isinstance(event, Measurement)
-            if isinstance(event, Rate):
-                self._observe(event)
-            else:
-                self._say([event])
         return event is not None
 
-    def _observe(self, rate: Rate) -> None:
-        wanted = self.order.work.windows.observations
-        if self.order.work.command and self._rates >= wanted:
-            return
-        self._rates, self._unit = self._rates + 1, rate.unit
-        progress = rate.progress if rate.progress is not None else min(1.0, 10_000 * self._rates // wanted / 10_000)
-        self._say([msgspec.structs.replace(rate, progress=progress)])
+    def _report(self, event: _WorkerEvent) -> None:
+        counted = self._observations.add(event) if isinstance(event, Observation) else event
+        self._say([counted] if counted else [])
         # Built-in workloads stop by themselves. A command is stopped here, and on its other nodes by the workbench.
-        if self._rates == wanted and self.order.work.command:
+        if self._observations.complete:
             self.stop("ok", None)
 
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
-        order = self.order
-        numa_nodes = tuple(node.number for node in self._placement.numa_nodes(order)) or None
-        job = Job(status=status, message=message, nodes=order.nodes, gpus=order.devices, ngpu=order.ngpu, config=config)
-        self._say([msgspec.structs.replace(job, numa_nodes=numa_nodes)])
+        numa_nodes = tuple(node.number for node in self._placement.numa_nodes(self.order)) or None
+        self._emit([msgspec.structs.replace(self.order.status_event(status, message, config), numa_nodes=numa_nodes)])
 
     def _say(self, events: Sequence[JobEvent]) -> None:
         if events:
-            order = self.order
-            self._emit([msgspec.structs.replace(e, bench=order.bench, job=order.job, gpu=order.gpu) for e in events])
+            self._emit([self.order.stamped(event) for event in events])

@@ -1,12 +1,13 @@
 """A job on simulated nodes. All of them follow one script, so they end together."""
 
+from workbench_agent.simulation.workloads import NotSimulated
 import math
 from collections.abc import Iterator, Sequence
 from random import Random
 
 import msgspec
 
-from workbench.protocol.events import Emit, Job, JobEvent, JobStatus, Phase
+from workbench.protocol.events import Emit, JobEvent, JobStatus, Phase
 from workbench.protocol.jobs import JobSpec
 from workbench_agent.simulation.gpu import GpuJob, Load
 from workbench_agent.simulation.node import SimulatedNode
@@ -39,7 +40,7 @@ class NodeJob:
                 gpu.holder.load = load
 
     def say(self, event: JobEvent) -> None:
-        self._emit([msgspec.structs.replace(event, bench=self.order.bench, job=self.order.job, gpu=self.order.gpu)])
+        self._emit([self.order.stamped(event)])
 
     def end(self, status: JobStatus, message: str | None) -> None:
         self.ended = True
@@ -50,10 +51,7 @@ class NodeJob:
         del self._shares[self.order.job]
 
     def _status(self, status: JobStatus, message: str | None, config: str | None) -> None:
-        order = self.order
-        self.say(
-            Job(status=status, message=message, nodes=order.nodes, gpus=order.devices, ngpu=order.ngpu, config=config)
-        )
+        self._emit([self.order.status_event(status, message, config)])
 
 
 class SimulatedJob:
@@ -101,6 +99,9 @@ class SimulatedJob:
             return
         try:
             beat = next(self._beats, None) if shares else None
+        except NotSimulated as error:
+            self._end("skipped", str(error))
+            return
         except msgspec.ValidationError as error:
             self._end("failed", f"Its options are not valid ({error}): check them with `workbench suite`.")
             return

@@ -1,5 +1,6 @@
 """Starts NVML, and tells a machine with no driver from one whose driver is broken."""
 
+from workbench.protocol.codes import AlertCode
 import ctypes
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from workbench_agent.telemetry.nvidia.queries import text
 LIBRARY = "libnvidia-ml.so.1"
 KERNEL_DRIVER = Path("/proc/driver/nvidia/version")
 
-FAULTS = {
+FAULTS: dict[int, tuple[AlertCode, str]] = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
         "driver_not_loaded",
         "The NVIDIA library is installed, but its kernel module is not loaded: try `modprobe nvidia` and read dmesg.",
@@ -35,7 +36,7 @@ def start() -> SamplerReady | Alert:
     except pynvml.NVMLError_LibraryNotFound:
         return _without_library()
     except pynvml.NVMLError as error:
-        other = ("driver_failed", f"The NVIDIA driver did not start ({error}): run nvidia-smi and read dmesg.")
+        other: tuple[AlertCode, str] = ("driver_failed", f"The NVIDIA driver did not start ({error}): run nvidia-smi and read dmesg.")
         code, message = FAULTS.get(error.value, other)
         return Alert(level="error", code=code, message=message)
     try:

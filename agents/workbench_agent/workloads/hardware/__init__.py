@@ -1,0 +1,1 @@
+"""Tests of one part of the hardware each."""

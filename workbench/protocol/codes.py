@@ -1,0 +1,48 @@
+"""The codes of alerts and notes.
+
+To the type checker each is a closed set, so a misspelt code is an error. At run time each is any string, because a
+recording or an agent of a later version may hold codes that this one does not know.
+"""
+
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    AlertCode: TypeAlias = Literal[
+        # The driver and the sampler.
+        "driver_failed",
+        "driver_library",
+        "driver_mismatch",
+        "driver_not_loaded",
+        "driver_permission",
+        "driver_stalled",
+        "gpu_lost",
+        "gpu_stalled",
+        "gpu_unidentified",
+        "mig",
+        "no_driver",
+        "no_gpus",
+        "sampler_crashed",
+        "visible_devices",
+        "xid",
+        "xid_unwatched",
+        # Links and agents.
+        "abandoned",
+        "left_out",
+        "malformed",
+        "restarted",
+        "shaping",
+        "unreachable",
+        # Suites, recordings and imports.
+        "disk",
+        "import",
+        "suite",
+        "unweighed",
+    ]
+    NoteCode: TypeAlias = Literal[
+        "collective_left_out",
+        "mode_left_out",
+        "sweep_levelled_off",
+        "sweep_out_of_memory",
+    ]
+else:
+    AlertCode = NoteCode = str
