@@ -1,6 +1,5 @@
 """What an entry does on a node. Pure functions of its config, so that a recording is enough to resume a run."""
 
-from workbench.suite.settings import weight_of
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ from workbench.suite.flags import flag_of, read_options
 from workbench.suite.key_options import option_words
 from workbench.suite.merging import leaves, value_at
 from workbench.suite.requirements import unmet_requirement
-from workbench.suite.settings import Settings, is_foreign, read_settings, with_cpu_overlay
+from workbench.suite.settings import Settings, is_foreign, read_settings, weight_of, with_cpu_overlay
 
 __all__ = ["Plan", "UnknownDefinition", "Unrunnable", "plan", "unmet_requirement"]
 

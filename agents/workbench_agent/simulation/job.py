@@ -1,6 +1,5 @@
 """A job on simulated nodes. All of them follow one script, so they end together."""
 
-from workbench_agent.simulation.workloads import NotSimulated
 import math
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -11,7 +10,7 @@ from workbench.protocol.events import Emit, JobEvent, JobStatus, Phase
 from workbench.protocol.jobs import JobSpec
 from workbench_agent.simulation.gpu import GpuJob, Load
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.simulation.workloads import STARTING, SimStep, script
+from workbench_agent.simulation.workloads import STARTING, NotSimulated, SimStep, script
 
 # The job's other nodes may belong to another process, and then never show up in this one.
 RENDEZVOUS_S = 10.0

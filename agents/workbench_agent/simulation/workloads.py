@@ -1,8 +1,5 @@
 """What each kind of benchmark does over time: a script of beats, read one at a time while the job runs."""
 
-from workbench.catalog import options_of
-from workbench.protocol.events import Metric
-from workbench.protocol.labels import parse_labels
 import math
 from collections.abc import Callable, Iterator
 from random import Random
@@ -11,9 +8,10 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from workbench.catalog import CollectivesOptions, TicksOptions
-from workbench.protocol.events import Collective, JobEvent, Phase, Rate, Ticks
+from workbench.catalog import CollectivesOptions, TicksOptions, options_of
+from workbench.protocol.events import Collective, JobEvent, Metric, Phase, Rate, Ticks
 from workbench.protocol.jobs import JobSpec
+from workbench.protocol.labels import parse_labels
 from workbench_agent.simulation.gpu import MEMORY_BYTES, MODEL, Load
 
 MIB = 2**20

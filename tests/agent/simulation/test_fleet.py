@@ -33,7 +33,13 @@ class Bench:
 
 def per_gpu(gpu=0, bench="resnet50", **work):
     return JobSpec(
-        job=f"j{gpu}", bench=bench, work=WorkloadSpec(**work), nodes=("a",), devices=(gpu,), on_cpu=False, gpu=gpu
+        job=f"j{gpu}",
+        bench=bench,
+        work=WorkloadSpec(**{"definition": "torchvision"} | work),
+        nodes=("a",),
+        devices=(gpu,),
+        on_cpu=False,
+        gpu=gpu,
     )
 
 
@@ -41,7 +47,7 @@ def across(nodes, rank, **work):
     return JobSpec(
         job="wide",
         bench="resnet50",
-        work=WorkloadSpec(**work),
+        work=WorkloadSpec(**{"definition": "torchvision"} | work),
         nodes=tuple("abcd"[:nodes]),
         devices=tuple(range(8)),
         on_cpu=False,

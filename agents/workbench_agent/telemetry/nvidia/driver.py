@@ -1,11 +1,11 @@
 """Starts NVML, and tells a machine with no driver from one whose driver is broken."""
 
-from workbench.protocol.codes import AlertCode
 import ctypes
 from pathlib import Path
 
 import pynvml
 
+from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
 from workbench_agent.telemetry.messages import SamplerReady
 from workbench_agent.telemetry.nvidia.queries import text
@@ -36,7 +36,10 @@ def start() -> SamplerReady | Alert:
     except pynvml.NVMLError_LibraryNotFound:
         return _without_library()
     except pynvml.NVMLError as error:
-        other: tuple[AlertCode, str] = ("driver_failed", f"The NVIDIA driver did not start ({error}): run nvidia-smi and read dmesg.")
+        other: tuple[AlertCode, str] = (
+            "driver_failed",
+            f"The NVIDIA driver did not start ({error}): run nvidia-smi and read dmesg.",
+        )
         code, message = FAULTS.get(error.value, other)
         return Alert(level="error", code=code, message=message)
     try:
