@@ -76,6 +76,9 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     rdma_devices: tuple[str, ...] | None = None
     rdma_active_ports: tuple[str, ...] | None = None  # such as mlx5_0:1
     locked_memory_limit_bytes: Int | None = None  # None where nothing limits the workers
+    pci_gpu_count: Int | None = None  # GPUs on the PCI bus, whether or not the driver lists them
+    gpus_hidden: bool | None = None  # a cgroup or a container keeps some of the node's GPUs from the agent
+    kernel_log: bool | None = None  # whether the agent can read it
     driver: str | None = None
     cuda: str | None = None
     nccl: str | None = None
@@ -101,8 +104,14 @@ class Device(Event, tag="device", kw_only=True, frozen=True):
     mem_total_bytes: Int | None = None
     power_limit_w: float | None = None
     max_sm_clock_mhz: Int | None = None
-    max_pcie_gen: Int | None = None
+    max_pcie_gen: Int | None = None  # the best link that both the card and its slot allow
     max_pcie_width: Int | None = None
+    card_pcie_gen: Int | None = None  # the card's own limits
+    card_pcie_width: Int | None = None
+    pci_device_id: str | None = None  # four hex digits in lower case: 2330
+    serial: str | None = None
+    default_power_limit_w: float | None = None
+    cpu_affinity: str | None = None  # the nearest CPUs: 0-19,40-59
     mig: bool | None = None
     usable: bool = True
 
@@ -117,6 +126,8 @@ class Host(Event, tag="host", kw_only=True, frozen=True):
     swap_used_bytes: Int | None = None
     net_rx_bytes_s: float | None = None
     net_tx_bytes_s: float | None = None
+    rdma_rx_bytes_s: float | None = None  # over all ports
+    rdma_tx_bytes_s: float | None = None
     disk_read_bytes_s: float | None = None
     disk_write_bytes_s: float | None = None
 
@@ -128,6 +139,7 @@ class Gpu(Event, tag="gpu", kw_only=True, frozen=True):
     status: Literal["ok", "lost", "stalled"]
     bench: str | None = None
     job: str | None = None
+    stalled_s: float | None = None  # how long a stalled GPU has not answered
     util_pct: float | None = None
     mem_util_pct: float | None = None
     sm_active_pct: float | None = None
@@ -138,6 +150,7 @@ class Gpu(Event, tag="gpu", kw_only=True, frozen=True):
     power_limit_w: float | None = None
     energy_j: float | None = None  # since the driver loaded
     temp_c: float | None = None
+    mem_temp_c: float | None = None
     fan_pct: float | None = None
     sm_clock_mhz: Int | None = None
     mem_clock_mhz: Int | None = None
@@ -152,10 +165,53 @@ class Gpu(Event, tag="gpu", kw_only=True, frozen=True):
     pcie_tx_bytes_s: float | None = None
     nvlink_rx_bytes_s: float | None = None
     nvlink_tx_bytes_s: float | None = None
-    # Three lists of the same length, one place per process.
+    # Lists of the same length, with one item for each process.
     process_ids: tuple[Int, ...] | None = None
     process_names: tuple[str | None, ...] | None = None
     process_mem_bytes: tuple[Int | None, ...] | None = None
+    process_users: tuple[str | None, ...] | None = None
+    process_jobs: tuple[str | None, ...] | None = None  # Slurm's job id
+    process_ages_s: tuple[Int | None, ...] | None = None
+    process_commands: tuple[str | None, ...] | None = None  # only from an agent with --process-commands
+
+
+class Diagnostics(Event, tag="diagnostics", kw_only=True, frozen=True):
+    """A GPU's slowly changing health signals. They are read every few samples, and when a workbench connects."""
+
+    gpu: Int
+    remapped_corrected: Int | None = None  # memory rows, by the kind of error that caused the remapping
+    remapped_uncorrected: Int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    retired_pages: Int | None = None  # GPUs before Ampere retire pages instead
+    retirement_pending: bool | None = None
+    recovery_action: str | None = None  # the driver's advice: "none", "reset the GPU", "reboot the node"
+    nvlinks_up: Int | None = None  # 0, with none down, on a card that has no NVLink
+    nvlinks_down: tuple[Int, ...] | None = None  # their link numbers
+    nvlink_errors: Int | None = None
+    fabric: str | None = None  # "none" where there is none, "ok", "not started", "starting", "failed", "unhealthy"
+    temp_margin_c: float | None = None  # degrees left until the GPU starts to throttle
+    # Time spent throttled, since the driver loaded.
+    power_cap_s: float | None = None
+    sw_thermal_s: float | None = None
+    hw_thermal_s: float | None = None
+    power_brake_s: float | None = None
+
+
+class Port(Event, tag="port", kw_only=True, frozen=True):
+    """One RDMA port, such as `mlx5_0:1`. Its error counts run from the node's boot."""
+
+    port: str
+    status: Literal["up", "down", "unknown"]
+    state: str | None = None  # the kernel's logical and physical states: "ACTIVE, LinkUp"
+    link_layer: str | None = None
+    link_gbit: float | None = None
+    rx_bytes_s: float | None = None
+    tx_bytes_s: float | None = None
+    link_downed: Int | None = None
+    link_recoveries: Int | None = None
+    symbol_errors: Int | None = None
+    receive_errors: Int | None = None
 
 
 class JobEvent(Event, kw_only=True, frozen=True):
@@ -334,6 +390,9 @@ class Alert(Event, tag="alert", kw_only=True, frozen=True):
     code: AlertCode | None = None
     gpu: Int | None = None
     xid: Int | None = None
+    fatal: bool | None = None  # what the kernel log calls an NVLink Xid or an NVSwitch SXid
+    port: str | None = None
+    age_s: float | None = None  # set when it happened this long before `time`, while nobody was watching
 
 
 class Gap(Event, tag="gap", kw_only=True, frozen=True):
@@ -351,6 +410,8 @@ AnyEvent: TypeAlias = (
     | Device
     | Host
     | Gpu
+    | Diagnostics
+    | Port
     | Job
     | Phase
     | Note

@@ -1,0 +1,11 @@
+"""The reasons for which a GPU lowers its clock, as `gpu` events name them."""
+
+# The hardware itself cuts the clock to half or less. The driver sets hw_slowdown together with each of the others.
+HARDWARE_SLOWDOWNS = frozenset({"hw_thermal", "power_brake", "hw_slowdown"})
+REASONS = {
+    "hw_thermal": "hardware thermal slowdown",
+    "sw_thermal": "software thermal slowdown",
+    "power_brake": "power brake",
+    "hw_slowdown": "hardware slowdown",
+    "power_cap": "power cap",
+}
