@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.analysis.simulated import simulate
 from tests.harness import shared
 from tests.stories import START, folded, job, opening
-from workbench.analysis.outliers import LogRate, PeerComparison, laggards
+from workbench.analysis.outliers import LogRate, PeerComparison, find_stragglers
 from workbench.analysis.report import build_report
 from workbench.importers import import_events
 from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate, Ticks
@@ -71,12 +71,12 @@ def test_evidence_adds_up_across_benchmarks():
         PeerComparison({gpu: LogRate(rng.gauss(-0.035 * (gpu == 2), 0.015), 0.015) for gpu in range(8)})
         for _ in range(20)
     ]
-    assert laggards(trials[:1]) == []
-    assert [laggard.subject for laggard in laggards(trials)] == [2]
+    assert find_stragglers(trials[:1]) == []
+    assert [straggler.subject for straggler in find_stragglers(trials)] == [2]
 
 
 def test_a_sure_gap_under_2_percent_is_no_finding():
-    assert laggards([PeerComparison({gpu: LogRate(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
+    assert find_stragglers([PeerComparison({gpu: LogRate(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
 
 
 def test_gpus_of_another_model_are_no_peers():

@@ -1,6 +1,5 @@
 import math
 
-import msgspec
 import numpy as np
 import pytest
 
@@ -8,6 +7,7 @@ from tests.harness import shared
 from tests.importers.test_milabench import imported
 from workbench.analysis.predict.link_model import SHAPES, fit
 from workbench.analysis.predict.prediction import predict, setup_of
+from workbench.analysis.rows import MimicRow, row_of
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Mimic
 
@@ -17,8 +17,8 @@ def test_a_left_out_p3dn_setup_is_predicted_within_the_bounds():
     errors = []
     for left_out in {setup_of(row) for row in rows}:
         seen = [row for row in rows if setup_of(row) != left_out]
-        model = fit([setup_of(row) for row in seen], [row["framework_us"] for row in seen])
-        errors += [abs(model.time_us(left_out) / row["framework_us"] - 1) for row in rows if setup_of(row) == left_out]
+        model = fit([setup_of(row) for row in seen], [row.framework_us for row in seen])
+        errors += [abs(model.time_us(left_out) / row.framework_us - 1) for row in rows if setup_of(row) == left_out]
     assert len(errors) == 100
     assert np.median(errors) <= 0.04
     assert np.quantile(errors, 0.9) <= 0.15
@@ -30,7 +30,7 @@ def truth(nodes, gbit, shape="ring"):
 
 def measured(counts, speeds, shape="ring"):
     return [
-        msgspec.structs.asdict(
+        row_of(
             Mimic(
                 model="net",
                 dataset="d",
@@ -39,7 +39,8 @@ def measured(counts, speeds, shape="ring"):
                 model_bytes=10**8,
                 framework_us=t,
                 mimic_us=0.9 * t,
-            )
+            ),
+            MimicRow,
         )
         for n in counts
         for gbit in speeds

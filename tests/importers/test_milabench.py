@@ -121,7 +121,7 @@ def test_a_later_run_brings_its_own_times_power_and_hardware(tmp_path):
     report = imported(tmp_path / "x.zip")
     assert report == imported(folder)
     assert (report.benchmarks["a"].peak_memory_mib, report.benchmarks["a"].energy_j, report.notes) == (100, 4000, ())
-    assert report.nodes["milabench"].inventory["gpu_model"] == "L40S"
+    assert report.nodes["milabench"].inventory.gpu_model == "L40S"
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,9 @@ def test_the_mimic_results_and_their_pasted_form():
     report = imported(shared("mimic/p3dn.txt"))
     assert report == imported(shared("mimic/p3dn.pasted.txt"))
     assert (len(report.mimic), len(report.problems)) == (100, 3)
-    links = [row["link_gbit"] for row in report.mimic]
+    links = [row.link_gbit for row in report.mimic]
     assert {link: links.count(link) for link in links} == {0.1: 2, 1: 19, 10: 21, 25: 19, 40: 20, 100: 19}
-    assert {(row["model"], row["dataset"]) for row in report.mimic} == {
+    assert {(row.model, row.dataset) for row in report.mimic} == {
         (model, dataset) for model in ("resnet50", "resnet101", "vgg16") for dataset in ("imagenet", "cifar10")
     }
 
@@ -75,9 +75,7 @@ def test_the_mimic_results_and_their_pasted_form():
 def test_derived_mimic_fields_are_recomputed_and_checked(tmp_path):
     report = of_text(tmp_path, f"{MIMIC}\n{MIMIC[:60]}")
     [row] = report.mimic
-    assert (row["missed_fraction"], row["scaled_mimic_us"], row["overhead"], row["link_gbit"]) == pytest.approx(
-        (0.2, 10, 0.1, 0.5)
-    )
+    assert (row.missed_fraction, row.scaled_mimic_us, row.overhead, row.link_gbit) == pytest.approx((0.2, 10, 0.1, 0.5))
     assert ["horovod_overhead is 0.5" in report.problems[0], "not whole JSON" in report.problems[1]] == [True, True]
 
 
@@ -92,7 +90,7 @@ def test_the_ticks_sweep_is_launch_bound_and_goes_back_out_as_it_came():
 
 def test_ticks_fields_follow_from_the_times(tmp_path):
     point = of_text(tmp_path, TICKS).ticks[1]
-    assert [point[key] for key in ("ticks_per_s", "bytes_per_s", "bytes_per_s_median", "bytes_per_cpu_s")] == [
+    assert [getattr(point, key) for key in ("ticks_per_s", "bytes_per_s", "bytes_per_s_median", "bytes_per_cpu_s")] == [
         10,
         40,
         20,
@@ -111,8 +109,8 @@ def test_ticks_fields_follow_from_the_times(tmp_path):
 )
 def test_real_nccl_tests_output(name, rows, ranks, peak, wrong):
     report = imported(shared(f"nccl/{name}"))
-    assert {(row["op"], row["ranks"], row["wrong"]) for row in report.collectives} == {("all_reduce", ranks, wrong)}
-    assert (len(report.collectives), max(row["busbw_gb_s"] for row in report.collectives)) == (rows, peak)
+    assert {(row.op, row.ranks, row.wrong) for row in report.collectives} == {("all_reduce", ranks, wrong)}
+    assert (len(report.collectives), max(row.busbw_gb_s for row in report.collectives)) == (rows, peak)
     assert report.problems == ()
 
 
@@ -124,7 +122,7 @@ def test_a_failed_launch_is_quoted():
 def test_tables_are_read_by_their_headers_through_prefixes_and_interruptions(tmp_path):
     report = of_text(tmp_path, NEW_LAYOUT)
     keys = ("op", "ranks", "bytes", "dtype", "in_place", "time_us", "p99_us", "busbw_gb_s", "wrong", "transport")
-    assert [tuple(row[key] for key in keys) for row in report.collectives][:3] == [
+    assert [tuple(getattr(row, key) for key in keys) for row in report.collectives][:3] == [
         ("all_to_all", 2, 2000000, "float16", False, 1000, 1100, 1, 3, "IB"),
         ("all_to_all", 2, 2000000, "float16", True, 500, 600, 2, None, "IB"),
         ("broadcast", None, 1000, "float32", False, 1, None, 1, None, None),
@@ -135,7 +133,7 @@ def test_tables_are_read_by_their_headers_through_prefixes_and_interruptions(tmp
 
 def test_a_json_reports_environment_is_not_kept(tmp_path):
     [row] = of_text(tmp_path, JSON_REPORT).collectives
-    assert (row["op"], row["ranks"], row["wrong"]) == ("all_gather", 4, None)
+    assert (row.op, row.ranks, row.wrong) == ("all_gather", 4, None)
     assert "secret" not in str(import_events(tmp_path / "file"))
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.harness import ROOT
+from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow
+from workbench.protocol.events import Collective, Mimic, Node, Ticks
 
 PINNED = Path(__file__).with_name("pinned")
 
@@ -25,3 +27,17 @@ def differences(pinned, found, path="report"):
 def test_the_report_of_a_sample_keeps_its_fields(bench, name):
     report = bench.run("report", ROOT / "recordings" / f"{name}.parquet", "--json").report
     assert list(differences(json.loads((PINNED / f"{name}.json").read_text()), report)) == []
+
+
+@pytest.mark.parametrize(
+    ("event", "row", "left_out"),
+    [
+        (Node, Inventory, {"node", "status", "message", "boot"}),
+        (Ticks, TicksRow, set()),
+        (Collective, CollectiveRow, {"gpu"}),
+        (Mimic, MimicRow, {"gpu"}),
+    ],
+)
+def test_a_row_of_the_report_has_every_field_of_its_event(event, row, left_out):
+    bookkeeping = {"time", "seq", "simulated", "job", "progress"}
+    assert set(row.__struct_fields__) == set(event.__struct_fields__) - bookkeeping - left_out

@@ -49,7 +49,7 @@ def test_results_that_are_kept_between_seeks_equal_fresh_ones(seed):
     for moment in (START + rng.uniform(0, 402) for _ in range(8)):
         state, fresh = cursor.seek(moment), folded(e for source in lists for e in source if e.time <= moment)
         assert state == fresh
-        assert build_report(state, live=True, accounts=kept.accounts(state, live=True)) == build_report(
+        assert build_report(state, live=True, analyses=kept.analyses(state, live=True)) == build_report(
             fresh, live=True
         )
 
@@ -58,7 +58,7 @@ def test_a_paused_view_takes_in_events_that_arrive_late():
     first, *_, late = sources(1)
     blocks = [block(first)]
     cursor = Cursor(Timeline(blocks))
-    assert not cursor.seek(START + 10).ledgers
+    assert not cursor.seek(START + 10).bench_jobs
     blocks.append(block(late))
     assert cursor.seek(START + 10) == folded(event for event in first + late if event.time <= START + 10)
 

@@ -35,7 +35,7 @@ def test_a_nodes_own_outcome_beats_our_guess_in_either_order():
     guess = Job(time=START + 9, node="a", job="j", status="failed")
     own = Job(time=START + 5, node="a", job="j", status="ok", seq=7)
     for order in ([guess, own], [own, guess]):
-        assert folded(order).ledgers[""].jobs["j"]["a"].status == "ok"
+        assert folded(order).bench_jobs[""].jobs["j"]["a"].status == "ok"
 
 
 def test_a_node_that_was_down_goes_by_its_name_once_it_answers():

@@ -40,7 +40,7 @@ def expectation_from(report: Report, margin: float) -> Expectation:
     """What the worst node of a known-good run reached, less a margin."""
     rates, peaks = _rates(report), _peaks(report)
     nodes = {name: node for name, node in report.nodes.items() if rates[name] or peaks[name]}  # not those left out
-    models = {node.inventory.get("gpu_model") if node.usable_gpus else None for node in nodes.values()}
+    models = {node.inventory.gpu_model if node.usable_gpus else None for node in nodes.values()}
     score = report.score.worst_value if report.score and report.score.value_of_measured else None
 
     def lowered(value: float) -> float:
@@ -97,7 +97,7 @@ def _shortfalls(
 
 def _hardware_shortfalls(name: str, report: Report, expected: Expectation) -> Iterator[str]:
     node = report.nodes[name]
-    count, usable = node.inventory.get("gpu_count"), node.usable_gpus or 0
+    count, usable = node.inventory.gpu_count, node.usable_gpus or 0
     lost = {finding.gpu for finding in report.findings if finding.code == "gpu_lost" and finding.node == name}
     if expected.gpu_count is not None:
         if count is None:
@@ -107,7 +107,7 @@ def _hardware_shortfalls(name: str, report: Report, expected: Expectation) -> It
     if count and usable < min(count, expected.gpu_count or bool(expected.gpu_model)):
         yield f"Only {usable} of its {count} GPUs could be used: check CUDA_VISIBLE_DEVICES and the allocation."
     if expected.gpu_model is not None:
-        models = node.inventory.get("gpu_model")
+        models = node.inventory.gpu_model
         if not models or not all(_words(expected.gpu_model) <= _words(model) for model in models.split(", ")):
             yield f"Its GPU model is {models or 'not known'}; {expected.gpu_model} is expected."
 
@@ -135,8 +135,8 @@ def _peaks(report: Report) -> dict[str, dict[str, float]]:
     """By node, then BENCHMARK/OPERATION and BENCHMARK, which is its allreduce: the peak of the node's worst group."""
     groups: dict[tuple[str, str, tuple[str, ...]], float] = defaultdict(float)
     for row in report.collectives:
-        key = row["bench"], row["op"], tuple(row["nodes"] or (row["node"],))
-        groups[key] = max(groups[key], row["busbw_gb_s"] or 0)
+        key = row.bench, row.op, row.nodes or (row.node or "",)
+        groups[key] = max(groups[key], row.busbw_gb_s or 0)
     operations = {(bench, op) for bench, op, _ in groups}
     found: dict[str, dict[str, float]] = defaultdict(dict)
     for (bench, op, nodes), peak in groups.items():

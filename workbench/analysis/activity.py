@@ -45,8 +45,8 @@ class DeviceJob:
 
 
 def open_jobs(state: State) -> list[JobState]:
-    ledgers = (ledger for ledger in state.ledgers.values() if ledger.running)
-    return [part for ledger in ledgers for parts in ledger.jobs.values() for part in parts.values() if part.running]
+    active = (each for each in state.bench_jobs.values() if each.running)
+    return [part for each in active for parts in each.jobs.values() for part in parts.values() if part.running]
 
 
 def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
@@ -77,16 +77,16 @@ def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
     )
 
 
-def spans(accounts: Iterable[BenchmarkAnalysis]) -> tuple[Span, ...]:
+def spans(analyses: Iterable[BenchmarkAnalysis]) -> tuple[Span, ...]:
     """In time order. Jobs of one benchmark that follow each other make one span."""
-    pieces = sorted((span for account in accounts for span in account.derived(_own_spans)), key=_in_time)
+    pieces = sorted((span for analysis in analyses for span in analysis.derived(_own_spans)), key=_in_time)
     return tuple(_joined(pieces, across_gaps=True))
 
 
-def _own_spans(account: BenchmarkAnalysis) -> list[Span]:
+def _own_spans(analysis: BenchmarkAnalysis) -> list[Span]:
     pieces = (
-        Span(account.bench, part.start.time, part.end.time if part.end else None, job.status in FAILURES)
-        for job in account.jobs
+        Span(analysis.bench, part.start.time, part.end.time if part.end else None, job.status in FAILURES)
+        for job in analysis.jobs
         if (part := job.leader).start
     )
     return _joined(sorted(pieces, key=_in_time), across_gaps=False)
@@ -117,9 +117,9 @@ def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], DeviceJob]:
     }
 
 
-def rate_series(account: BenchmarkAnalysis) -> tuple[Series, ...]:
+def rate_series(analysis: BenchmarkAnalysis) -> tuple[Series, ...]:
     """The observations of a benchmark's jobs. Of many, an even sample from the slowest to the fastest."""
-    leaders = [job.leader for job in account.jobs if job.leader.rate]
+    leaders = [job.leader for job in analysis.jobs if job.leader.rate]
     if len(leaders) > _CHARTED_JOBS:
         leaders.sort(key=lambda job: job.rates.inner_mean)
         leaders = [leaders[index * (len(leaders) - 1) // (_CHARTED_JOBS - 1)] for index in range(_CHARTED_JOBS)]

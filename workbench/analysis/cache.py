@@ -7,7 +7,7 @@ through once, and not for every frame.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from workbench.analysis.jobs import JobResult, outcomes_of
+from workbench.analysis.jobs import JobResult, job_results_of
 from workbench.state.fold import State
 from workbench.state.jobs import BenchmarkJobs
 
@@ -29,25 +29,25 @@ class BenchmarkAnalysis:
 
 
 class AnalysisCache:
-    """Keeps each finished benchmark's account for as long as its ledger is the same."""
+    """Keeps each finished benchmark's analysis for as long as its jobs get no new event."""
 
     def __init__(self, neighbour: "AnalysisCache | None" = None) -> None:
-        """The `neighbour` may have been shown some of the same ledgers."""
+        """The `neighbour` may have been shown some of the same benchmarks."""
         self._neighbour = neighbour
-        self._closed: dict[str, tuple[BenchmarkJobs, object, BenchmarkAnalysis]] = {}
+        self._finished: dict[str, tuple[BenchmarkJobs, object, BenchmarkAnalysis]] = {}
 
-    def accounts(self, state: State, *, live: bool) -> dict[str, BenchmarkAnalysis]:
+    def analyses(self, state: State, *, live: bool) -> dict[str, BenchmarkAnalysis]:
         """Only benchmarks with a job appear."""
-        every = (self._account(bench, state, live=live) for bench in sorted(state.ledgers))
-        return {account.bench: account for account in every if account.jobs}
+        every = (self._analysis(bench, state, live=live) for bench in sorted(state.bench_jobs))
+        return {analysis.bench: analysis for analysis in every if analysis.jobs}
 
-    def _account(self, bench: str, state: State, *, live: bool) -> BenchmarkAnalysis:
-        ledger = state.ledgers[bench]
-        edition = ledger.events, state.hardware_events
-        for books in filter(None, (self, self._neighbour)):
-            if (closed := books._closed.get(bench)) and closed[0] is ledger and closed[1] == edition:
-                return closed[2]
-        account = BenchmarkAnalysis(bench, outcomes_of(ledger, live=live))
-        if all(part.end for job in account.jobs for part in job.parts):
-            self._closed[bench] = ledger, edition, account
-        return account
+    def _analysis(self, bench: str, state: State, *, live: bool) -> BenchmarkAnalysis:
+        bench_jobs = state.bench_jobs[bench]
+        version = bench_jobs.events, state.hardware_events
+        for cache in filter(None, (self, self._neighbour)):
+            if (finished := cache._finished.get(bench)) and finished[0] is bench_jobs and finished[1] == version:
+                return finished[2]
+        analysis = BenchmarkAnalysis(bench, job_results_of(bench_jobs, live=live))
+        if all(part.end for job in analysis.jobs for part in job.parts):
+            self._finished[bench] = bench_jobs, version, analysis
+        return analysis

@@ -35,23 +35,27 @@ class JobResult(msgspec.Struct, frozen=True):
         return self.status not in ("skipped", "cancelled")
 
 
-def outcomes(state: State, *, live: bool) -> dict[str, list[JobResult]]:
+def job_results(state: State, *, live: bool) -> dict[str, list[JobResult]]:
     """By benchmark, in a fixed order. Unless the run is `live`, a job that never ended was cut short."""
-    return {bench: jobs for bench in sorted(state.ledgers) if (jobs := outcomes_of(state.ledgers[bench], live=live))}
+    return {
+        bench: jobs
+        for bench in sorted(state.bench_jobs)
+        if (jobs := job_results_of(state.bench_jobs[bench], live=live))
+    }
 
 
-def outcomes_of(ledger: BenchmarkJobs, *, live: bool) -> list[JobResult]:
+def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> list[JobResult]:
     latest: dict[str, tuple[int, str]] = {}
-    for job in ledger.jobs:
+    for job in bench_jobs.jobs:
         # A resumed run repeats a cut-short job under the same name with "#2", and only the last attempt stands.
         again = _ATTEMPT.fullmatch(job) if "#" in job else None
         name, attempt = (again[1], int(again[2])) if again else (job, 1)
         latest[name] = max(latest.get(name, (0, "")), (attempt, job))
     jobs = (latest[name][1] for name in sorted(latest))
-    return [outcome for job in jobs if (outcome := _outcome(job, ledger.jobs[job], live=live))]
+    return [outcome for job in jobs if (outcome := _job_result(job, bench_jobs.jobs[job], live=live))]
 
 
-def _outcome(job: str, by_node: dict[str, JobState], *, live: bool) -> JobResult | None:
+def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobResult | None:
     if len(by_node) == 1:  # nearly all of a large fleet's jobs
         [only] = by_node.values()
         if end := only.end:

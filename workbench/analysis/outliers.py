@@ -56,7 +56,7 @@ class PeerComparison(Generic[Subject]):
         self.behind = {subject for subject, (size, _) in self.gaps.items() if size >= LEAST_GAP}
 
 
-def laggards(trials: Sequence[PeerComparison[Subject]]) -> list[Straggler[Subject]]:
+def find_stragglers(trials: Sequence[PeerComparison[Subject]]) -> list[Straggler[Subject]]:
     averages = _averages(trials)
     if not averages:
         return []

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.sweeps import Row
+from workbench.analysis.rows import CollectiveRow
 
 SLOW_SHARE = 0.77
 
@@ -31,13 +31,13 @@ class PairMatrix:
         return tuple(node for node in self.nodes if node in chosen)
 
 
-def pair_matrices(rows: Iterable[Row]) -> tuple[PairMatrix, ...]:
+def pair_matrices(rows: Iterable[CollectiveRow]) -> tuple[PairMatrix, ...]:
     """One for each benchmark and operation in which some node had several partners."""
     peaks: dict[tuple[str, str], dict[frozenset[str], float]] = defaultdict(dict)
     for row in rows:
-        if len(row["nodes"]) == 2 and row["busbw_gb_s"] is not None:
-            own, pair = peaks[row["bench"], row["op"]], frozenset(row["nodes"])
-            own[pair] = max(own.get(pair, 0), row["busbw_gb_s"])
+        if len(row.nodes) == 2 and row.busbw_gb_s is not None:
+            own, pair = peaks[row.bench, row.op], frozenset(row.nodes)
+            own[pair] = max(own.get(pair, 0), row.busbw_gb_s)
     found = []
     for (bench, op), own in peaks.items():
         nodes = tuple(sorted({node for pair in own for node in pair}, key=natural_sort_key))

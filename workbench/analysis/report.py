@@ -1,7 +1,6 @@
 """The report of a state."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import msgspec
 
@@ -11,27 +10,25 @@ from workbench.analysis.findings import find
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
+from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.score import fleet_score, node_score, shares, term
-from workbench.protocol.events import Alert, Event
+from workbench.protocol.events import Alert
 from workbench.state.fold import State
-
-_BOOKKEEPING = {"time", "seq", "simulated", "job", "progress"}
-_LINK_FIELDS = {"node", "status", "message", "boot"}
 
 
 class _Figures:
     """What one benchmark brings to the report, whatever its weight."""
 
-    def __init__(self, account: BenchmarkAnalysis) -> None:
-        jobs = account.jobs
+    def __init__(self, analysis: BenchmarkAnalysis) -> None:
+        jobs = analysis.jobs
         self.nodes = node_figures(jobs)
         self.result = benchmark_result(jobs, self.nodes)
         # With no rates to say which group is a node's own, as in a pairwise sweep, all of its groups count.
         held = own_jobs(jobs) if self.nodes else jobs_by_node(jobs)
         self.unfinished = {node for node, own in held.items() if any(j.status not in ("ok", "skipped") for j in own)}
-        self.ticks = [_fields(point) for job in jobs for point in job.leader.ticks]
-        self.collectives = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.collectives]
-        self.mimic = [_fields(row, {"gpu"}) for job in jobs for row in job.leader.mimic]
+        self.ticks = [row_of(point, TicksRow) for job in jobs for point in job.leader.ticks]
+        self.collectives = [row_of(row, CollectiveRow) for job in jobs for row in job.leader.collectives]
+        self.mimic = [row_of(row, MimicRow) for job in jobs for row in job.leader.mimic]
 
 
 def build_report(
@@ -40,7 +37,7 @@ def build_report(
     formula: Formula = "plus-one",
     weights: Mapping[str, float] | None = None,
     live: bool = False,
-    accounts: Mapping[str, BenchmarkAnalysis] | None = None,
+    analyses: Mapping[str, BenchmarkAnalysis] | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
@@ -49,9 +46,9 @@ def build_report(
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
     weights = {name: weight for name, weight in weights.items() if weight > 0}
-    accounts = AnalysisCache().accounts(state, live=live) if accounts is None else accounts
-    names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *accounts]))
-    figures = {name: (accounts.get(name) or BenchmarkAnalysis(name, ())).derived(_Figures) for name in names}
+    analyses = AnalysisCache().analyses(state, live=live) if analyses is None else analyses
+    names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *analyses]))
+    figures = {name: (analyses.get(name) or BenchmarkAnalysis(name, ())).derived(_Figures) for name in names}
 
     known = state.known_nodes()
     members = state.run.nodes if state.run and state.run.nodes else tuple(known)
@@ -78,7 +75,7 @@ def build_report(
                 complete=scores[node].complete if node in scores else None,
                 benchmarks={name: own.score for name, own in by_node.get(node, {}).items()},
                 unfinished=tuple(name for name, own in figures.items() if node in own.unfinished),
-                inventory=_fields(inventory, _LINK_FIELDS) if (inventory := known[node].inventory) else {},
+                inventory=row_of(inventory, Inventory) if (inventory := known[node].inventory) else Inventory(),
                 usable_gpus=known[node].usable_gpus,
             )
             for node in sorted(known, key=natural_sort_key)
@@ -86,7 +83,7 @@ def build_report(
         ticks=tuple(row for own in figures.values() for row in own.ticks),
         collectives=tuple(row for own in figures.values() for row in own.collectives),
         mimic=tuple(row for own in figures.values() for row in own.mimic),
-        findings=find(FindingContext(state, [accounts[name] for name in names if name in accounts])),
+        findings=find(FindingContext(state, [analyses[name] for name in names if name in analyses])),
         problems=tuple(_problems(state, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )
@@ -130,13 +127,6 @@ def _benchmarks(
             comparable=real_size and not any(notes.values()),
         )
     return results
-
-
-def _fields(event: Event, without: Iterable[str] = ()) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(event)
-    for name in (*_BOOKKEEPING, *without):
-        fields.pop(name, None)
-    return fields
 
 
 def _problems(state: State, *, reweighed: bool) -> Iterable[str]:

@@ -1,9 +1,10 @@
 """The report. Its field names are public: `--json` prints these records as they are."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 
+from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow
 from workbench.protocol.events import JobStatus
 
 Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
@@ -127,7 +128,7 @@ class NodeResult(Result, kw_only=True, frozen=True):
     complete: bool | None
     benchmarks: dict[str, float | None]
     unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
-    inventory: dict[str, Any]
+    inventory: Inventory
     usable_gpus: int | None = None  # those that CUDA_VISIBLE_DEVICES and Slurm leave to benchmarks
 
 
@@ -143,9 +144,9 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     score: Score | None
     benchmarks: dict[str, BenchmarkResult]
     nodes: dict[str, NodeResult]
-    ticks: tuple[dict[str, Any], ...]
-    collectives: tuple[dict[str, Any], ...]
-    mimic: tuple[dict[str, Any], ...] = ()
+    ticks: tuple[TicksRow, ...]
+    collectives: tuple[CollectiveRow, ...]
+    mimic: tuple[MimicRow, ...] = ()
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -82,7 +82,7 @@ class Results:
     collectives: tuple[CollectiveSweep, ...]
     pairs: tuple[PairMatrix, ...]
     mimic: tuple[MimicSweep, ...]
-    backdrop: BaselineOverlay | None
+    overlay: BaselineOverlay | None
 
     @cached_property
     def marked(self) -> dict[tuple[str | None, int | None], Finding]:
@@ -119,8 +119,8 @@ class Snapshot:
 class SnapshotBuilder:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
-    def __init__(self, baseline: Baseline | None = None, books: AnalysisCache | None = None) -> None:
-        self._books = books or AnalysisCache()
+    def __init__(self, baseline: Baseline | None = None, cache: AnalysisCache | None = None) -> None:
+        self._cache = cache or AnalysisCache()
         self._baseline = baseline
         self._results: Results | None = None
         self._of: tuple[State, int, bool] | None = None
@@ -152,17 +152,17 @@ class SnapshotBuilder:
         if self._results and self._of and same_source and (self._of[1] == state.events or begun < self._rest_until):
             self.behind = self._of[1] != state.events
             return self._results
-        accounts = self._books.accounts(state, live=ongoing and state.run_end is None)
-        report = build_report(state, live=ongoing, accounts=accounts)
+        analyses = self._cache.analyses(state, live=ongoing and state.run_end is None)
+        report = build_report(state, live=ongoing, analyses=analyses)
         self._results = Results(
             report=report,
-            spans=spans(accounts.values()),
-            rates={bench: account.derived(rate_series) for bench, account in accounts.items()},
+            spans=spans(analyses.values()),
+            rates={bench: analysis.derived(rate_series) for bench, analysis in analyses.items()},
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
             pairs=pair_matrices(report.collectives),
             mimic=mimic_sweeps(report.mimic),
-            backdrop=self._baseline.overlay_for(state) if self._baseline else None,
+            overlay=self._baseline.overlay_for(state) if self._baseline else None,
         )
         self._of, self.behind = (state, state.events, ongoing), False
         took = time.monotonic() - begun

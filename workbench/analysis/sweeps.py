@@ -3,11 +3,14 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
-Row = Mapping[str, Any]
+from workbench.analysis.rows import CollectiveRow, MimicRow, TicksRow
+
+Row = TypeVar("Row", TicksRow, CollectiveRow, MimicRow)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class MimicPoint:
     model_bytes: float | None
     reduced_bytes: float | None
     missed_fraction: float | None
-    example: Row
+    example: MimicRow
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,7 @@ class MimicSweep:
         return f"{self.model} {self.dataset} on {self.node_count} nodes"
 
 
-def mimic_sweeps(rows: Iterable[Row]) -> tuple[MimicSweep, ...]:
+def mimic_sweeps(rows: Iterable[MimicRow]) -> tuple[MimicSweep, ...]:
     figures = [field.name for field in fields(MimicPoint)[2:-1]]
     sweeps = _grouped(rows, "model", "dataset", "node_count", "framework", "batch_size")
     return tuple(
@@ -121,7 +124,7 @@ def mimic_sweeps(rows: Iterable[Row]) -> tuple[MimicSweep, ...]:
     )
 
 
-def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
+def ticks_sweeps(rows: Iterable[TicksRow]) -> tuple[TicksSweep, ...]:
     return tuple(
         TicksSweep(
             bench,
@@ -134,7 +137,7 @@ def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
                     bytes_per_s=_median(same, "bytes_per_s"),
                     peak_mb=_median(same, "cuda_peak_mb") or _median(same, "peak_rss_mb"),
                     compile_s=_median(same, "compile_s"),
-                    devices=len({(row["node"], row["gpu"]) for row in same}),
+                    devices=len({(row.node, row.gpu) for row in same}),
                 )
                 for (batch,), same in sorted(_grouped(sweep, "B").items())
             ),
@@ -143,7 +146,7 @@ def ticks_sweeps(rows: Iterable[Row]) -> tuple[TicksSweep, ...]:
     )
 
 
-def collective_sweeps(rows: Iterable[Row]) -> tuple[CollectiveSweep, ...]:
+def collective_sweeps(rows: Iterable[CollectiveRow]) -> tuple[CollectiveSweep, ...]:
     keys = ("bench", "op", "ranks", "backend", "dtype", "in_place")
     return tuple(
         CollectiveSweep(
@@ -168,12 +171,12 @@ def collective_sweeps(rows: Iterable[Row]) -> tuple[CollectiveSweep, ...]:
 def _grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[tuple(row[key] for key in keys)].append(row)
+        groups[tuple(getattr(row, key) for key in keys)].append(row)
     return groups
 
 
 def _values(rows: Sequence[Row], key: str) -> list[float]:
-    return [row[key] for row in rows if row[key] is not None]
+    return [value for value in map(attrgetter(key), rows) if value is not None]
 
 
 def _median(rows: Sequence[Row], key: str) -> float | None:

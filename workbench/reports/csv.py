@@ -37,7 +37,7 @@ def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
         yield from (("device", {"name": name} | asdict(device)) for device in result.devices)
     for kind, rows in (("ticks", report.ticks), ("collective", report.collectives), ("mimic", report.mimic)):
         for row in rows:
-            fields = _scalars(dict(row))
+            fields = _scalars(asdict(row))
             yield kind, {"name": fields.pop("bench")} | fields
     for finding in report.findings:
         fields = _scalars(asdict(finding))

@@ -25,11 +25,11 @@ def hardware(report: Report) -> str:
     for node in report.nodes.values():
         inventory = node.inventory
         if node.usable_gpus:
-            devices[inventory.get("gpu_model") or "GPU"] += node.usable_gpus
-        elif inventory.get("cpu_count"):
-            devices[f"{inventory.get('cpu_model') or 'CPU'} core"] += inventory["cpu_count"]
+            devices[inventory.gpu_model or "GPU"] += node.usable_gpus
+        elif inventory.cpu_count:
+            devices[f"{inventory.cpu_model or 'CPU'} core"] += inventory.cpu_count
     where = next(iter(report.nodes)) if len(report.nodes) == 1 else units.counted(len(report.nodes), "node")
-    unused = sum((node.inventory.get("gpu_count") or 0) - (node.usable_gpus or 0) for node in report.nodes.values())
+    unused = sum((node.inventory.gpu_count or 0) - (node.usable_gpus or 0) for node in report.nodes.values())
     counts = [f"{count:,} × {model}" for model, count in devices.most_common(3)]
     return ", ".join([where, *counts, *[f"{units.counted(unused, 'GPU')} not allocated"] * (unused > 0)])
 

@@ -190,7 +190,7 @@ def inventory_table(report: Report) -> ReportTable:
     fields = ("gpu_count", "gpu_model", "cpu_model", "driver", "cuda", "nccl", "torch")
     alike: dict[tuple[str, ...], list[str]] = {}
     for name, node in report.nodes.items():
-        if any(known := [node.inventory.get(field) for field in fields]):
+        if any(known := [getattr(node.inventory, field) for field in fields]):
             alike.setdefault(tuple(str(value or units.UNKNOWN) for value in known), []).append(name)
     headings = ("nodes", "GPUs", "model", "CPU", "driver", "CUDA", "NCCL", "torch")
     rows = tuple((join_truncated(names), *values) for values, names in alike.items())

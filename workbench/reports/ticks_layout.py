@@ -15,7 +15,10 @@ def render(report: Report) -> str:
     """The layout has no field for a mode or a place, so those are added where the points differ in them."""
     if not report.ticks:
         raise InputError("The recording has no ticks sweep: make one with `workbench run ticks`.")
-    extra = [key for key in ("bench", "node", "gpu") if len({row[key] for row in report.ticks}) > 1]
-    extra += ["mode"] * any(row["mode"] != "eager" for row in report.ticks)
+    extra = [key for key in ("bench", "node", "gpu") if len({getattr(row, key) for row in report.ticks}) > 1]
+    extra += ["mode"] * any(row.mode != "eager" for row in report.ticks)
     marks = {"simulated": True} if report.simulated else {}
-    return json.dumps([{key: row[key] for key in (*_FIELDS, *extra)} | marks for row in report.ticks], indent=2) + "\n"
+    return (
+        json.dumps([{key: getattr(row, key) for key in (*_FIELDS, *extra)} | marks for row in report.ticks], indent=2)
+        + "\n"
+    )

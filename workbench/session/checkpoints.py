@@ -1,7 +1,7 @@
 """Copies of the state at points along a recording, kept in a file so that memory stays flat.
 
 Most of a state is the same as at the checkpoint before, so it is stored in pieces that checkpoints share. A benchmark's
-ledger is written again only if it has changed, and of the charts' histories only what is new.
+jobs are written again only if they have changed, and of the charts' histories only what is new.
 """
 
 import math
@@ -21,7 +21,7 @@ from workbench.state.jobs import BenchmarkJobs
 
 _Piece = tuple[int, int]  # offset and length
 _decode_state = msgspec.msgpack.Decoder(State).decode
-_decode_ledger = msgspec.msgpack.Decoder(BenchmarkJobs).decode
+_decode_jobs = msgspec.msgpack.Decoder(BenchmarkJobs).decode
 _decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
@@ -43,10 +43,10 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
     time: float = -math.inf
     core: _Piece | None = None
     histories: tuple[_Piece, ...] = ()  # all of them whole, then what each later checkpoint added
-    ledgers: dict[str, _Piece] = {}
+    bench_jobs: dict[str, _Piece] = {}
 
 
-# Ledgers by the piece that they were read from, each with its count of events then. One that has no more is reused.
+# Each benchmark's jobs by the piece that they were read from, with their event count then. Unchanged ones are reused.
 Kept: TypeAlias = dict[_Piece, tuple[BenchmarkJobs, int]]
 
 
@@ -62,7 +62,7 @@ class Checkpoints:
         self._spacing = spacing
         self._due = spacing.least_events
         # What the last checkpoint held.
-        self._ledger_events: dict[str, int] = {}
+        self._bench_events: dict[str, int] = {}
         self._written: list[int] = []
         self._added_bytes = 0
 
@@ -74,21 +74,23 @@ class Checkpoints:
         cost = 0
         with suppress(OSError):
             bare = {place: History(history.written) for place, history in state.histories.items()}
-            core = self._write(msgspec.structs.replace(state, ledgers={}, histories=bare))
-            ledgers = {
-                bench: last.ledgers[bench] if ledger.events == self._ledger_events.get(bench) else self._write(ledger)
-                for bench, ledger in state.ledgers.items()
+            core = self._write(msgspec.structs.replace(state, bench_jobs={}, histories=bare))
+            pieces = {
+                bench: last.bench_jobs[bench]
+                if bench_jobs.events == self._bench_events.get(bench)
+                else self._write(bench_jobs)
+                for bench, bench_jobs in state.bench_jobs.items()
             }
             cost = self.size - before
-            self.known.append(Checkpoint(blocks, state.time, core, self._write_histories(state, last), ledgers))
-            self._ledger_events = {bench: ledger.events for bench, ledger in state.ledgers.items()}
+            self.known.append(Checkpoint(blocks, state.time, core, self._write_histories(state, last), pieces))
+            self._bench_events = {bench: bench_jobs.events for bench, bench_jobs in state.bench_jobs.items()}
         self._due = state.events + max(self._spacing.least_events, cost // self._spacing.bytes_per_event)
 
     def before(self, time: float) -> Checkpoint:
         return self.known[bisect_right(self.known, time, key=attrgetter("time")) - 1]
 
     def restore(self, checkpoint: Checkpoint, kept: Kept | None = None) -> tuple[State, int]:
-        """The state, and how many blocks it holds. Ledgers in `kept` are used again, and new ones are put there."""
+        """The state, and how many blocks it holds. Jobs in `kept` are used again, and new ones are put there."""
         kept = {} if kept is None else kept
         if checkpoint.core:
             with suppress(OSError, zstandard.ZstdError, msgspec.DecodeError):
@@ -96,12 +98,12 @@ class Checkpoints:
                 stretches = zip_longest(*(_decode_rows(self._read(p)) for p in checkpoint.histories), fillvalue=b"")
                 for (place, history), rows in zip(state.histories.items(), stretches, strict=True):
                     history.rows += b"".join(rows)[-layout_of(place).limit_bytes :]
-                for bench, piece in checkpoint.ledgers.items():
-                    ledger, events = kept.get(piece, (None, 0))
-                    if ledger is None or ledger.events != events:
-                        ledger = _decode_ledger(self._read(piece))
-                    state.ledgers[bench], kept[piece] = ledger, (ledger, ledger.events)
-                for piece in kept.keys() - {*checkpoint.ledgers.values(), *self.known[-1].ledgers.values()}:
+                for bench, piece in checkpoint.bench_jobs.items():
+                    bench_jobs, events = kept.get(piece, (None, 0))
+                    if bench_jobs is None or bench_jobs.events != events:
+                        bench_jobs = _decode_jobs(self._read(piece))
+                    state.bench_jobs[bench], kept[piece] = bench_jobs, (bench_jobs, bench_jobs.events)
+                for piece in kept.keys() - {*checkpoint.bench_jobs.values(), *self.known[-1].bench_jobs.values()}:
                     del kept[piece]
                 return state, checkpoint.blocks
         return State(), 0

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from workbench.analysis.inventory_diff import differences
-from workbench.analysis.jobs import JobResult, outcomes
+from workbench.analysis.jobs import JobResult, job_results
 from workbench.analysis.node_names import join_truncated
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
@@ -44,7 +44,7 @@ class DoctorReport(msgspec.Struct, frozen=True, tag_field="kind", tag="doctor"):
 def run_doctor(fleet: Fleet, key_file: Path | None) -> DoctorReport:
     free = tuple(link.name for link in fleet.links if link.welcome and not link.welcome.refusal)
     state = _smoke_test(fleet, free)
-    jobs = outcomes(state, live=False)
+    jobs = job_results(state, live=False)
     checks = [*_key_file(key_file)]
     for link in fleet.links:
         checks += _node(link, state, jobs) if link.welcome else [_unreached(link)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.analysis.jobs import outcomes
+from workbench.analysis.jobs import job_results
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
@@ -50,13 +50,13 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
         raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")
-    jobs = (job for each in outcomes(state, live=False).values() for job in each)
+    jobs = (job for each in job_results(state, live=False).values() for job in each)
     if state.run_end and state.run_end.status == "finished" and not any(job.status == "cancelled" for job in jobs):
         raise InputError(f"{path} is a finished run, so there is nothing to resume: `workbench report` reads it.")
     earlier = {
         job: {node: part.status for node, part in parts.items()}
-        for ledger in state.ledgers.values()
-        for job, parts in ledger.jobs.items()
+        for bench_jobs in state.bench_jobs.values()
+        for job, parts in bench_jobs.jobs.items()
     }
     inventories = {name: inventory for name in run.nodes if (inventory := state.nodes[name].inventory)}
     return ResumableRun(blocks, RunPlan(run, tuple(entries), grace_s=grace_s, earlier=earlier), positions, inventories)

@@ -30,8 +30,8 @@ class SnapshotWorker:
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
         of_head = AnalysisCache()
-        self._follower, self._surveyor = SnapshotBuilder(baseline, of_head), SnapshotBuilder(books=of_head)
-        self._seeker = SnapshotBuilder(baseline, AnalysisCache(of_head))
+        self._live_builder, self._head_builder = SnapshotBuilder(baseline, of_head), SnapshotBuilder(cache=of_head)
+        self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head))
         self._deliver = deliver
         self._cursor: Cursor | None = None
         self._changed = threading.Condition()
@@ -71,20 +71,18 @@ class SnapshotWorker:
 
     def _build_snapshot(self, request: SnapshotRequest) -> SnapshotResult:
         timeline, moment = request.timeline, request.moment
-        photographer = self._follower if moment.following else self._seeker
+        builder = self._live_builder if moment.following else self._seek_builder
         if moment.following:
             self._cursor = None
             with timeline.lock:
-                snapshot = photographer.take(
+                snapshot = builder.take(
                     timeline.head, start=moment.start, now=moment.time, focus=request.focus, ongoing=True
                 )
-            return SnapshotResult(snapshot, snapshot.results, not photographer.behind)
+            return SnapshotResult(snapshot, snapshot.results, not builder.behind)
         if self._cursor is None or self._cursor.timeline is not timeline:
             self._cursor = Cursor(timeline)
         with timeline.lock:
-            whole = self._surveyor.results(timeline.head, ongoing=True)
+            whole = self._head_builder.results(timeline.head, ongoing=True)
         state = self._cursor.seek(moment.time)
-        snapshot = photographer.take(
-            state, start=moment.start, now=moment.time, focus=request.focus, ongoing=moment.ongoing
-        )
-        return SnapshotResult(snapshot, whole, not (photographer.behind or self._surveyor.behind))
+        snapshot = builder.take(state, start=moment.start, now=moment.time, focus=request.focus, ongoing=moment.ongoing)
+        return SnapshotResult(snapshot, whole, not (builder.behind or self._head_builder.behind))

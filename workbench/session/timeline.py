@@ -22,7 +22,7 @@ class Timeline:
         self.lock = threading.Lock()
         self._indexer = Indexer(spacing=spacing)
         self.checkpoints = self._indexer.checkpoints
-        self.finished: Kept = {}  # the head's ledgers, if nothing can change them any more
+        self.finished: Kept = {}  # the head's jobs, if nothing can change them any more
         self._unindexed: Path | None = None
 
     @classmethod

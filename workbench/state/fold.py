@@ -45,7 +45,7 @@ class State(msgspec.Struct):
     nodes: dict[str, NodeState] = {}
     hardware_events: int = 0
     histories: dict[Place, History] = {}
-    ledgers: dict[str, BenchmarkJobs] = {}  # by benchmark
+    bench_jobs: dict[str, BenchmarkJobs] = {}  # by benchmark
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
     problems: list[Alert | Gap] = []  # the earliest
     remarks: list[str] = []  # on how it was imported
@@ -99,7 +99,7 @@ class State(msgspec.Struct):
         )
         if sample.job is not None:
             bench = sample.bench or ""
-            self._ledger(bench).part(sample.job, bench, node).add_sample(sample)
+            self._jobs_of(bench).part(sample.job, bench, node).add_sample(sample)
 
     def _apply_host(self, sample: Host) -> None:
         self._node(sample).host = sample
@@ -112,9 +112,9 @@ class State(msgspec.Struct):
                 notes = self.notes.setdefault(event.bench, {})
                 notes[event.message] = notes.get(event.message, False) or event.changes_work
                 if event.code == "sweep_out_of_memory":
-                    self._ledger(event.bench).add(event)
+                    self._jobs_of(event.bench).add(event)
             case JobEvent():
-                self._ledger(event.bench).add(event)
+                self._jobs_of(event.bench).add(event)
             case Node():
                 self._node(event).add_status(event)
                 self.hardware_events += event.boot is not None
@@ -145,8 +145,8 @@ class State(msgspec.Struct):
     def _history(self, place: Place) -> History:
         return self.histories.get(place) or self.histories.setdefault(place, History())
 
-    def _ledger(self, bench: str) -> BenchmarkJobs:
-        return self.ledgers.get(bench) or self.ledgers.setdefault(bench, BenchmarkJobs())
+    def _jobs_of(self, bench: str) -> BenchmarkJobs:
+        return self.bench_jobs.get(bench) or self.bench_jobs.setdefault(bench, BenchmarkJobs())
 
 
 def chronological(event: Event) -> tuple[float, str, int]:

@@ -24,12 +24,12 @@ class Baseline:
         self._collectives = collective_sweeps(self._report.collectives)
 
     def overlay_for(self, state: State) -> BaselineOverlay:
-        pairing = Comparability(self._state, state)
-        obstacles = {name: why for name in self._report.benchmarks if (why := pairing.obstacle(name))}
+        comparability = Comparability(self._state, state)
+        obstacles = {name: why for name in self._report.benchmarks if (why := comparability.incomparable_reason(name))}
         results = self._report.benchmarks.items()
         return BaselineOverlay(
             {name: result.perf for name, result in results if result.perf and name not in obstacles},
-            tuple(sweep for sweep in self._ticks if sweep.bench not in obstacles and pairing.same_source),
+            tuple(sweep for sweep in self._ticks if sweep.bench not in obstacles and comparability.same_source),
             tuple(sweep for sweep in self._collectives if sweep.bench not in obstacles),
             obstacles,
         )

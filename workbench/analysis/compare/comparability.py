@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from workbench.analysis.jobs import outcomes
+from workbench.analysis.jobs import job_results
 from workbench.state.fold import State
 
 # A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
@@ -24,7 +24,7 @@ Settings = dict[str, Any]
 
 def settings_of(state: State, *, as_run: bool) -> dict[str, Settings]:
     """By benchmark, flat. With `as_run`, the options that a built-in workload really got replace the entry's argv."""
-    jobs = outcomes(state, live=False)
+    jobs = job_results(state, live=False)
     found = {}
     for name, entry in state.benchmarks.items():
         config = _parsed(entry.config)
@@ -100,7 +100,7 @@ class Comparability:
             else {n for s in (base, new) for n, notes in s.notes.items() if any(notes.values())}
         )
 
-    def obstacle(self, bench: str) -> str | None:
+    def incomparable_reason(self, bench: str) -> str | None:
         decisive = (
             f"{key.removeprefix('argv.')} is {_shown(was)} against {_shown(now)}"
             for key, (was, now) in self.changed.get(bench, {}).items()

@@ -45,17 +45,17 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
 
 
 def compare(base_state: State, new_state: State, formula: Formula = "plus-one") -> Comparison:
-    runs = [(state, AnalysisCache().accounts(state, live=False)) for state in (base_state, new_state)]
+    runs = [(state, AnalysisCache().analyses(state, live=False)) for state in (base_state, new_state)]
 
     def reports(weights: Mapping[str, float] | None) -> list[Report]:
-        return [build_report(state, formula=formula, weights=weights, accounts=accounts) for state, accounts in runs]
+        return [build_report(state, formula=formula, weights=weights, analyses=analyses) for state, analyses in runs]
 
     base, new = reports(None)
-    pairing = Comparability(base_state, new_state)
+    comparability = Comparability(base_state, new_state)
     benchmarks = {}
     for name in base.benchmarks | new.benchmarks:
         was, now = base.benchmarks.get(name), new.benchmarks.get(name)
-        ratio = _benchmark(was, now, pairing.obstacle(name))
+        ratio = _benchmark(was, now, comparability.incomparable_reason(name))
         if ratio.lapse or any(each and each.perf is not None for each in (was, now)):
             benchmarks[name] = ratio
     weights = {
@@ -72,9 +72,9 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
         formula=formula,
         simulated=base.simulated or new.simulated,
         benchmarks=benchmarks,
-        collectives=collective_ratios(base, new, pairing),
-        ticks=ticks_ratios(base, new, pairing),
-        differences=tuple(_differences(base, new, pairing)),
+        collectives=collective_ratios(base, new, comparability),
+        ticks=ticks_ratios(base, new, comparability),
+        differences=tuple(_differences(base, new, comparability)),
     )
 
 
@@ -137,19 +137,19 @@ def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ra
     return ratio(before.value, after.value), None
 
 
-def _differences(base: Report, new: Report, pairing: Comparability) -> Iterator[Difference]:
+def _differences(base: Report, new: Report, comparability: Comparability) -> Iterator[Difference]:
     def facts(report: Report) -> dict[str, Any]:
         found: dict[str, Any] = {"source": report.source, "simulated": report.simulated, "smoke": report.smoke}
         found |= {"status": report.status, "comparable": report.comparable, "nodes": len(report.nodes)}
         found["usable_gpus"] = sum(node.usable_gpus or 0 for node in report.nodes.values())
         for field in (*COMPARED, "cpu_model", "cpu_count", "cpu_slots", "os", "python", "env"):
-            values = (node.inventory.get(field) for node in report.nodes.values())
+            values = (getattr(node.inventory, field) for node in report.nodes.values())
             distinct = {" ".join(each) if isinstance(each, tuple) else str(each) for each in values if each}
             found[field] = ", ".join(sorted(distinct)) or None
         return found
 
     after = facts(new)
     yield from (Difference(what=key, base=was, new=after[key]) for key, was in facts(base).items() if was != after[key])
-    for bench, changed in pairing.changed.items():
+    for bench, changed in comparability.changed.items():
         if bench in base.benchmarks and bench in new.benchmarks:
             yield from (Difference(what=f"{bench}.{key}", base=was, new=now) for key, (was, now) in changed.items())

@@ -4,12 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.results import Report
-from workbench.analysis.sweeps import Row
+from workbench.analysis.rows import CollectiveRow, TicksRow
+
+Row = TypeVar("Row", TicksRow, CollectiveRow)
 
 
 class SweepRatio(Ratio, kw_only=True, frozen=True):
@@ -21,35 +23,39 @@ class SweepRatio(Ratio, kw_only=True, frozen=True):
     last: bool
 
 
-def collective_ratios(base: Report, new: Report, pairing: Comparability) -> tuple[SweepRatio, ...]:
+def collective_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[SweepRatio, ...]:
     imported = new.source != "workbench"
-    return tuple(_sweeps(base.collectives, new.collectives, _collective, pairing.obstacle, imported=imported))
+    return tuple(
+        _sweeps(base.collectives, new.collectives, _collective, comparability.incomparable_reason, imported=imported)
+    )
 
 
-def ticks_ratios(base: Report, new: Report, pairing: Comparability) -> tuple[SweepRatio, ...]:
+def ticks_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[SweepRatio, ...]:
     def obstacle(bench: str) -> str | None:
         other_model = "our ticks model has the reference's shape, not its code"
-        return pairing.obstacle(bench) if pairing.same_source else other_model
+        return comparability.incomparable_reason(bench) if comparability.same_source else other_model
 
     return tuple(_sweeps(base.ticks, new.ticks, _tick, obstacle, imported=new.source != "workbench"))
 
 
-def _collective(row: Row) -> tuple[str, int, Estimate]:
+def _collective(row: CollectiveRow) -> tuple[str, int, Estimate]:
     # p99 lies about 2.3 deviations out, and a median's error is 1.25 times a mean's.
-    spread = None if row["p99_us"] is None else max(0, row["p99_us"] / row["time_us"] - 1) / 2.3
-    count = row["iters"] or 1
-    name = f"{row['op']} {row['dtype']} {row['backend']} ×{row['ranks']}{' out of place' * (row['in_place'] is False)}"
+    spread = None if row.p99_us is None else max(0, row.p99_us / row.time_us - 1) / 2.3
+    count = row.iters or 1
+    name = f"{row.op} {row.dtype} {row.backend} ×{row.ranks}"
+    if row.in_place is False:
+        name += " out of place"
     error = None if spread is None else 1.25 * spread / math.sqrt(count)
-    return name, row["bytes"], estimate(row["bytes"] / row["time_us"] / 1000, error, count)
+    return name, row.bytes, estimate(row.bytes / row.time_us / 1000, error, count)
 
 
-def _tick(row: Row) -> tuple[str, int, Estimate]:
-    seconds = row["seconds_all"] or ()
+def _tick(row: TicksRow) -> tuple[str, int, Estimate]:
+    seconds = row.seconds_all or ()
     error = statistics.pstdev(seconds) / statistics.fmean(seconds) / math.sqrt(len(seconds)) if seconds else None
     return (
-        f"{row['mode']} d={row['d_model']} K={row['K']}",
-        row["B"],
-        estimate(row["ticks_per_s"], error, len(seconds)),
+        f"{row.mode} d={row.d_model} K={row.K}",
+        row.B,
+        estimate(row.ticks_per_s, error, len(seconds)),
     )
 
 
@@ -65,7 +71,7 @@ def _sweeps(
         grouped = defaultdict(list)
         for row in rows:
             sweep, at, figure = read(row)
-            grouped[row["bench"], sweep, at].append(figure)
+            grouped[row.bench, sweep, at].append(figure)
         return {key: Estimate(*map(statistics.median, zip(*same, strict=True))) for key, same in grouped.items()}
 
     before, after = medians(base), medians(new)

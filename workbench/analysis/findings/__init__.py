@@ -29,8 +29,8 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
 )
 
 
-def find(evidence: FindingContext) -> tuple[Finding, ...]:
+def find(context: FindingContext) -> tuple[Finding, ...]:
     """The gravest first, then by place."""
     order = get_args(Severity)
-    found = [finding for rule in _RULES for finding in rule(evidence)]
+    found = [finding for rule in _RULES for finding in rule(context)]
     return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))

@@ -4,12 +4,11 @@ import math
 import statistics
 from collections.abc import Sequence
 
-import msgspec
-
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.findings.context import FindingContext, place_of
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.results import Code, Finding
+from workbench.analysis.rows import TicksRow, row_of
 from workbench.analysis.sweeps import TicksSweep, ticks_sweeps
 
 _BUSY_PCT = 65
@@ -19,14 +18,14 @@ _SCALING = 0.75
 _STILL_GAINING = 0.15
 
 
-def input_bound(evidence: FindingContext) -> list[Finding]:
-    return evidence.from_each(_input_bound)
+def input_bound(context: FindingContext) -> list[Finding]:
+    return context.from_each(_input_bound)
 
 
-def _input_bound(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
+def _input_bound(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
     waiting = [
         (busy, job)
-        for job in account.jobs
+        for job in analysis.jobs
         if (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
         # The busiest GPU, since a job may rightly leave the others idle.
         and (busy := max(usage.util_sum_pct / usage.util_samples for usage in usages)) < _BUSY_PCT
@@ -34,26 +33,26 @@ def _input_bound(account: BenchmarkAnalysis, evidence: FindingContext) -> list[F
     if not waiting:
         return []
     busy, jobs = statistics.median(busy for busy, _ in waiting), [job for _, job in waiting]
-    share = f" in {len(jobs)} of {len(account.jobs)} jobs" * (len(jobs) < len(account.jobs))
-    message = f"{account.bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
+    share = f" in {len(jobs)} of {len(analysis.jobs)} jobs" * (len(jobs) < len(analysis.jobs))
+    message = f"{analysis.bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
     remedy = "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
-    return [Finding("input_bound", "info", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
+    return [Finding("input_bound", "info", message, remedy, *context.span(jobs), *place_of(jobs), analysis.bench)]
 
 
-def ticks_bound(evidence: FindingContext) -> list[Finding]:
+def ticks_bound(context: FindingContext) -> list[Finding]:
     # A simulated sweep's bound would be a fact about the simulator.
-    return [] if evidence.state.simulated else evidence.from_each(_ticks_bounds)
+    return [] if context.state.simulated else context.from_each(_ticks_bounds)
 
 
-def _ticks_bounds(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
-    swept, found = [job for job in account.jobs if job.leader.ticks], []
-    for sweep in ticks_sweeps(msgspec.structs.asdict(point) for job in swept for point in job.leader.ticks):
+def _ticks_bounds(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
+    swept, found = [job for job in analysis.jobs if job.leader.ticks], []
+    for sweep in ticks_sweeps(row_of(point, TicksRow) for job in swept for point in job.leader.ticks):
         if verdict := _bound(sweep, swept):
             code, why, remedy = verdict
             best = f"{sweep.mode} ticks are best at B = {sweep.best.batch}, with {sweep.best.bytes_per_s:,.0f} bytes/s"
             place = place_of(swept) if len(swept) == 1 else (None, None)
-            message = f"In {account.bench}, {best}. {why}"
-            found.append(Finding(code, "info", message, remedy, *evidence.span(swept), *place, account.bench))
+            message = f"In {analysis.bench}, {best}. {why}"
+            found.append(Finding(code, "info", message, remedy, *context.span(swept), *place, analysis.bench))
     return found
 
 

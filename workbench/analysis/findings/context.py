@@ -28,11 +28,11 @@ class GpuRecord(NamedTuple):
 @dataclass(frozen=True)
 class FindingContext:
     state: State
-    accounts: Sequence[BenchmarkAnalysis]
+    analyses: Sequence[BenchmarkAnalysis]
 
     def from_each(self, rule: Callable[[BenchmarkAnalysis, "FindingContext"], Sequence[Found]]) -> list[Found]:
         """What a rule finds in each benchmark alone. It is not asked again about one that is over."""
-        return [found for account in self.accounts for found in account.derived(rule, self)]
+        return [found for analysis in self.analyses for found in analysis.derived(rule, self)]
 
     @cached_property
     def inventories(self) -> dict[str, Node]:

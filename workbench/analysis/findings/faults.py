@@ -20,8 +20,8 @@ _ABSENCES: dict[str, tuple[Code, str, str]] = {
 }
 
 
-def absences(evidence: FindingContext) -> Iterator[Finding]:
-    for case in evidence.cases():
+def absences(context: FindingContext) -> Iterator[Finding]:
+    for case in context.cases():
         for status, spell in case.symptoms.faults.items():
             if status in _ABSENCES:
                 code, what, remedy = _ABSENCES[status]
@@ -30,8 +30,8 @@ def absences(evidence: FindingContext) -> Iterator[Finding]:
                 yield Finding(code, "error", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
 
-def xids(evidence: FindingContext) -> Iterator[Finding]:
-    for name, node in sorted(evidence.state.nodes.items()):
+def xids(context: FindingContext) -> Iterator[Finding]:
+    for name, node in sorted(context.state.nodes.items()):
         for seen in node.xids.values():
             first = seen.first
             message = f"{name}: {first.message}" + f" It came {seen.count} times." * (seen.count > 1)
@@ -39,8 +39,8 @@ def xids(evidence: FindingContext) -> Iterator[Finding]:
             yield Finding("xid", first.level, message, remedy, first.time, seen.last, name, first.gpu)
 
 
-def memory_errors(evidence: FindingContext) -> Iterator[Finding]:
-    for case in evidence.cases():
+def memory_errors(context: FindingContext) -> Iterator[Finding]:
+    for case in context.cases():
         symptoms = case.symptoms
         corrected = symptoms.corrected[1] - symptoms.corrected[0] if symptoms.corrected else 0
         if spell := symptoms.faults.get("ecc_uncorrected"):

@@ -22,9 +22,9 @@ class _Group(NamedTuple):
     row: Collective
 
 
-def slow_links(evidence: FindingContext) -> Iterator[Finding]:
+def slow_links(context: FindingContext) -> Iterator[Finding]:
     named: set[tuple[str, ...]] = set()
-    for groups in evidence.from_each(_comparisons):
+    for groups in context.from_each(_comparisons):
         # The upper quartile, since with few nodes most pairs include the bad one.
         usual = sorted(groups, key=lambda group: group.row.time_us)[(len(groups) - 1) // 4].row
         limit_us = max(usual.time_us / SLOW_SHARE, min(usual.p99_us or 0, _MOST_JITTER * usual.time_us))
@@ -32,14 +32,14 @@ def slow_links(evidence: FindingContext) -> Iterator[Finding]:
         for nodes, blamed in _blame(slow, groups):
             if nodes not in named:
                 named.add(nodes)
-                yield _slow_link(evidence, nodes, blamed, usual)
+                yield _slow_link(context, nodes, blamed, usual)
 
 
-def _comparisons(account: BenchmarkAnalysis, evidence: FindingContext) -> list[list[_Group]]:
+def _comparisons(analysis: BenchmarkAnalysis, context: FindingContext) -> list[list[_Group]]:
     """Groups of nodes that did the same, at the largest size that nearly all have reached."""
     alike: dict[tuple[object, ...], dict[int, dict[tuple[str, ...], _Group]]] = defaultdict(lambda: defaultdict(dict))
-    for job in account.jobs:
-        hardware = frozenset(evidence.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
+    for job in analysis.jobs:
+        hardware = frozenset(context.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
         for row in job.leader.collectives:
             if row.bytes >= _LEAST_BYTES:
                 key = hardware, len(job.nodes), row.op, row.ranks, row.dtype, row.in_place, row.backend
@@ -69,9 +69,7 @@ def _blame(slow: Sequence[_Group], groups: Sequence[_Group]) -> Iterator[tuple[t
     yield from ((group.job.nodes, [group]) for group in rest[: None if len(groups[0].job.nodes) == 1 else _MOST_GROUPS])
 
 
-def _slow_link(
-    evidence: FindingContext, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective
-) -> Finding:
+def _slow_link(context: FindingContext, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective) -> Finding:
     row = blamed[0].row
     share = usual.time_us / statistics.median(group.row.time_us for group in blamed)
     if len(blamed[0].job.nodes) == 1:
@@ -84,21 +82,21 @@ def _slow_link(
         remedy = "Check the switches between them. `workbench run collectives` tests every pair."
     speeds = f" ({usual.busbw_gb_s * share:.3g} against {usual.busbw_gb_s:.3g} GB/s)" if usual.busbw_gb_s else ""
     message = f"{where}, {row.op} reached {share:.0%} of the usual bus bandwidth{speeds}."
-    span = evidence.span(group.job for group in blamed)
+    span = context.span(group.job for group in blamed)
     return Finding("slow_link", "warning", message, remedy, *span, nodes[0], None, row.bench, nodes[1:])
 
 
-def socket_fallbacks(evidence: FindingContext) -> Iterator[Finding]:
+def socket_fallbacks(context: FindingContext) -> Iterator[Finding]:
     named = set()
-    for job in evidence.from_each(_on_sockets):
+    for job in context.from_each(_on_sockets):
         for node in job.nodes:
-            known, bench = evidence.inventories.get(node), job.leader.bench
+            known, bench = context.inventories.get(node), job.leader.bench
             ports = _usable_rdma(known) if known else ()
             if ports and node not in named:
                 named.add(node)
                 message = f"NCCL used sockets in {bench}, although {node} has {', '.join(ports[:4])}."
                 remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
-                yield Finding("socket_fallback", "warning", message, remedy, *evidence.span([job]), node, None, bench)
+                yield Finding("socket_fallback", "warning", message, remedy, *context.span([job]), node, None, bench)
 
 
 def _usable_rdma(node: Node) -> tuple[str, ...]:
@@ -106,10 +104,10 @@ def _usable_rdma(node: Node) -> tuple[str, ...]:
     return (node.rdma_devices or ()) if node.rdma_active_ports is None else node.rdma_active_ports
 
 
-def _on_sockets(account: BenchmarkAnalysis, _: FindingContext) -> list[JobResult]:
+def _on_sockets(analysis: BenchmarkAnalysis, _: FindingContext) -> list[JobResult]:
     def fell_back(*rows: Collective | Mimic) -> bool:
         # A link limit forces sockets on purpose.
         return any(row.transport == "Socket" and row.link_gbit is None for row in rows)
 
-    spread = (job for job in account.jobs if len(job.nodes) > 1)
+    spread = (job for job in analysis.jobs if len(job.nodes) > 1)
     return [job for job in spread if fell_back(*job.leader.collectives[:1], *job.leader.mimic[:1])]

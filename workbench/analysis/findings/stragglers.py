@@ -10,7 +10,7 @@ from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.findings.throttling import REASONS
 from workbench.analysis.jobs import JobResult
-from workbench.analysis.outliers import LogRate, PeerComparison, Straggler, laggards
+from workbench.analysis.outliers import LogRate, PeerComparison, Straggler, find_stragglers
 from workbench.analysis.results import FAILURES, Finding
 from workbench.state.history import Place
 from workbench.state.trimmed_stats import TrimmedStats
@@ -21,11 +21,11 @@ _OBSERVATIONS = 3
 class _PeerGroup:
     """One benchmark on one model of device."""
 
-    def __init__(self, bench: str, jobs: dict[Place, list[JobResult]], evidence: FindingContext) -> None:
+    def __init__(self, bench: str, jobs: dict[Place, list[JobResult]], context: FindingContext) -> None:
         self.bench = bench
         self.jobs = jobs
         self._readings = {place: reading for place, own in jobs.items() if (reading := _reading(own))}
-        self.nodes = PeerComparison(_by_node(self._readings, evidence))
+        self.nodes = PeerComparison(_by_node(self._readings, context))
         self._devices: tuple[Mapping[str, float], PeerComparison[Place]] | None = None
 
     def devices(self, excused: Mapping[str, float]) -> PeerComparison[Place]:
@@ -40,9 +40,9 @@ class _PeerGroup:
         return self._devices[1]
 
 
-def slow_parts(evidence: FindingContext) -> Iterator[Finding]:
-    trials = evidence.from_each(_trials)
-    slow_nodes = laggards([trial.nodes for trial in trials])
+def slow_parts(context: FindingContext) -> Iterator[Finding]:
+    trials = context.from_each(_trials)
+    slow_nodes = find_stragglers([trial.nodes for trial in trials])
     for node in slow_nodes:
         jobs = [
             job
@@ -58,7 +58,7 @@ def slow_parts(evidence: FindingContext) -> Iterator[Finding]:
             "warning",
             message,
             remedy,
-            *evidence.span(jobs),
+            *context.span(jobs),
             node.subject,
             None,
             trials[node.worst.trial].bench,
@@ -68,29 +68,29 @@ def slow_parts(evidence: FindingContext) -> Iterator[Finding]:
     for node in slow_nodes:
         for gap in node.gaps:
             excused[gap.trial][node.subject] = gap.size
-    for device in laggards(list(map(_PeerGroup.devices, trials, excused))):
+    for device in find_stragglers(list(map(_PeerGroup.devices, trials, excused))):
         (name, gpu), worst = device.subject, trials[device.worst.trial]
         cause = _cause(worst, device.subject)
         message = (
-            f"{name} {'CPU slot' if evidence.on_cpu(name) else 'GPU'} {gpu} ran {_shortfall(device, trials)}{cause}."
+            f"{name} {'CPU slot' if context.on_cpu(name) else 'GPU'} {gpu} ran {_shortfall(device, trials)}{cause}."
         )
         remedy = (
             "Mend its cooling or power, and run again."
             if cause
             else "Move it to another slot: if the slowness follows it, return it."
         )
-        span = evidence.span(job for gap in _blamed(device) for job in trials[gap].jobs[device.subject])
+        span = context.span(job for gap in _blamed(device) for job in trials[gap].jobs[device.subject])
         yield Finding("slow_gpu", "warning", message, remedy, *span, name, gpu, worst.bench)
 
 
-def _trials(account: BenchmarkAnalysis, evidence: FindingContext) -> list[_PeerGroup]:
+def _trials(analysis: BenchmarkAnalysis, context: FindingContext) -> list[_PeerGroup]:
     alike: dict[tuple[object, ...], dict[Place, list[JobResult]]] = defaultdict(dict)
-    for job in account.jobs:
+    for job in analysis.jobs:
         if len(job.nodes) == 1 and job.status not in FAILURES and job.leader.rates.count:
             work = job.leader.start.config if job.leader.start else None
-            key = work, job.ngpu, job.gpu is None, evidence.model(job.nodes[0], job.gpu)
+            key = work, job.ngpu, job.gpu is None, context.model(job.nodes[0], job.gpu)
             alike[key].setdefault((job.nodes[0], job.gpu), []).append(job)
-    return [_PeerGroup(account.bench, jobs, evidence) for jobs in alike.values()]
+    return [_PeerGroup(analysis.bench, jobs, context) for jobs in alike.values()]
 
 
 def _reading(jobs: Sequence[JobResult]) -> LogRate | None:
@@ -101,7 +101,7 @@ def _reading(jobs: Sequence[JobResult]) -> LogRate | None:
     return LogRate(math.log(own.mean), own.sem / own.mean * math.sqrt(1 + 6 / (rates.count - 2)))
 
 
-def _by_node(places: Mapping[Place, LogRate], evidence: FindingContext) -> dict[str, LogRate]:
+def _by_node(places: Mapping[Place, LogRate], context: FindingContext) -> dict[str, LogRate]:
     """A node's median device. A node with one GPU is no more than that GPU, and is judged as such."""
     own: dict[str, dict[int | None, LogRate]] = defaultdict(dict)
     for (node, gpu), reading in places.items():
@@ -113,19 +113,23 @@ def _by_node(places: Mapping[Place, LogRate], evidence: FindingContext) -> dict[
             statistics.median(each.error for each in readings.values()) / math.sqrt(len(readings)),
         )
         for node, readings in own.items()
-        if len(readings) > 1 or None in readings or evidence.on_cpu(node)
+        if len(readings) > 1 or None in readings or context.on_cpu(node)
     }
 
 
-def _blamed(laggard: Straggler[Any]) -> list[int]:
+def _blamed(straggler: Straggler[Any]) -> list[int]:
     """The trials in which it was clearly behind, which say since when."""
-    return [gap.trial for gap in laggard.gaps if gap.size >= (laggard.overall or laggard.worst.size) / 2]
+    return [gap.trial for gap in straggler.gaps if gap.size >= (straggler.overall or straggler.worst.size) / 2]
 
 
-def _shortfall(laggard: Straggler[Any], trials: Sequence[_PeerGroup]) -> str:
-    text = f"{trials[laggard.worst.trial].bench} {_percent(laggard.worst.size)} below its peers"
-    if laggard.overall and len(laggard.gaps) > 1 and (mean := statistics.fmean(gap.size for gap in laggard.gaps)) > 0:
-        text += f", and {_percent(mean)} below on average over {len(laggard.gaps)} benchmarks"
+def _shortfall(straggler: Straggler[Any], trials: Sequence[_PeerGroup]) -> str:
+    text = f"{trials[straggler.worst.trial].bench} {_percent(straggler.worst.size)} below its peers"
+    if (
+        straggler.overall
+        and len(straggler.gaps) > 1
+        and (mean := statistics.fmean(gap.size for gap in straggler.gaps)) > 0
+    ):
+        text += f", and {_percent(mean)} below on average over {len(straggler.gaps)} benchmarks"
     return text
 
 

@@ -19,8 +19,8 @@ _SHARE = 0.1
 _UNLIKE = 3  # times as often as the median peer
 
 
-def thermal(evidence: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(evidence):
+def thermal(context: FindingContext) -> Iterator[Finding]:
+    for group in _loaded_groups(context):
         hottest = _PeerMedian(group, lambda case: case.symptoms.under_load["any"].temp_c)
         for case, reason, spell in _unlike_peers(group, ("hw_thermal", "sw_thermal")):
             theirs = hottest.without(case)
@@ -33,8 +33,8 @@ def thermal(evidence: FindingContext) -> Iterator[Finding]:
             yield Finding("thermal_throttle", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
 
-def power(evidence: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(evidence):
+def power(context: FindingContext) -> Iterator[Finding]:
+    for group in _loaded_groups(context):
         braked = set()
         for case, reason, spell in _unlike_peers(group, ("power_brake", "hw_slowdown")):
             if reason == "power_brake" or "hw_thermal" not in case.symptoms.under_load:
@@ -55,15 +55,15 @@ def power(evidence: FindingContext) -> Iterator[Finding]:
                 message = f"{held}, with a limit of {limit_w:.0f} W against its peers' {their_limit_w:.0f} W."
                 yield _power(case, capped, message, f"Raise it: nvidia-smi -i {case.gpu} -pl {their_limit_w:.0f}.")
             # Clocks compare only on the same work, which only a run of ours gives.
-            elif evidence.state.run and their_mhz and 0 < capped.clock_mhz < 0.85 * their_mhz and not _hot(case):
+            elif context.state.run and their_mhz and 0 < capped.clock_mhz < 0.85 * their_mhz and not _hot(case):
                 message = f"{held}, at {capped.clock_mhz:,.0f} MHz against its peers' {their_mhz:,.0f} MHz."
                 yield _power(
                     case, capped, message, "It needs more power for the same clock: check its cooling, or return it."
                 )
 
 
-def pcie(evidence: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(evidence):
+def pcie(context: FindingContext) -> Iterator[Finding]:
+    for group in _loaded_groups(context):
         best = sorted((max(case.symptoms.links, key=_lanes) for case in group if case.symptoms.links), key=_lanes)
         for case in group:
             for link, spell in case.symptoms.links.items():
@@ -92,8 +92,8 @@ class _PeerMedian:
         return statistics.median(others) if others else None
 
 
-def _loaded_groups(evidence: FindingContext) -> Iterator[list[GpuRecord]]:
-    return ([case for case in group if case.symptoms.loaded] for group in evidence.peers)
+def _loaded_groups(context: FindingContext) -> Iterator[list[GpuRecord]]:
+    return ([case for case in group if case.symptoms.loaded] for group in context.peers)
 
 
 def _unlike_peers(

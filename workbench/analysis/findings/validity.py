@@ -13,8 +13,8 @@ _OBSERVATIONS = 5
 _WIDE = 0.2
 
 
-def foreign_load(evidence: FindingContext) -> Iterator[Finding]:
-    for case in evidence.cases():
+def foreign_load(context: FindingContext) -> Iterator[Finding]:
+    for case in context.cases():
         if visitor := case.symptoms.intruder:
             message = (
                 f"{visitor.name or 'Another process'}, which is not ours, was on {case.name} during {visitor.shared}."
@@ -33,28 +33,28 @@ def foreign_load(evidence: FindingContext) -> Iterator[Finding]:
             )
 
 
-def noise(evidence: FindingContext) -> list[Finding]:
-    return evidence.from_each(_noise)
+def noise(context: FindingContext) -> list[Finding]:
+    return context.from_each(_noise)
 
 
-def _noise(account: BenchmarkAnalysis, evidence: FindingContext) -> list[Finding]:
+def _noise(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
     spreads = [
         (own.std / own.mean, job)
-        for job in account.jobs
+        for job in analysis.jobs
         if job.counts and job.leader.rates.count >= _OBSERVATIONS and (own := job.leader.rates.summary()) and own.mean
     ]
     wide = [(spread, job) for spread, job in spreads if spread >= _WIDE]
     if not wide:
         return []
     spread, jobs = statistics.median(spread for spread, _ in wide), [job for _, job in wide]
-    message = f"The rates of {account.bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
+    message = f"The rates of {analysis.bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
     remedy = "Its mean is uncertain. Look for other load on the host, and take more samples with --repeat."
-    return [Finding("noisy", "warning", message, remedy, *evidence.span(jobs), *place_of(jobs), account.bench)]
+    return [Finding("noisy", "warning", message, remedy, *context.span(jobs), *place_of(jobs), analysis.bench)]
 
 
-def mismatches(evidence: FindingContext) -> Iterator[Finding]:
-    state = evidence.state
-    for field, holders in differences(evidence.inventories).items():
+def mismatches(context: FindingContext) -> Iterator[Finding]:
+    state = context.state
+    for field, holders in differences(context.inventories).items():
         if field in SOFTWARE:
             (usual, most), *others = holders.items()
             for value, nodes in others:

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.analysis.predict.link_model import LinkModel, MimicSetup, fit
 from workbench.analysis.results import Result
-from workbench.analysis.sweeps import Row
+from workbench.analysis.rows import MimicRow
 from workbench.protocol.errors import InputError
 
 _WORTH_BUYING = 0.05
@@ -40,13 +40,13 @@ class Prediction(Result, kw_only=True, frozen=True, tag_field="kind", tag="predi
 
 
 def predict(
-    rows: Sequence[Row], *, model: str, dataset: str | None, nodes: int, link_gbit: float, simulated: bool = False
+    rows: Sequence[MimicRow], *, model: str, dataset: str | None, nodes: int, link_gbit: float, simulated: bool = False
 ) -> Prediction:
-    usable = [row for row in rows if (row["node_count"] or 0) >= 2 and row["framework_us"] and row["model_bytes"]]
+    usable = [row for row in rows if (row.node_count or 0) >= 2 and row.framework_us and row.model_bytes]
     own = _choose(usable, model, dataset)
     # Backends and frameworks differ in everything that is fitted.
-    usable = [row for row in usable if (row["framework"], row["backend"]) == (own[0]["framework"], own[0]["backend"])]
-    setups, times = [setup_of(row) for row in usable], [row["framework_us"] for row in usable]
+    usable = [row for row in usable if (row.framework, row.backend) == (own[0].framework, own[0].backend)]
+    setups, times = [setup_of(row) for row in usable], [row.framework_us or 0.0 for row in usable]
     wanted = replace(setup_of(own[0]), nodes=nodes, link_gbit=link_gbit)
     mine = {setup for setup in setups if setup.workload == wanted.workload}
     speeds = {setup.link_gbit for setup in mine}
@@ -63,14 +63,14 @@ def predict(
     # Below the fastest link measured, an unseen floor could be anywhere down to nothing.
     low_us = (time_us if floor_seen or link_gbit <= max(speeds) else wire_us) / math.exp(doubt)
     return Prediction(
-        model=own[0]["model"],
-        dataset=own[0]["dataset"],
+        model=own[0].model,
+        dataset=own[0].dataset,
         node_count=nodes,
         link_gbit=link_gbit,
         framework_us=time_us,
         low_us=low_us,
         high_us=time_us * math.exp(doubt),
-        mimic_us=fit(setups, [row["scaled_mimic_us"] or row["mimic_us"] for row in usable]).time_us(wanted),
+        mimic_us=fit(setups, [row.scaled_mimic_us or row.mimic_us for row in usable]).time_us(wanted),
         bound="network" if wire_us > floor_us else "compute",
         enough_link_gbit=_saturation_gbit(fitted, wanted) if floor_seen else None,
         shape=fitted.shape,
@@ -81,27 +81,27 @@ def predict(
     )
 
 
-def setup_of(row: Row) -> MimicSetup:
-    workload = row["model"], row["dataset"], str(row["batch_size"])
-    return MimicSetup(workload, row["model_bytes"], row["node_count"], row["link_gbit"] or math.inf)
+def setup_of(row: MimicRow) -> MimicSetup:
+    workload = row.model, row.dataset, str(row.batch_size)
+    return MimicSetup(workload, row.model_bytes or 0, row.node_count or 0, row.link_gbit or math.inf)
 
 
-def _choose(rows: Sequence[Row], model: str, dataset: str | None) -> list[Row]:
+def _choose(rows: Sequence[MimicRow], model: str, dataset: str | None) -> list[MimicRow]:
     if not rows:
         raise InputError(
             "The recording has no mimic result from two nodes or more: make one with `workbench run mimic`."
         )
-    own = [row for row in rows if row["model"].lower() == model.lower()]
+    own = [row for row in rows if row.model.lower() == model.lower()]
     if not own:
         raise InputError(f"The recording has no result for {model}: give --model one of {_listed(rows, 'model')}.")
-    chosen = [row for row in own if dataset is None or (row["dataset"] or "").lower() == dataset.lower()]
-    if len({row["dataset"] for row in chosen}) != 1:
+    chosen = [row for row in own if dataset is None or (row.dataset or "").lower() == dataset.lower()]
+    if len({row.dataset for row in chosen}) != 1:
         raise InputError(f"{model} was measured on {_listed(own, 'dataset')}: give --dataset one of those.")
     return chosen
 
 
-def _listed(rows: Iterable[Row], key: str) -> str:
-    return ", ".join(sorted({str(row[key]) for row in rows}))
+def _listed(rows: Iterable[MimicRow], key: str) -> str:
+    return ", ".join(sorted({str(getattr(row, key)) for row in rows}))
 
 
 def _extrapolation_warnings(

@@ -55,7 +55,7 @@ class MimicResults(View):
         points = [point for sweep in frame.results.mimic for point in sweep.points]
         charts, step = self.query_one(Horizontal), self.query_one(StepTimeline)
         charts.display = any(point.link_gbit for point in points)
-        step.display, step.styles.height = any(point.example["gradient_ready_us"] for point in points), 6
+        step.display, step.styles.height = any(point.example.gradient_ready_us for point in points), 6
         rows = min(len(points) + 3, max(6, (height - 6 * step.display) * 2 // 5))
         self.query_one(Setups).styles.height = rows if charts.display else "1fr"
 

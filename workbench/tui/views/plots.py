@@ -9,17 +9,17 @@ from workbench.tui.widgets.chart import over_time, time_axis
 
 
 def rates(frame: Frame, bench: str | None) -> Plot:
-    result, backdrop = frame.report.benchmarks.get(bench or ""), frame.results.backdrop
+    result, overlay = frame.report.benchmarks.get(bench or ""), frame.results.overlay
     if bench is None or result is None:
         return Plot("Rate", (), empty=frame.hint("rates"))
     series = frame.results.rates.get(bench, ())
     lines = tuple(Line(over_time(each, frame.snapshot.start), colour=1) for each in series)
     jobs = f", {len(series)} of {units.counted(result.n, 'job')}" if 0 < len(series) < result.n else ""
     title, axis = f"{bench}, {result.unit or 'rate'}{' per job' * (result.n > 1)}{jobs}", time_axis(lines)
-    if backdrop and lines and (rate := backdrop.rates.get(bench)):
+    if overlay and lines and (rate := overlay.rates.get(bench)):
         lines = (Line(((axis.low or 0, rate), (axis.high or 0, rate)), f"baseline {units.number(rate)}", None), *lines)
-    elif backdrop and bench in backdrop.obstacles:
-        title += f" (no baseline: {backdrop.obstacles[bench]})"
+    elif overlay and bench in overlay.obstacles:
+        title += f" (no baseline: {overlay.obstacles[bench]})"
     return Plot(title, lines, axis, empty="No rates yet." if result.status == "running" else "No rates.")
 
 
@@ -28,9 +28,9 @@ def ticks_sweeps(frame: Frame) -> list[TicksSweep]:
 
 
 def ticks(title: str, field: str, frame: Frame) -> Plot:
-    sweeps, backdrop = ticks_sweeps(frame), frame.results.backdrop
+    sweeps, overlay = ticks_sweeps(frame), frame.results.overlay
     shown = {(sweep.bench, sweep.mode) for sweep in sweeps}
-    earlier = [sweep for sweep in (backdrop.ticks if backdrop else ()) if (sweep.bench, sweep.mode) in shown]
+    earlier = [sweep for sweep in (overlay.ticks if overlay else ()) if (sweep.bench, sweep.mode) in shown]
     return plots.ticks(title, field, sweeps).against(plots.ticks(title, field, earlier))
 
 
@@ -44,6 +44,6 @@ def collectives(title: str, field: str, axis: Axis, chosen: CollectiveSweep | No
         return plots.collectives(title, field, axis, ())
     alike = [sweep for sweep in collective_sweeps(frame) if (sweep.op, sweep.dtype) == (chosen.op, chosen.dtype)]
     shown = alike if len(alike) <= 4 else [chosen]
-    backdrop = frame.results.backdrop
-    earlier = [sweep for sweep in (backdrop.collectives if backdrop else ()) if sweep.identity == chosen.identity]
+    overlay = frame.results.overlay
+    earlier = [sweep for sweep in (overlay.collectives if overlay else ()) if sweep.identity == chosen.identity]
     return plots.collectives(title, field, axis, shown).against(plots.collectives(title, field, axis, earlier))

@@ -45,7 +45,7 @@ class Benchmarks(Table[Row]):
             Column("rate", "rate", 9, right=True),
             Column("unit", "", 7, rank=4),
             Column("std", "spread", 6, right=True, rank=1),
-            *([Column("base", "of base", 7, right=True)] if frame.results.backdrop else ()),
+            *([Column("base", "of base", 7, right=True)] if frame.results.overlay else ()),
             Column("n", "ok", 9, right=True, rank=5),
             *(energy if any(result.energy_j or result.peak_memory_mib for result in results) else ()),
             Column("score", "score", 9, right=True, rank=3),
@@ -56,7 +56,7 @@ class Benchmarks(Table[Row]):
 
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         (name, result), palette = item, frame.palette
-        base = frame.results.backdrop.rates.get(name) if frame.results.backdrop else None
+        base = frame.results.overlay.rates.get(name) if frame.results.overlay else None
         return {
             "base": units.fraction(result.perf / base if result.perf and base else None),
             "name": safe_text(name, palette.muted if result.status == "pending" else "bold"),
