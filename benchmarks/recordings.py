@@ -53,7 +53,7 @@ def _suite(seconds: int) -> Iterator[list[Event]]:
     rounds = (each for entry in plan.benchmarks if entry.selected for each in schedule(plan.run, entry, seats, 0))
     for _ in range(seconds):
         if not any(machine.running() for machine in machines.values()):
-            for order in (order for assignment in next(rounds, ()) for order in assignment.orders):
+            for order in (order for assignment in next(rounds, ()) for order in assignment.specs):
                 machines[order.nodes[order.node_rank]].start(order)
         for _ in range(_NODES):
             now += 1 / _NODES

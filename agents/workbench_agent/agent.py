@@ -1,5 +1,6 @@
 """One node's end of the link."""
 
+import logging
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import zmq
 
 from workbench.protocol import messages
-from workbench.protocol.events import Alert, Emit, Event
+from workbench.protocol.events import Alert, Emit, Event, Job, Phase
 from workbench.protocol.messages import (
     HOLD_S,
     BadMessage,
@@ -28,6 +29,7 @@ from workbench_agent.spool import Spool, node_time
 
 _MESSAGES_PER_TURN = 64
 _COMPLAINT_EVERY_S = 5.0
+_log = logging.getLogger(__name__)
 
 
 class _Waiting(NamedTuple):
@@ -61,6 +63,8 @@ class Agent:
 
     def emit(self, events: Sequence[Event]) -> None:
         self._spool.append(events)
+        if _log.isEnabledFor(logging.INFO):
+            self._log_events(events)
         if self.tap:
             self.tap(events)
         self._wake()
@@ -93,6 +97,15 @@ class Agent:
                 due = min(due, waiting.since + HOLD_S)
         return due
 
+    def _log_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Alert):
+                _log.warning("%s: %s", self.name, event.message)
+            elif isinstance(event, Job):
+                _log.info("%s: %s is %s %s", self.name, event.job, event.status, event.message or "")
+            elif isinstance(event, Phase):
+                _log.debug("%s: %s: %s", self.name, event.job, event.message)
+
     def _handle(self, peer: bytes, message: messages.ToAgent) -> None:
         self.heard = time.monotonic()
         if not isinstance(message, Pull):
@@ -108,6 +121,7 @@ class Agent:
             self._send(peer, self._welcome(message))
 
     def _welcome(self, pull: Pull) -> Welcome:
+        _log.info("%s: a workbench has connected", self.name)
         node, details = self.machine.inventory()
         recent = self._spool.recent
         since = min(self.commands.claimed or recent, recent)

@@ -1,5 +1,6 @@
 """Which run owns this agent, and carrying out its commands."""
 
+import logging
 import socket
 import time
 from collections import deque
@@ -13,6 +14,7 @@ from workbench_agent.spool import Spool, SpoolMark, node_time
 # An owner that has been silent this long, with nothing running, no longer keeps another run out.
 _ABANDONED_S = 15.0
 _HELD_PORTS = 16
+_log = logging.getLogger(__name__)
 
 
 class Commands:
@@ -49,6 +51,7 @@ class Commands:
         return None
 
     def carry_out(self, run: str, command: Command) -> Reply:
+        _log.debug("Received %s from run %s; the owner is %s", type(command).__name__, run, self.owner)
         self.on_event(run)
         if isinstance(command, Claim):
             return Reply(refusal=self._claim(run, command))

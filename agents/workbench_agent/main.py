@@ -1,6 +1,7 @@
 """The `workbench-agent` command. It uses argparse, which keeps an idle agent small."""
 
 import argparse
+import logging
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
+from workbench.protocol.logs import discard_logs, log_to_file
 from workbench.protocol.messages import DEFAULT_PORT
 from workbench.protocol.simulated_faults import Fault
 from workbench.protocol.sockets import Address
@@ -47,6 +49,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--simulate", metavar="NODESxGPUS", help="serve a simulated fleet, on consecutive ports")
     add("--fault", metavar="KIND@NODE:GPU", action="append", default=[], help="give the simulated fleet a fault")
     add("--prometheus", metavar="HOST:PORT", help="also serve telemetry and current rates there, for Prometheus")
+    add("--log-file", metavar="FILE", type=Path, help="append a debug log to it")
     add("--version", action="version", version=VERSION)
     add("--managed", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
@@ -107,6 +110,8 @@ def _address(text: str) -> Address:
 
 
 def _serve(args: argparse.Namespace) -> None:
+    if args.log_file:
+        log_to_file(args.log_file)
     listen = _address(args.listen)
     managed = Managed() if args.managed else None
     machines = _machines(args)
@@ -162,11 +167,13 @@ def _announce(server: Server, addresses: list[Address]) -> None:
 
 
 def _say(message: str) -> None:
+    logging.getLogger(__name__).info("%s", message)
     with suppress(OSError):
         print(one_line(message), file=sys.stderr, flush=True)
 
 
 def main(argv: list[str] | None = None) -> int:
+    discard_logs()
     try:
         _serve(_parse(argv))
     except WorkbenchError as error:

@@ -29,7 +29,7 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None):
         fleet.inject(Fault.parse(fault))
     seats = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
     for assignments in (each for entry in PLAN.benchmarks for each in schedule(PLAN.run, entry, seats, 0)):
-        for order in (order for assignment in assignments for order in assignment.orders):
+        for order in (order for assignment in assignments for order in assignment.specs):
             machines[order.nodes[order.node_rank]].start(replace(order, job=order.job.replace(PLAN.run.run, "r")))
         while any(machine.running() for machine in machines.values()):
             now[0] += 0.25

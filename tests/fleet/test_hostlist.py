@@ -1,6 +1,6 @@
 import pytest
 
-from workbench.fleet.hostlist import parse_nodes
+from workbench.fleet.node_files import parse_nodes
 from workbench.protocol.errors import InputError
 
 

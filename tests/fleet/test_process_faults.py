@@ -24,9 +24,12 @@ def worker_of(agent):
     return wait_for(found, "the worker")
 
 
-def test_a_killed_agent_fails_its_job_and_rejoins(bench):
+def test_a_killed_agent_fails_its_job_and_a_resume_repeats_it_under_the_same_gates(bench):
     a, b, go = bench.agent("a"), bench.agent("b"), bench.folder / "go"
-    run = bench.start("run", bench.suite(x=steady("--hold", go), y=steady()), "--nodes", nodes(a, b), "--json")
+    suite = bench.suite(x=steady("--hold", go), y=steady())
+    (bench.folder / "expect.yaml").write_text("rates: {x: 150}")
+    gates = ("--expect", "expect.yaml", "--fail-on", "slow_gpu")
+    run = bench.start("run", suite, "--nodes", nodes(a, b), *gates, "--json", "--record", "x.parquet")
     run.until("rate", 2)
     family = psutil.Process(b.popen.pid).children(recursive=True)
     b.send(signal.SIGKILL)
@@ -40,6 +43,15 @@ def test_a_killed_agent_fails_its_job_and_rejoins(bench):
         "a": {"x": 100, "y": 100},
         "b": {"x": 0, "y": 100},
     }
+
+    (bench.folder / "expect.yaml").unlink()
+    resumed = bench.run("run", "--resume", "x.parquet", "--json")
+    assert [(job["node"], job["bench"]) for job in resumed.events("job", status="ok")] == [("b", "x")]
+    assert (resumed.report["nodes"]["b"]["benchmarks"]["x"], resumed.report["score"]["complete"]) == (100, True)
+    assert any(problem.startswith("x was repeated") for problem in resumed.report["problems"])
+    assert (resumed.code, resumed.report["acceptance"]["verdict"]) == (1, "FAIL")
+    assert resumed.events("run")[0]["fail_on"] == ["slow_gpu"]
+    assert_refused(bench.run("run", "--resume", "x.parquet"), 2, "a finished run")
 
 
 def test_a_rank_that_dies_ends_the_job_everywhere_and_is_named(bench):

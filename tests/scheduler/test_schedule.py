@@ -9,6 +9,6 @@ def test_a_collective_on_one_gpu_runs_on_cpus_and_says_what_that_changes():
     [[one_gpu]], [[no_gpu]] = (
         schedule(plan.run, entry, [NodeResources("a", (0,), on_cpu)], 0) for on_cpu in (False, True)
     )
-    assert one_gpu.orders[0].on_cpu
+    assert one_gpu.specs[0].on_cpu
     assert [note.message for note in one_gpu.notes] == [note.message for note in no_gpu.notes]
     assert [any(note.changes_work for note in each.notes) for each in (one_gpu, no_gpu)] == [False, True]

@@ -10,11 +10,11 @@ from typing import Literal
 from workbench.cli.output import print_stderr
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.fleet import Fleet
-from workbench.fleet.hostlist import parse_nodes
 from workbench.fleet.launch.embedded import Embedded
 from workbench.fleet.launch.process import AgentLaunchConfig, Launch
 from workbench.fleet.launch.slurm import Slurm
 from workbench.fleet.launch.ssh import Ssh
+from workbench.fleet.node_files import parse_nodes
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
@@ -55,31 +55,35 @@ def connected(
     fleet = None
     with ExitStack() as stack:
 
-        def own(launch: Launch) -> None:
+        def close_later(launch: Launch) -> None:
             stack.callback(lambda: launch.close(stop=not (fleet and fleet.left_running)))
 
         addresses = None if target.nodes is None else parse_nodes(target.nodes)
         key = _key(target)
-        arguments = (*(("--cpu-slots", str(target.cpu_slots)) if target.cpu_slots else ()), *target.extra_arguments)
-        recipe = AgentLaunchConfig(
+        arguments = target.extra_arguments
+        if target.cpu_slots:
+            arguments += ("--cpu-slots", str(target.cpu_slots))
+        config = AgentLaunchConfig(
             key, arguments, target.agent_command, linger_s=0 if target.embedded else target.grace_s
         )
         if target.launch == "slurm":
-            own(slurm := Slurm())
-            slurm.start(recipe, addresses)
+            close_later(slurm := Slurm())
+            slurm.start(config, addresses)
             endpoints = slurm.endpoints
         elif addresses is None:
-            own(embedded := Embedded())
-            embedded.start(recipe)
+            close_later(embedded := Embedded())
+            embedded.start(config)
             endpoints = embedded.endpoints
         elif target.launch == "ssh":
-            own(ssh := Ssh(_words(target.ssh or "ssh"), always_tunnel=target.tunnel))
-            ssh.start(recipe, addresses)
+            close_later(ssh := Ssh(_words(target.ssh or "ssh"), always_tunnel=target.tunnel))
+            ssh.start(config, addresses)
             endpoints = ssh.endpoints
         else:
             endpoints = [Endpoint(address.label, address) for address in addresses]
         fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions)))
         fleet.connect()
+        for alert in fleet.check_allocation():
+            print_stderr(f"{alert.node}: {alert.message}")
         yield fleet
         if target.launch and not fleet.left_running:
             fleet.dismiss()

@@ -12,6 +12,7 @@ from workbench.analysis.report import build_report
 from workbench.analysis.results import Code, Formula, Report
 from workbench.cli.output import print_stderr
 from workbench.protocol.errors import InputError
+from workbench.protocol.events import Run
 from workbench.state.fold import State
 from workbench.suite.errors import nearest
 from workbench.suite.model import Suite
@@ -28,6 +29,16 @@ class Gates:
         for code in sorted(self._codes - {*_CODES, "any"}):
             raise InputError(f"--fail-on does not know the finding {code!r}; {nearest(code, [*_CODES, 'any'])}.")
         self._expected = None if expect is None else _read(expect)
+
+    def stored_in(self, run: Run) -> Run:
+        expect = None if self._expected is None else msgspec.json.encode(self._expected).decode()
+        return msgspec.structs.replace(run, fail_on=tuple(sorted(self._codes)) or None, expect=expect)
+
+    def inherit(self, run: Run) -> None:
+        """A resumed run keeps each of its gates that is not given anew."""
+        self._codes = self._codes or set(run.fail_on or ())
+        if self._expected is None and run.expect is not None:
+            self._expected = msgspec.json.decode(run.expect, type=Expectation)
 
     def report(self, state: State, formula: Formula | None = None, suite: Suite | None = None) -> Report:
         """With `suite`, its enabled entries give the weights."""

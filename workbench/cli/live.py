@@ -1,4 +1,4 @@
-"""Sees a live session through, in the TUI or headless, and ends it with the report."""
+"""Runs a live session, in the TUI or headless, and ends it with the report."""
 
 import signal
 import threading
@@ -46,14 +46,14 @@ def run_live_session(
                 _headless(session, printer, leave_after_run=leave_after_run)
             elif not _on_screen(session, baseline, leave_after_run=leave_after_run and not stay_on_screen):
                 if not session.running:
-                    raise ScreenError("The screen failed, as shown above: use --json or a pipe until that is mended.")
+                    raise ScreenError("The screen failed, as shown above: use --json or a pipe until that is fixed.")
                 print_stderr("The screen failed, as shown above. The run goes on without it.")
                 _headless(session, printer, leave_after_run=True)
         finally:
             if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
                 print_stderr(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
             session.close()
-            _say_notices(session)
+            _print_notices(session)
         report = (gates or Gates()).report(session.timeline.head)
         try:
             with ignore_broken_pipe():
@@ -71,7 +71,7 @@ def run_live_session(
 
 def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) -> None:
     def listen(events: list[Event]) -> None:
-        _say_notices(session)
+        _print_notices(session)
         try:
             printer.events(events)
         except BrokenPipeError:
@@ -94,14 +94,14 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
     crashes: list[BaseException] = []
     failed = threading.Event()
 
-    def pump() -> None:
+    def run_session() -> None:
         try:
             session.run(failed.is_set)
         except BaseException as error:
             crashes.append(error)
             session.detach()
 
-    thread = threading.Thread(target=pump, name="session")
+    thread = threading.Thread(target=run_session, name="session")
     thread.start()
     try:
         from workbench.tui.live_app import LiveApp
@@ -121,7 +121,7 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
     return not failed.is_set()
 
 
-def _say_notices(session: LiveSession) -> None:
+def _print_notices(session: LiveSession) -> None:
     while not session.notices.empty():
         print_stderr(session.notices.get())
 

@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import logging
 import sys
 import warnings
 from typing import Any
@@ -12,6 +13,7 @@ import click
 from workbench.cli.commands.watch import watch
 from workbench.cli.output import INTERRUPTED, output_error, print_stderr, silence_stdout
 from workbench.protocol.errors import InputError, InputWarning, WorkbenchError
+from workbench.protocol.logs import discard_logs
 
 _SETTINGS: dict[str, Any] = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -24,6 +26,7 @@ def main() -> int:
     sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    discard_logs()
     _print_input_warnings()
     try:
         code = watch(prog_name="workbench", standalone_mode=False, **_SETTINGS)
@@ -42,8 +45,9 @@ def main() -> int:
     except (BrokenPipeError, SystemExit):  # Click and Rich both turn a closed pipe into an exit.
         silence_stdout()
         return 0
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
+    except Exception as error:
+        if not isinstance(error, OSError) or error.errno not in _NO_ROOM:
+            logging.getLogger(__name__).exception("Crashed")
             raise
         silence_stdout()
         print_stderr(f"workbench: {output_error(error)}")

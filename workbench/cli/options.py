@@ -10,6 +10,7 @@ import click
 from click import option
 
 from workbench.analysis.results import Formula
+from workbench.protocol.logs import log_to_file
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 # Whoever opens a file says what is wrong with it, and what to do.
@@ -30,6 +31,14 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
     return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
+def _start_log(_context: click.Context, _option: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        log_to_file(path)
+
+
+log_file = option(
+    "--log-file", type=PATH, metavar="FILE", callback=_start_log, expose_value=False, help="Append a debug log to it."
+)
 json = flag("--json", "Print JSON Lines. The last line is the result.")
 force = flag("--force", "Overwrite a file that exists.")
 reaching = _together(

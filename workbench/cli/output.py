@@ -1,5 +1,6 @@
 """Results go to stdout or a file, and messages for the user to stderr."""
 
+import logging
 import os
 import shutil
 import sys
@@ -21,6 +22,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x80, 0xA0), 0x2028, 0x20
 
 
 def print_stderr(message: str) -> None:
+    logging.getLogger(__name__).info("%s", message)
     with suppress(OSError):
         print(one_line(message), file=sys.stderr, flush=True)
 

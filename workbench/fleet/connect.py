@@ -28,6 +28,7 @@ class Endpoint:
     tunnelled: bool = False
     embedded: bool = False
     failure: str | None = None  # why we could not launch its agent
+    allocated_gpus: int | None = None  # how many the Slurm job has there
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Problem:
 
     message: str
     certain: bool
-    refused: bool = False  # waiting will not mend it
+    refused: bool = False  # waiting will not help
 
 
 def dial(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> "zmq.Socket[bytes]":
@@ -65,10 +66,10 @@ def probe(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, endpoint: 
         return Problem(f"nothing listens on {address}; start workbench-agent there", certain=True)
     if greeting != b"\xff":  # ZMTP's first byte
         return Problem(f"{address} is served by something other than workbench-agent; check the port", certain=True)
-    return _shake_hands(context, key, found) or found
+    return _handshake(context, key, found) or found
 
 
-def _shake_hands(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> Problem | None:
+def _handshake(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Address) -> Problem | None:
     # pyzmq names a monitor after the socket's descriptor, which another thread may be given before the name is free.
     name = f"inproc://monitor-{secrets.token_hex(8)}"
     events = zmq.EVENT_HANDSHAKE_SUCCEEDED | _REJECTED

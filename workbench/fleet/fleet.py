@@ -10,7 +10,7 @@ from workbench.fleet.connect import Endpoint
 from workbench.fleet.link import Link, LinkContext
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Benchmark, Event, Gpu, JobEvent, Run
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Gpu, JobEvent, Run
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import Dismiss
 from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
@@ -33,15 +33,15 @@ class Fleet:
         """With `backlog`, a run in progress is read from its start. `positions` are where an earlier reader stopped."""
         context = open_context(len(endpoints))
         self._prober = ThreadPoolExecutor(PROBES_AT_ONCE, thread_name_prefix="probe")
-        self._board = LinkContext(context, key, self._prober, backlog, dict(positions or {}))
+        self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}))
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
-        self.links = [Link(endpoint, self._board) for endpoint in endpoints]
+        self.links = [Link(endpoint, self._shared) for endpoint in endpoints]
 
     def own(self, run: str | None) -> None:
         """While we own a run, our heartbeats say so, and what is left of other runs is not passed on."""
-        self._board.run = run
+        self._shared.run = run
         if run is not None:
             self._announced |= {(run, "running"), (run, "finished"), (run, "interrupted")}
 
@@ -49,7 +49,7 @@ class Fleet:
         """Wait until every node has answered or failed to. The deadline restarts while nodes keep coming up."""
         waiting, deadline = len(self.links), time.monotonic() + _CONNECT_S
         while waiting and time.monotonic() < deadline:
-            self._turn(0.01)
+            self._poll_sockets(0.01)
             before, waiting = waiting, sum(link.status == "connecting" for link in self.links)
             if waiting < before and any(link.status == "up" for link in self.links):
                 deadline = max(deadline, time.monotonic() + _CONNECT_S / 2)
@@ -59,17 +59,34 @@ class Fleet:
         causes = [
             f"{link.name}: {link.why_not_up}"
             for link in self.links
-            if link.welcome is None and (everyone or (link.problem.refused if link.problem else None))
+            if link.welcome is None and (everyone or (link.problem is not None and link.problem.refused))
         ]
         if causes:
             more = f". And {len(causes) - 8} more" if len(causes) > 8 else ""
             raise LinkError(f"Cannot use {'. Nor '.join(causes[:8])}{more}.")
 
+    def check_allocation(self) -> list[Alert]:
+        """Warn of agents that can use fewer GPUs than the Slurm job has. The warnings are recorded too."""
+        alerts = []
+        for link in self.links:
+            if link.welcome and (allocated := link.endpoint.allocated_gpus):
+                usable = sum(isinstance(each, Device) and each.usable for each in link.welcome.details)
+                if usable < allocated:
+                    message = (
+                        f"Its agent can use {usable} of the {allocated} GPUs that the Slurm job has there: "
+                        "check CUDA_VISIBLE_DEVICES, --agent-command and `workbench doctor`."
+                    )
+                    alerts.append(Alert(time=round(time.time(), 3), node=link.name, message=message, code="allocation"))
+        self._shared.events += alerts
+        return alerts
+
     def poll(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> list[Event]:
         """`pause` is called before each node is read."""
-        self._turn(0 if self._board.events else timeout_s, pause)
-        events, self._board.events = self._board.events, []
-        return [passed for event in events if (passed := event if type(event) is Gpu else self._pass(event))]
+        self._poll_sockets(0 if self._shared.events else timeout_s, pause)
+        events, self._shared.events = self._shared.events, []
+        # Most events are GPU samples, which need no filter.
+        filtered = (event if type(event) is Gpu else self._filter(event) for event in events)
+        return [event for event in filtered if event is not None]
 
     def dismiss(self) -> None:
         """Tell launched agents to end. Their ssh connection may be long gone, so this goes over the link."""
@@ -80,24 +97,24 @@ class Fleet:
 
     def close(self) -> None:
         self._prober.shutdown(cancel_futures=True)
-        self._board.context.destroy()
+        self._shared.context.destroy()
 
-    def _turn(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> None:
-        board, now = self._board, time.monotonic()
+    def _poll_sockets(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> None:
+        shared, now = self._shared, time.monotonic()
         for link in self.links:
             link.send_calls(now)
-        if len(self.links) > _MANY_NODES or not board.sockets:
+        if len(self.links) > _MANY_NODES or not shared.sockets:
             time.sleep(min(timeout_s, _ROUND_S))
             timeout_s = 0
-        for socket, _ in board.poller.poll(round(timeout_s * 1000)):
+        for socket, _ in shared.poller.poll(round(timeout_s * 1000)):
             pause()
-            board.sockets[socket].receive()
+            shared.sockets[socket].receive()
         for link in self.links:
             link.tick(now)  # The time from before reading: a node is not stale because we were too busy to listen.
 
-    def _pass(self, event: Event) -> Event | None:
-        """Every agent of a run repeats its plan for viewers, and once is enough."""
-        run = self._board.run
+    def _filter(self, event: Event) -> Event | None:
+        """Drop the events of other runs, and all but the first copy of the plan, which every agent repeats."""
+        run = self._shared.run
         if isinstance(event, JobEvent):
             return event if run is None or event.job.startswith(run) else None
         if isinstance(event, Run | Benchmark):

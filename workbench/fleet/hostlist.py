@@ -1,54 +1,73 @@
-"""Node lists as people and Slurm write them: `p3dn-[1-8],login:7601`, `127.0.0.1:[7600-7663]` or `@FILE`."""
+"""Node lists as people and Slurm write them: `p3dn-[1-8],login:7601` or `127.0.0.1:[7600-7663]`."""
 
 import itertools
 import math
 import re
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.sockets import Address
 
 MAX_NODES = 4096
-_MAX_FILE_BYTES = 1 << 20
 _ITEM = re.compile(r"(?:[^\s,;\[]|\[[^\[\]]*\]|\[)+")
 _RANGES = re.compile(r"\[([0-9,\s-]+)\]")
+_USER = re.compile(r"(\w[\w.-]{0,63})@(.*)")
+_SETTING = re.compile(r"\w[\w-]*=.*")  # as in MPI's slots=8
 _TOO_MANY = f"The node list names more than {MAX_NODES} nodes, which is the limit: split the fleet."
 
 
-def parse_nodes(text: str) -> list[Address]:
+@dataclass(frozen=True)
+class ListedNode(Address):
+    """`user` is for ssh, and `name` is what a node file calls the node at this address."""
+
+    user: str | None = field(default=None, compare=False)
+    name: str | None = field(default=None, compare=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.user}@{super().label}" if self.user else super().label
+
+    @property
+    def login(self) -> str:
+        return f"{self.user}@{self.host}" if self.user else self.host
+
+
+def parse_hostlist(text: str) -> list[ListedNode]:
     """In the order given, each address once."""
-    listed = _read(Path(text[1:])) if text.startswith("@") else text
-    addresses: dict[Address, None] = {}
-    for item in _ITEM.findall(listed):
-        if not re.fullmatch(r"\w+=\w*", item):  # MPI's host files add slots=8
-            addresses |= dict.fromkeys(map(Address.parse, _expand(item.strip("\"'"))))
-        if len(addresses) > MAX_NODES:
-            raise InputError(_TOO_MANY)
-    if not addresses:
-        raise InputError(f"The node list {text!r} names no node: write it like p3dn-[1-8],login:7601.")
-    return list(addresses)
+    return distinct(node for item in split_items(text) for node in expand_item(item))
 
 
-def _read(path: Path) -> str:
-    try:
-        with path.expanduser().open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot read the node list {path} ({getattr(error, 'strerror', error)}): check the name."
-        ) from None
-    if len(data) > _MAX_FILE_BYTES:
-        raise InputError(f"The node list {path} is over 1 MiB, which is the limit: list one node a line.")
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    return "\n".join(line.partition("#")[0] for line in text.splitlines())
+def split_items(text: str) -> list[str]:
+    items = (item.strip("\"'") for item in _ITEM.findall(text))
+    return [item for item in items if item and not _SETTING.fullmatch(item)]
 
 
-def _expand(item: str) -> list[str]:
+def expand_item(item: str) -> list[ListedNode]:
     pieces = _RANGES.split(item)
     choices = [_numbers(piece, item) if index % 2 else [piece] for index, piece in enumerate(pieces)]
     if math.prod(map(len, choices)) > MAX_NODES:
         raise InputError(_TOO_MANY)
-    return ["".join(parts) for parts in itertools.product(*choices)]
+    return [_node("".join(parts)) for parts in itertools.product(*choices)]
+
+
+def distinct(nodes: Iterable[ListedNode]) -> list[ListedNode]:
+    found: dict[ListedNode, None] = {}
+    for node in nodes:
+        found[node] = None
+        if len(found) > MAX_NODES:
+            raise InputError(_TOO_MANY)
+    return list(found)
+
+
+def _node(text: str) -> ListedNode:
+    if text.isdecimal():
+        raise InputError(
+            f"{text[:80]!r} is a number, not a node: write a range like p3dn-[1,3], or a port like a:7601."
+        )
+    login = _USER.fullmatch(text)
+    address = Address.parse(login[2] if login else text)
+    return ListedNode(address.host, address.port, user=login[1] if login else None)
 
 
 def _numbers(ranges: str, item: str) -> list[str]:

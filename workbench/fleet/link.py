@@ -1,5 +1,6 @@
 """The workbench's end of the link to one agent: keeps it up, and says when it is not."""
 
+import logging
 import time
 from concurrent.futures import Executor, Future
 from contextlib import suppress
@@ -24,6 +25,7 @@ STALE_S = 2.5
 _RETRY_S = 1.0
 _LONGEST_PATIENCE_S = 20.0
 _NO_WAIT = int(zmq.NOBLOCK)
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -43,7 +45,7 @@ class LinkContext:
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, board: LinkContext) -> None:
+    def __init__(self, endpoint: Endpoint, shared: LinkContext) -> None:
         self.endpoint = endpoint
         self.status: Literal["connecting", "up", "stale", "down"] = "connecting"
         self.problem: Problem | None = None
@@ -53,7 +55,7 @@ class Link:
         self.running: tuple[str, ...] | None = None  # the agent's jobs, once we have read all that it has said
         self.batches = 0
         self.returns = 0  # how often the agent has restarted, or let go of our run
-        self._board = board
+        self._shared = shared
         self._stream: Stream | None = None
         self._stamps = MonotonicTimestamps()
         self._socket: zmq.Socket[bytes] | None = None
@@ -72,7 +74,8 @@ class Link:
         return self.problem.message if self.problem else "it does not answer; check the node and its agent"
 
     def call(self, run: str, command: Command) -> Call:
-        """It leaves with the next poll, together with the others given by then."""
+        """Queue a command. The next poll sends all that are queued."""
+        _log.debug("%s: sending %s", self.name, type(command).__name__)
         return self._calls.add(run, command)
 
     def send_calls(self, now: float) -> None:
@@ -86,9 +89,9 @@ class Link:
         if self.status == "up":
             if now - self.heard < STALE_S:
                 return
-            self._set_status("stale", f"no word for {STALE_S:g} s")
+            self._set_status("stale", f"no answer for {STALE_S:g} s")
         if self._probe is None and now >= self._probe_at:
-            self._probe = self._board.prober.submit(probe, self._board.context, self._board.key, self.endpoint)
+            self._probe = self._shared.prober.submit(probe, self._shared.context, self._shared.key, self.endpoint)
         elif self._probe is not None and self._probe.done():
             found, self._probe = self._probe.result(), None
             if isinstance(found, Problem):
@@ -107,10 +110,11 @@ class Link:
             ours = messages.PROTOCOL_VERSION
             cause = f"it speaks protocol version {other.version} and this workbench speaks {ours}"
             self._fail(Problem(f"{cause}; install the same workbench version on both", certain=True, refused=True))
-        except BadMessage:
+        except BadMessage as error:
             self._bad_messages += 1
-            if self._bad_messages & (self._bad_messages - 1) == 0:  # 1, 2, 4, …: a flood stays a few lines
-                self._say(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
+            if self._bad_messages.bit_count() == 1:  # 1, 2, 4, …: a flood stays a few lines
+                _log.warning("%s: a malformed message: %s", self.name, error)
+                self._emit(Alert(message=f"Dropped {self._bad_messages} malformed messages.", code="malformed"))
 
     def _handle(self, message: messages.FromAgent) -> None:
         if isinstance(message, Response):
@@ -121,10 +125,10 @@ class Link:
             self._read(message)
 
     def _on_welcome(self, welcome: Welcome) -> None:
-        board, label = self._board, self.endpoint.label
+        shared, label = self._shared, self.endpoint.label
         if self._stream is None:
             name = one_line(welcome.name)
-            if twin := board.names.get(name):
+            if twin := shared.names.get(name):
                 if twin.welcome and twin.welcome.boot == welcome.boot:
                     self._fail(
                         Problem(
@@ -133,30 +137,31 @@ class Link:
                     )
                     return
                 name = f"{name}@{label}"
-            board.names[name] = self
-            self._stream = Stream(name, backlog=board.backlog, position=board.positions.get(name))
+            shared.names[name] = self
+            self._stream = Stream(name, backlog=shared.backlog, position=shared.positions.get(name))
         if self.welcome is None or self.welcome.boot != welcome.boot:
             if self._stream.boot not in (None, welcome.boot):
-                self._say(Alert(message="Its agent was restarted.", code="restarted"))
+                self._emit(Alert(message="Its agent was restarted.", code="restarted"))
+            _log.info("%s: agent %s at %s, start %s", self.name, welcome.node.version, label, welcome.boot)
             self.welcome, self.running = welcome, None
             self.returns += 1
             inventory = self._stream.welcome(welcome, label)
-            board.events += inventory
+            shared.events += inventory
             if self.status == "connecting":
                 self.status = "up"
             self._stamps.next(inventory[0].time)
             self._calls.refuse_all("it was restarted")
-        self._hear()
+        self._on_answer()
 
     def _read(self, batch: Batch) -> None:
         if self._stream and (events := self._stream.batch(batch)) is not None:
-            self._board.events += events
+            self._shared.events += events
             self.running = None if batch.more else batch.running
             self.batches += 1
             self.returns += any(isinstance(event, Alert) and event.code == "abandoned" for event in events)
-            self._hear()
+            self._on_answer()
 
-    def _hear(self) -> None:
+    def _on_answer(self) -> None:
         self.heard, self._patience_s, self.problem = time.monotonic(), STALE_S, None
         self._probe, self._probe_at = None, 0.0
         self._set_status("up", None)
@@ -165,10 +170,11 @@ class Link:
     def _redial(self, address: Address, now: float) -> None:
         """After a cut, TCP's own retries back off for far longer than a new connection takes."""
         self._close_socket()
+        _log.debug("%s: connecting to %s", self.name, address)
         self.ip = address.host
-        self._socket = dial(self._board.context, self._board.key, address)
-        self._board.poller.register(self._socket, zmq.POLLIN)
-        self._board.sockets[self._socket] = self
+        self._socket = dial(self._shared.context, self._shared.key, address)
+        self._shared.poller.register(self._socket, zmq.POLLIN)
+        self._shared.sockets[self._socket] = self
         # On a very slow link a large batch needs longer than we first gave it.
         self._probe_at = now + self._patience_s
         self._patience_s = min(self._patience_s * 2, _LONGEST_PATIENCE_S)
@@ -176,14 +182,16 @@ class Link:
 
     def _close_socket(self) -> None:
         if self._socket is not None:
-            self._board.poller.unregister(self._socket)
-            del self._board.sockets[self._socket]
+            self._shared.poller.unregister(self._socket)
+            del self._shared.sockets[self._socket]
             self._socket.close()
             self._socket = None
 
     def _fail(self, problem: Problem) -> None:
         if self.endpoint.failure and self.welcome is None and not problem.refused:
             problem = Problem(self.endpoint.failure, certain=True)
+        if problem != self.problem:
+            _log.warning("%s: %s", self.name, problem.message)
         self.problem, self._probe_at = problem, time.monotonic() + _RETRY_S
         if problem.certain or self.status == "connecting":
             self._close_socket()
@@ -191,15 +199,16 @@ class Link:
 
     def _set_status(self, status: Literal["up", "stale", "down"], message: str | None) -> None:
         if status != self.status:
+            _log.info("%s: the link is %s, and was %s", self.name, status, self.status)
             self.status = status
-            self._say(Node(status=status, message=message, address=self.endpoint.label))
+            self._emit(Node(status=status, message=message, address=self.endpoint.label))
 
-    def _say(self, event: Node | Alert) -> None:
-        self._board.events.append(msgspec.structs.replace(event, time=self._stamps.next(), node=self.name))
+    def _emit(self, event: Node | Alert) -> None:
+        self._shared.events.append(msgspec.structs.replace(event, time=self._stamps.next(), node=self.name))
 
     def _pull(self) -> None:
         boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
-        self._send(Pull(sent_at=time.time(), boot=boot, after=after, run=self._board.run))
+        self._send(Pull(sent_at=time.time(), boot=boot, after=after, run=self._shared.run))
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

@@ -1,5 +1,6 @@
-"""One node's answers become its events: each once, in order, on our clock, with every loss counted."""
+"""Turns one node's batches into events: each once, in order, on our clock, with every loss counted."""
 
+import logging
 import time
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from workbench.protocol.events import AnyEvent, Event, Gap
 from workbench.protocol.messages import Batch, Welcome
 
 _decoder: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(AnyEvent)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Stream:
         ]
 
     def batch(self, batch: Batch) -> list[Event] | None:
-        """None for an answer to an earlier question, which is dropped whole and asked again."""
+        """None for the answer to an earlier request, which is dropped and requested again."""
         if batch.boot != self.boot or batch.after != self.after or batch.upto < self.after:
             return None
         self._offset.measure(batch, time.time())
@@ -70,6 +72,7 @@ class Stream:
                 moment = self._stamps.next(event.time + self._offset.seconds)
                 events.append(replace(event, time=moment, node=event.node and self.node))
         if lost := batch.upto - self.after - len(events):
+            _log.warning("%s: %d events were lost after number %d", self.node, lost, self.after)
             message = f"{lost} events were lost: the agent's spool no longer held them, or they could not be read."
             events.append(Gap(time=self._stamps.last, node=self.node, seq=batch.upto, count=lost, message=message))
         self.after = batch.upto

@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
+from workbench.protocol.decoding import decode_text
+
 MAX_FILE_BYTES = 256 << 20
 MAX_RUN_BYTES = 2 << 30
 MAX_RUN_FILES = 20_000
@@ -137,6 +139,5 @@ def _check_size(sizes: list[int]) -> None:
 
 
 def _document(name: str, data: bytes) -> Document:
-    wide = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-16-le" if data[1:4:2] == b"\0\0" else None
-    text = data.decode(wide or "utf-8", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
     return Document(label(name), text if text.isascii() else text.translate(_LOOKALIKES))

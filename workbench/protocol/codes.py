@@ -35,10 +35,12 @@ if TYPE_CHECKING:
         "power_brake",
         # Links and agents.
         "abandoned",
+        "allocation",
         "history",
         "left_out",
         "malformed",
         "old_agent",
+        "repeated",
         "restarted",
         "shaping",
         "unreachable",

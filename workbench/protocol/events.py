@@ -44,6 +44,8 @@ class Run(Event, tag="run", kw_only=True, frozen=True):
     purpose: Literal["health", "accept"] | None = None  # each turns on rules of its own
     reference: str | None = None  # the user's reference figures, as JSON
     embedded: bool | None = None  # its agent was the workbench's own child
+    fail_on: tuple[str, ...] | None = None  # its gates, which a resumed run keeps
+    expect: str | None = None  # the expectation, as JSON
 
 
 class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):

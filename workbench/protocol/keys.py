@@ -77,8 +77,8 @@ def read_key(path: Path) -> ClusterKey:
         ) from None
     except OSError as error:
         raise InputError(f"Cannot read the key {path} ({error.strerror}): name a readable file with --key.") from None
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return ClusterKey.parse(data.decode(encoding, "replace"), str(path))
+    # A key is an ASCII token, whatever an editor has put around it. `decode_text` would double an agent's memory.
+    return ClusterKey.parse(data.decode("ascii", "ignore").replace("\0", ""), str(path))
 
 
 def create_key(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """What a resumed run has left to do."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -13,49 +13,54 @@ from workbench.scheduler.schedule import ScheduledJob
 class Attempts:
     """A job that is run again gets "#2" after its name, and reports count only its last attempt."""
 
-    def __init__(self, earlier: Mapping[str, Mapping[str, JobStatus]]) -> None:
+    def __init__(self, earlier: Mapping[str, Mapping[str, JobStatus]], lost: Collection[str] = ()) -> None:
+        """`earlier` has statuses by job, then node. The `lost` jobs failed because their agents did."""
         self._statuses = {job: dict(nodes) for job, nodes in earlier.items()}
+        self._lost = lost
 
     def on_event(self, event: Job) -> None:
         if event.node:
             self._statuses.setdefault(event.job, {})[event.node] = event.status
 
-    def open_on(self, job: str) -> set[str]:
+    def running_on(self, job: str) -> set[str]:
         return {node for node, status in self._statuses.get(job, {}).items() if status == "running"}
 
     def status(self, job: str, node: str) -> JobStatus | None:
         return self._statuses.get(job, {}).get(node)
 
-    def last(self, assignment: ScheduledJob) -> ScheduledJob:
-        return _numbered(assignment, self._count(assignment.job))
+    def last(self, scheduled: ScheduledJob) -> ScheduledJob:
+        return _as_attempt(scheduled, self._count(scheduled.job))
 
-    def remaining(self, assignments: Sequence[ScheduledJob]) -> list[ScheduledJob]:
+    def remaining(self, jobs: Sequence[ScheduledJob]) -> list[ScheduledJob]:
         """A node's GPUs are measured together, so if one of their jobs must be repeated, all are."""
         by_nodes: dict[tuple[str, ...], list[ScheduledJob]] = defaultdict(list)
-        for assignment in assignments:
-            by_nodes[assignment.nodes].append(assignment)
+        for scheduled in jobs:
+            by_nodes[scheduled.nodes].append(scheduled)
         return [
-            _numbered(assignment, self._count(assignment.job) + 1)
+            _as_attempt(scheduled, self._count(scheduled.job) + 1)
             for together in by_nodes.values()
-            if not all(self._settled(self.last(assignment)) for assignment in together)
-            for assignment in together
+            if not all(self._has_result(self.last(scheduled)) for scheduled in together)
+            for scheduled in together
         ]
 
-    def _settled(self, assignment: ScheduledJob) -> bool:
-        statuses = self._statuses.get(assignment.job, {})
-        return all(statuses.get(node, "cancelled") not in ("running", "cancelled") for node in assignment.nodes)
+    def _has_result(self, scheduled: ScheduledJob) -> bool:
+        statuses = {self.status(scheduled.job, node) for node in scheduled.nodes}
+        if scheduled.job in self._lost:
+            return statuses == {"ok"}
+        return statuses.isdisjoint((None, "running", "cancelled"))
 
     def _count(self, job: str) -> int:
-        count = int(job in self._statuses)
+        if job not in self._statuses:
+            return 0
+        count = 1
         while f"{job}#{count + 1}" in self._statuses:
             count += 1
         return count
 
 
-def _numbered(assignment: ScheduledJob, attempt: int) -> ScheduledJob:
+def _as_attempt(scheduled: ScheduledJob, attempt: int) -> ScheduledJob:
     if attempt <= 1:
-        return assignment
-    job = f"{assignment.job}#{attempt}"
-    first = assignment.job
-    orders = tuple(msgspec.structs.replace(o, job=job, attempt=attempt, retry_of=first) for o in assignment.orders)
-    return replace(assignment, job=job, orders=orders, attempt=attempt, retry_of=first)
+        return scheduled
+    first, job = scheduled.job, f"{scheduled.job}#{attempt}"
+    specs = tuple(msgspec.structs.replace(spec, job=job, attempt=attempt, retry_of=first) for spec in scheduled.specs)
+    return replace(scheduled, job=job, specs=specs, attempt=attempt, retry_of=first)

@@ -23,6 +23,7 @@ class RunPlan:
     remarks: tuple[Note | Alert, ...] = ()
     grace_s: float = DEFAULT_GRACE_S
     earlier: Mapping[str, Mapping[str, JobStatus]] | None = None  # when resuming: statuses by job, then node
+    lost: frozenset[str] = frozenset()  # when resuming: the jobs that were lost with their agents
 
 
 def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: float = DEFAULT_GRACE_S) -> RunPlan:

@@ -1,7 +1,8 @@
 """Runs a suite on a fleet. It never blocks: the session steps it with each poll's events."""
 
+import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -23,10 +24,12 @@ _STOP_S = 15.0
 # How long the others wait for a node that is silent, and for one whose agent is known to be gone.
 _SILENT_S = 60.0
 _RESTART_S = 15.0
+_log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, fleet: Fleet, plan: RunPlan) -> None:
+    def __init__(self, fleet: Fleet, plan: RunPlan, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._fleet = fleet
         self._plan = plan
         ready = {link.name: link for link in fleet.links if link.status == "up" or link.name in plan.run.nodes}
@@ -34,12 +37,12 @@ class Runner:
         self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
         self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
         self._stamps = MonotonicTimestamps()
-        self._said: list[Event] = []
+        self._emitted: list[Event] = []
         self._noted: set[Note] = set()
         self._claims: dict[str, tuple[int, Call]] = {}
-        self._flights: dict[str, RunningJob] = {}
-        self._attempts = Attempts(plan.earlier or {})
-        self._reachable_since = self._now = time.monotonic()
+        self._running: dict[str, RunningJob] = {}
+        self._attempts = Attempts(plan.earlier or {}, plan.lost)
+        self._reachable_since = self._now = clock()
         self._interrupted: str | None = None
         self._give_up_at = float("inf")
         self._steps = self._work()
@@ -50,28 +53,30 @@ class Runner:
 
     def interrupt(self, reason: str) -> None:
         if self._interrupted is None:
-            self._interrupted, self._give_up_at = reason, time.monotonic() + _STOP_S
-            for flight in self._flights.values():
-                flight.stop("cancelled", reason)
+            _log.info("Stopping the run: %s", reason)
+            self._interrupted, self._give_up_at = reason, self._clock() + _STOP_S
+            for running in self._running.values():
+                running.stop("cancelled", reason)
 
     def step(self, events: Sequence[Event]) -> list[Event]:
-        """Returns the run's own events."""
-        self._now = time.monotonic()
+        """Takes the agents' events, and returns those that the scheduler itself has to record."""
+        self._now = self._clock()
         for event in events:
             if isinstance(event, Job):
                 self._attempts.on_event(event)
-            if isinstance(event, Job | Rate | Metric) and event.job in self._flights:
-                self._flights[event.job].on_event(event)
+            if isinstance(event, Job | Rate | Metric) and event.job in self._running:
+                self._running[event.job].on_event(event)
         if not any(link.status == "up" for link in self._links.values()):
             self._reachable_since = self._now
         self.done = not next(self._steps, False)
-        said, self._said = self._said, []
-        return said
+        emitted, self._emitted = self._emitted, []
+        return emitted
 
     def _work(self) -> Iterator[bool]:
         yield from self._claim_all()
         if self.error is None and self._interrupted is None:
             self.started = True
+            _log.info("Run %s of %s starts on %d nodes", self._run.run, self._run.suite, len(self._links))
             for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
                 self._emit(event)
             for link in self._fleet.links:
@@ -81,20 +86,20 @@ class Runner:
                     )
             if self._plan.earlier is not None:
                 yield from self._adopt_running_jobs()
-            for assignments in filter(None, map(self._attempts.remaining, self._rounds())):
+            for jobs in filter(None, map(self._attempts.remaining, self._rounds())):
                 yield from self._wait_for_nodes()
                 if self._interrupted is not None:
                     break
-                yield from self._start_jobs(assignments)
+                yield from self._start_jobs(jobs)
         yield from self._release()
         self._fleet.own(None)
 
     def _rounds(self) -> Iterator[list[ScheduledJob]]:
-        seats = [_seat(link) for link in self._links.values()]
+        resources = [_resources(link) for link in self._links.values()]
         for repeat in range(self._run.repeat):
             for entry in self._plan.benchmarks:
                 if entry.selected:
-                    yield from schedule(self._run, entry, seats, repeat)
+                    yield from schedule(self._run, entry, resources, repeat)
 
     def _claim(self, link: Link) -> None:
         # Viewers need the weights, not the settings, which may hold an entry's `env`.
@@ -102,6 +107,7 @@ class Runner:
             self._run,
             *(replace(entry, config=None) for entry in self._plan.benchmarks),
         )
+        _log.debug("Claiming %s", link.name)
         call = link.call(self._run.run, Claim(plan=plan, grace_s=self._plan.grace_s))
         self._claims[link.name] = link.returns, call
 
@@ -114,10 +120,11 @@ class Runner:
         for node, (_, call) in self._claims.items():
             if refusal := call.reply.refusal if call.reply else "it stopped answering; check its agent":
                 self.error = LinkError(f"{node} refused the run: {refusal}.")
+                _log.error("%s", self.error)
                 return
 
     def _wait_for_nodes(self) -> Iterator[bool]:
-        """Give nodes that have just dropped out a moment to come back, and own the ones that did."""
+        """Give nodes that have just dropped out a moment to come back, and claim again the ones that did."""
         while self._interrupted is None and any(self._awaited(link) for link in self._links.values()):
             yield True
         if self._interrupted is None and not any(link.status == "up" for link in self._links.values()):
@@ -139,26 +146,27 @@ class Runner:
         return self._now - max(link.heard, self._reachable_since) > _SILENT_S
 
     def _lose_fleet(self) -> None:
-        self.error = LinkError("No node answers any more: mend that, then go on with `workbench run --resume`.")
+        self.error = LinkError("No node answers any more: fix that, then go on with `workbench run --resume`.")
+        _log.error("%s", self.error)
         self._emit(Alert(message=str(self.error), level="error", code="unreachable"))
         self._fleet.left_running = True
         self._interrupted, self._give_up_at = "No node answered any more.", self._now
 
-    def _start_jobs(self, assignments: Sequence[ScheduledJob]) -> Iterator[bool]:
-        for assignment in assignments:
-            for note in set(assignment.notes) - self._noted:
+    def _start_jobs(self, jobs: Sequence[ScheduledJob]) -> Iterator[bool]:
+        for scheduled in jobs:
+            for note in set(scheduled.notes) - self._noted:
                 self._noted.add(note)
                 self._emit(note)
-            self._flights[assignment.job] = RunningJob(self._run.run, assignment, self._links, self._emit)
-            self._flights[assignment.job].start()
+            self._running[scheduled.job] = RunningJob(self._run.run, scheduled, self._links, self._emit, self._clock)
+            self._running[scheduled.job].start()
         yield from self._wait_for_jobs()
 
     def _wait_for_jobs(self) -> Iterator[bool]:
-        while self._flights and self._now < self._give_up_at:
+        while self._running and self._now < self._give_up_at:
             yield True
-            for flight in self._flights.values():
-                flight.check(self._now, self._lost)
-            self._flights = {job: flight for job, flight in self._flights.items() if not flight.done}
+            for running in self._running.values():
+                running.check(self._lost)
+            self._running = {job: running for job, running in self._running.items() if not running.done}
             if all(self._now - link.heard > self._plan.grace_s + _SILENT_S for link in self._links.values()):
                 self._lose_fleet()
 
@@ -167,6 +175,7 @@ class Runner:
         end = replace(self._run, status=status, message=self._interrupted)
         calls = [link.call(self._run.run, Release(end=end)) for link in self._links.values() if link.status == "up"]
         if self.started:
+            _log.info("Run %s is %s", self._run.run, status)
             self._emit(end)
         deadline = self._now + _RELEASE_S
         while self._now < deadline and any(call.reply is None for call in calls):
@@ -179,22 +188,22 @@ class Runner:
             link.running is None and link.status == "up" for link in links.values()
         ):
             yield True
-        for assignments in self._rounds():
-            for assignment in map(self._attempts.last, assignments):
-                if nodes := self._attempts.open_on(assignment.job):
-                    self._flights[assignment.job] = RunningJob(self._run.run, assignment, links, self._emit)
-                    self._flights[assignment.job].adopt(nodes)
-                    if self._attempts.status(assignment.job, assignment.nodes[0]) == "ok":
-                        self._flights[assignment.job].measured()
+        for jobs in self._rounds():
+            for scheduled in map(self._attempts.last, jobs):
+                if nodes := self._attempts.running_on(scheduled.job):
+                    self._running[scheduled.job] = RunningJob(self._run.run, scheduled, links, self._emit, self._clock)
+                    self._running[scheduled.job].adopt(nodes)
+                    if self._attempts.status(scheduled.job, scheduled.nodes[0]) == "ok":
+                        self._running[scheduled.job].measured()
         yield from self._wait_for_jobs()
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Job):
             self._attempts.on_event(event)
-        self._said.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
+        self._emitted.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
 
 
-def _seat(link: Link) -> NodeResources:
+def _resources(link: Link) -> NodeResources:
     assert link.welcome
     gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
     alerts = (each for each in link.welcome.details if isinstance(each, Alert))

@@ -1,6 +1,6 @@
-"""One job in flight: started on all its nodes, and ended on all as soon as it fails on one."""
+"""One running job: started on all its nodes, and ended on all as soon as it fails on one."""
 
-import time
+import logging
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
@@ -16,85 +16,97 @@ from workbench.scheduler.schedule import ScheduledJob
 _START_S = 25.0
 # How long past its own limit, or past being told to stop, a job may take to be reported.
 _OVERDUE_S = 60.0
+_log = logging.getLogger(__name__)
 
 
 class RunningJob:
     def __init__(
-        self, run: str, assignment: ScheduledJob, links: Mapping[str, Link], say: Callable[[Event], None]
+        self,
+        run: str,
+        scheduled: ScheduledJob,
+        links: Mapping[str, Link],
+        emit: Callable[[Event], None],
+        clock: Callable[[], float],
     ) -> None:
+        self._clock = clock
         self._run = run
-        self._assignment = assignment
+        self._scheduled = scheduled
         self._links = links
-        self._say = say
-        self._open = set(assignment.nodes)
-        self._begun = time.monotonic()
+        self._emit = emit
+        self._unfinished = set(scheduled.nodes)
+        self._started_at = clock()
         self._reserve: Call | None = None
         self._starts: dict[str, Call] = {}
         self._confirmed: dict[str, int] = {}  # the count of a node's batches when it was known to have the job
         self._stopping = False
-        self._deadline = self._begun + _OVERDUE_S + max((o.work.max_duration_s for o in assignment.orders), default=0)
+        longest_s = max((spec.work.max_duration_s for spec in scheduled.specs), default=0)
+        self._deadline = self._started_at + longest_s + _OVERDUE_S
 
     @property
     def done(self) -> bool:
-        return not self._open
+        return not self._unfinished
 
     def start(self) -> None:
-        assignment = self._assignment
-        if assignment.refusal:
-            self._conclude_all(*assignment.refusal)
-        elif len(assignment.nodes) == 1:
+        scheduled = self._scheduled
+        _log.info("Starting %s on %s", scheduled.job, ", ".join(scheduled.nodes))
+        if scheduled.refusal:
+            self._end_everywhere(*scheduled.refusal)
+        elif len(scheduled.nodes) == 1:
             self._launch(None)
         else:
-            self._reserve = self._links[assignment.nodes[0]].call(self._run, Reserve())
+            self._reserve = self._links[scheduled.nodes[0]].call(self._run, Reserve())
 
-    def adopt(self, open_on: set[str]) -> None:
+    def adopt(self, running_on: set[str]) -> None:
         """Take over a job that an earlier workbench started, and that has no outcome on these nodes."""
-        self._open &= open_on
-        self._confirmed = {node: self._links[node].batches for node in self._open}
+        _log.info("Taking over %s", self._scheduled.job)
+        self._unfinished &= running_on
+        self._confirmed = {node: self._links[node].batches for node in self._unfinished}
         message = "Its agent no longer had it when the run was resumed."
-        for node in sorted(self._open):
-            if self._assignment.job not in (self._links[node].running or ()):
+        for node in sorted(self._unfinished):
+            if self._scheduled.job not in (self._links[node].running or ()):
                 self._emit_job_end(node, "cancelled", message)
-        if len(self._open) < len(self._confirmed):
+        if len(self._unfinished) < len(self._confirmed):
             self.stop("cancelled", message)
 
     def on_event(self, event: Job | Rate | Metric) -> None:
         if isinstance(event, Rate | Metric):
             if event.progress == 1:
                 self.measured()
-        elif event.status != "running" and event.node in self._open:
-            self._open.remove(event.node)
+        elif event.status != "running" and event.node in self._unfinished:
+            self._unfinished.remove(event.node)
+            first_line = (event.message or "").partition("\n")[0]
+            _log.info("%s ended on %s: %s %s", event.job, event.node, event.status, first_line)
             if event.status != "ok":
-                self.stop(event.status, (event.message or "").partition("\n")[0])
-            elif not self._starts and event.node == self._assignment.nodes[0]:  # Its last rate came before we did.
+                self.stop(event.status, first_line)
+            elif not self._starts and event.node == self._scheduled.nodes[0]:  # Its last rate came before we did.
                 self.measured()
 
     def measured(self) -> None:
         """Its first node has all its observations. A built-in workload then ends by itself, but a command does not."""
-        if len(self._assignment.nodes) > 1 and self._assignment.orders[0].work.command:
+        if len(self._scheduled.nodes) > 1 and self._scheduled.specs[0].work.command:
             self.stop("ok", None)
 
     def stop(self, status: JobStatus, message: str | None) -> None:
         if self._stopping:
             return
         self._stopping = True
-        self._deadline = min(self._deadline, time.monotonic() + _OVERDUE_S)
-        for node in sorted(self._open):
+        self._deadline = min(self._deadline, self._clock() + _OVERDUE_S)
+        for node in sorted(self._unfinished):
             if node in self._starts or node in self._confirmed:
-                self._links[node].call(self._run, Stop(job=self._assignment.job, status=status, message=message))
+                self._links[node].call(self._run, Stop(job=self._scheduled.job, status=status, message=message))
             else:
                 self._emit_job_end(node, status, message)
 
-    def check(self, now: float, lost: Callable[[Link], bool]) -> None:
+    def check(self, lost: Callable[[Link], bool]) -> None:
+        """Finish the rendezvous, and fail the job if a node cannot go on with it."""
+        now = self._clock()
         if self._reserve and self._reserve.reply and not self._stopping:
             self._set_rendezvous(self._reserve.reply.port, self._reserve.reply.refusal)
-        for node in sorted(self._open):
-            if node in self._open and (cause := self._failure_reason(node, now, lost)):
-                message = (
-                    f"{self._ranks(node)}: {cause}." if len(self._assignment.nodes) > 1 else f"On {node}, {cause}."
-                )
+        for node in sorted(self._unfinished):
+            if node in self._unfinished and (cause := self._failure_reason(node, now, lost)):
+                message = f"{self._ranks(node)}: {cause}." if len(self._scheduled.nodes) > 1 else f"On {node}, {cause}."
                 # In case it comes back with the job still going.
-                self._links[node].call(self._run, Stop(job=self._assignment.job, status="failed", message=message))
+                self._links[node].call(self._run, Stop(job=self._scheduled.job, status="failed", message=message))
                 self._emit_job_end(node, "failed", message)
                 self.stop("failed", message)
 
@@ -107,11 +119,11 @@ class RunningJob:
         if lost(link):
             return f"the node was lost: {link.why_not_up}"
         if link.status != "up":
-            waited_for = start is not None or node == self._assignment.nodes[0]
-            late = len(self._assignment.nodes) > 1 and node not in self._confirmed and now > self._begun + _START_S
+            waited_for = start is not None or node == self._scheduled.nodes[0]
+            late = len(self._scheduled.nodes) > 1 and node not in self._confirmed and now > self._started_at + _START_S
             return "the node stopped answering, and never arrived" if waited_for and late else None
         heard_since = node in self._confirmed and link.batches > self._confirmed[node] + 1
-        if heard_since and link.running is not None and self._assignment.job not in link.running:
+        if heard_since and link.running is not None and self._scheduled.job not in link.running:
             return "the agent no longer has the job: it was restarted, or the outcome was lost in a gap"
         if now > self._deadline and link.running is not None:
             return "the agent did not report the job's end in time"
@@ -119,50 +131,56 @@ class RunningJob:
 
     def _set_rendezvous(self, port: int | None, refusal: str | None) -> None:
         self._reserve = None
-        links = [self._links[node] for node in self._assignment.nodes]
-        limited = self._assignment.orders[0].work.link_limit_bit_s is not None
+        links = [self._links[node] for node in self._scheduled.nodes]
+        limited = self._scheduled.specs[0].work.link_limit_bit_s is not None
         peers = [
-            Peer([each for each in w.interfaces if not limited or each.name == w.shaping], w.network_stack, link.ip)
+            Peer(
+                [each for each in welcome.interfaces if not limited or each.name == welcome.shaping],
+                welcome.network_stack,
+                link.ip,
+            )
             for link in links
-            if (w := link.welcome)
+            if (welcome := link.welcome)
         ]
         if port is None:
-            self._conclude_all("failed", f"{links[0].name} refused the job: {refusal}.")
+            self._end_everywhere("failed", f"{links[0].name} refused the job: {refusal}.")
         elif (address := meeting_address(peers)) is None:
-            self._conclude_all("failed", f"{links[0].name} has no IPv4 address at which the other nodes can meet it.")
+            self._end_everywhere("failed", f"{links[0].name} has no IPv4 address at which the other nodes can meet it.")
         else:
+            _log.debug("The ranks of %s meet at %s:%d", self._scheduled.job, address, port)
             self._launch(Rendezvous(address=address, port=port, networks=shared_networks(peers)))
 
     def _launch(self, rendezvous: Rendezvous | None) -> None:
-        for node, order in zip(self._assignment.nodes, self._assignment.orders, strict=True):
-            self._starts[node] = self._links[node].call(self._run, Start(order=replace(order, rendezvous=rendezvous)))
+        for node, spec in zip(self._scheduled.nodes, self._scheduled.specs, strict=True):
+            self._starts[node] = self._links[node].call(self._run, Start(order=replace(spec, rendezvous=rendezvous)))
 
     def _ranks(self, node: str) -> str:
-        order = self._assignment.orders[self._assignment.nodes.index(node)]
-        last = order.first_rank + order.processes - 1
-        return f"Rank {last} on {node}" if order.processes == 1 else f"Ranks {order.first_rank} to {last} on {node}"
+        spec = self._scheduled.specs[self._scheduled.nodes.index(node)]
+        last = spec.first_rank + spec.processes - 1
+        return f"Rank {last} on {node}" if spec.processes == 1 else f"Ranks {spec.first_rank} to {last} on {node}"
 
-    def _conclude_all(self, status: JobStatus, message: str) -> None:
-        for node in sorted(self._open):
+    def _end_everywhere(self, status: JobStatus, message: str) -> None:
+        for node in sorted(self._unfinished):
             self._emit_job_end(node, status, message)
 
     def _emit_job_end(self, node: str, status: JobStatus, message: str | None) -> None:
-        """Say the outcome ourselves, where no agent will."""
-        self._open.remove(node)
-        assignment = self._assignment
-        order = assignment.orders[0] if assignment.orders else None
-        self._say(
+        """Record an outcome that no agent will report."""
+        _log.warning("Ending %s on %s for its agent: %s %s", self._scheduled.job, node, status, message or "")
+        self._unfinished.remove(node)
+        scheduled = self._scheduled
+        spec = scheduled.specs[0] if scheduled.specs else None
+        self._emit(
             Job(
                 node=node,
-                bench=assignment.bench,
-                job=assignment.job,
-                gpu=order.gpu if order else None,
+                bench=scheduled.bench,
+                job=scheduled.job,
+                gpu=spec.gpu if spec else None,
                 status=status,
                 message=message,
-                nodes=assignment.nodes,
-                ngpu=order.ngpu if order else None,
-                round=assignment.round,
-                attempt=assignment.attempt,
-                retry_of=assignment.retry_of,
+                nodes=scheduled.nodes,
+                ngpu=spec.ngpu if spec else None,
+                round=scheduled.round,
+                attempt=scheduled.attempt,
+                retry_of=scheduled.retry_of,
             )
         )

@@ -23,12 +23,12 @@ class NodeResources:
 
 @dataclass(frozen=True)
 class ScheduledJob:
-    """One job: an order for each of its nodes, or the reason that there is none."""
+    """One job: a spec for each of its nodes, or the reason that there is none."""
 
     job: str
     bench: str
     nodes: tuple[str, ...]
-    orders: tuple[JobSpec, ...] = ()
+    specs: tuple[JobSpec, ...] = ()
     notes: tuple[Note, ...] = ()
     refusal: tuple[JobStatus, str] | None = None
     round: int = 0
@@ -120,7 +120,7 @@ def _jobs(
             )
 
     def assign(name: str, shares: Sequence[tuple[int, ...]], processes: Sequence[int], gpu: int | None) -> ScheduledJob:
-        orders = tuple(
+        specs = tuple(
             JobSpec(
                 job=f"{prefix}/{name}",
                 bench=entry.bench,
@@ -138,7 +138,7 @@ def _jobs(
             )
             for index, share in enumerate(shares)
         )
-        return ScheduledJob(orders[0].job, entry.bench, nodes, orders, tuple(notes), round=group_round)
+        return ScheduledJob(specs[0].job, entry.bench, nodes, specs, tuple(notes), round=group_round)
 
     if chosen.method == "per_gpu" and len(group) == 1 and chosen.min_ranks == 1:
         for device in devices[0]:

@@ -27,7 +27,7 @@ _POLL_S = 0.2
 
 @dataclass(frozen=True)
 class Destination:
-    """Where to record. With `earlier`, the file is a run to be carried on."""
+    """Where to record. With `earlier`, the file is a run to be resumed."""
 
     record: bool = True
     path: Path | None = None
@@ -41,7 +41,7 @@ class Destination:
         path = self.path or fresh_name(f"simulated-{label}" if self.simulated else label)
         return Recorder(path, force=self.force, earlier=self.earlier)
 
-    def following(self) -> "Destination":
+    def for_next_run(self) -> "Destination":
         return Destination(self.record, self.path and unused(self.path), simulated=self.simulated)
 
 
@@ -52,14 +52,14 @@ class LiveSession:
         self._fleet = fleet
         self._destination = destination
         self._requests: queue.SimpleQueue[RunPlan | str] = queue.SimpleQueue()
-        self._closing: list[threading.Thread] = []
+        self._saving: list[threading.Thread] = []
         self._deadline = time.monotonic() + (duration_s or float("inf"))
         self._ending = False
         self.runner = Runner(fleet, plan) if plan else None
         # A run that is refused leaves no recording, so nothing is opened until the agents have agreed.
-        self._first: list[Event] = []
+        self._early_events: list[Event] = []
         while self.runner and not self.runner.started:
-            self._first += self._poll()
+            self._early_events += self._poll()
             if self.runner.done:
                 assert self.runner.error
                 raise self.runner.error
@@ -99,25 +99,25 @@ class LiveSession:
         self._fleet.left_running = self.running
 
     def step(self) -> list[Event]:
-        """Wait briefly for events, take them in, and return them."""
+        """Wait briefly for events, record them, and return them."""
         if not self._ending and time.monotonic() > self._deadline:
             self.finish()
         while not self._requests.empty():
             self._handle_request(self._requests.get())
-        events, self._first = self._first or self._poll(), []
+        events, self._early_events = self._early_events or self._poll(), []
         if self.runner and self.runner.error and self.runner.error is not self.error:
             self.error = self.runner.error
             self.notices.put(str(self.error))
         SCREEN.yield_to_ui()
-        taken = self._take(events)
+        recorded = self._record(events)
         SCREEN.yield_to_ui()
-        about_disk = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
+        disk_events = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
-        for event in about_disk:
+        for event in disk_events:
             if isinstance(event, Alert):
                 self.notices.put(event.message)
-        return taken + self._take(about_disk)
+        return recorded + self._record(disk_events)
 
     def run(self, until: Callable[[], bool], listen: Callable[[list[Event]], None] | None = None) -> None:
         while True:
@@ -129,7 +129,7 @@ class LiveSession:
 
     def close(self) -> None:
         self._save(self.recorder)
-        for thread in self._closing:
+        for thread in self._saving:
             thread.join()
 
     def _poll(self) -> list[Event]:
@@ -147,11 +147,11 @@ class LiveSession:
         else:
             self.runner = Runner(self._fleet, request)
 
-    def _take(self, events: list[Event]) -> list[Event]:
+    def _record(self, events: list[Event]) -> list[Event]:
         for index, event in enumerate(events):
             current = self.timeline.head.run
             if isinstance(event, Run) and event.status == "running" and current and current.run != event.run:
-                return self._take(events[:index]) + self._start_new_recording(event) + self._take(events[index:])
+                return self._record(events[:index]) + self._start_new_recording(event) + self._record(events[index:])
         self.recorder.add(events)
         self.timeline.add(events)
         return events
@@ -164,16 +164,16 @@ class LiveSession:
             for event in dict.fromkeys((node.inventory, node.link, *(gpu.device for gpu in node.gpus.values())))
             if event is not None
         ]
-        self._destination = self._destination.following()
+        self._destination = self._destination.for_next_run()
         try:
             recorder = self._destination.open(run.suite)
         except InputError as error:
             self.notices.put(str(error))
             recorder = Recorder(None)
-        self._closing.append(threading.Thread(target=self._save, args=(self.recorder,)))
+        self._saving.append(threading.Thread(target=self._save, args=(self.recorder,)))
         self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=WIDE)
-        self._closing[-1].start()
-        return self._take([replace(event, time=run.time) for event in known])
+        self._saving[-1].start()
+        return self._record([replace(event, time=run.time) for event in known])
 
     def _save(self, recorder: Recorder) -> None:
         indexer = Indexer()

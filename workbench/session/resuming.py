@@ -1,4 +1,4 @@
-"""What a recording says about carrying its run on."""
+"""Reads from a recording what is needed to resume its run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from workbench.analysis.jobs import job_results
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Node
+from workbench.protocol.events import Alert, Job, Node
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.scheduler.run_plan import RunPlan
@@ -39,19 +39,24 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
     blocks, state = open_recording(path), State()
     boots: dict[str, str] = {}
     positions: dict[str, Position] = {}
+    unreported: set[str] = set()
     for block in blocks:
         events = block.load()
         state.apply(events)
         for event in events:
-            if event.node and isinstance(event, Node) and event.boot:
+            if isinstance(event, Job) and _failed_without_its_agent(event):
+                unreported.add(event.job)
+            elif event.node and isinstance(event, Node) and event.boot:
                 boots[event.node] = event.boot
             elif event.node in boots and event.node and event.seq is not None:
                 positions[event.node] = Position(boots[event.node], event.seq, event.time)
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
         raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")
-    jobs = (job for each in job_results(state, live=False).values() for job in each)
-    if state.run_end and state.run_end.status == "finished" and not any(job.status == "cancelled" for job in jobs):
+    jobs = [job for each in job_results(state, live=False).values() for job in each]
+    lost = [job for job in jobs if job.job in unreported and job.status == "failed"]
+    is_finished = state.run_end is not None and state.run_end.status == "finished"
+    if is_finished and not lost and not any(job.status == "cancelled" for job in jobs):
         raise InputError(f"{path} is a finished run, so there is nothing to resume: `workbench report` reads it.")
     earlier = {
         job: {node: part.status for node, part in parts.items()}
@@ -59,4 +64,15 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
         for job, parts in bench_jobs.jobs.items()
     }
     inventories = {name: inventory for name in run.nodes if (inventory := state.nodes[name].inventory)}
-    return ResumableRun(blocks, RunPlan(run, tuple(entries), grace_s=grace_s, earlier=earlier), positions, inventories)
+    # The repeat replaces the failure in the results, and a node that crashed under load must not pass unremarked.
+    repeats = dict.fromkeys(
+        Alert(message=f"{job.leader.bench} was repeated, after this failure: {job.message}", code="repeated")
+        for job in lost
+    )
+    plan = RunPlan(run, tuple(entries), tuple(repeats), grace_s, earlier, frozenset(job.job for job in lost))
+    return ResumableRun(blocks, plan, positions, inventories)
+
+
+def _failed_without_its_agent(event: Job) -> bool:
+    """Only agents number their events. A job that could not be planned has no devices, and would fail again."""
+    return event.status == "failed" and event.seq is None and event.ngpu is not None

@@ -1,11 +1,11 @@
 """A suite file and its includes become one mapping of entries, however people saved them."""
 
-import codecs
 import os
 import re
 import stat
 from pathlib import Path
 
+from workbench.protocol.decoding import decode_text
 from workbench.protocol.errors import InputError
 from workbench.suite.errors import error_context, repr_short
 from workbench.suite.limits import MAX_FILE_BYTES, MAX_FILES, SizeLimit
@@ -18,11 +18,6 @@ COMMAND_FOLDER = "\0folder"
 _BUILT_IN: Tree = {
     "_defaults": {"group": "${name}", "install_group": "${group}", "enabled": True, "capabilities": {"nodes": 1}}
 }
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
-)
 _STARTS_YAML = re.compile(r"""[-{\[%?!&"']|.*:(\s|$)""")
 _FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 _MAX_TITLE_LINES = 3
@@ -91,9 +86,13 @@ class SuiteReader:
 def read_mapping(path: Path) -> Tree:
     """Any other YAML file of a user's, read with a suite's tolerance and limits."""
     with error_context(str(path)):
-        document = parse(_FENCE.sub("", _read_text(path)), SizeLimit(), unique_keys=True)
-        if not isinstance(document, dict):
-            raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
+        return parse_mapping(_read_text(path))
+
+
+def parse_mapping(text: str) -> Tree:
+    document = parse(_FENCE.sub("", text), SizeLimit(), unique_keys=True)
+    if not isinstance(document, dict):
+        raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
     return document
 
 
@@ -124,20 +123,9 @@ def _read_text(path: Path) -> str:
         raise InputError(
             f"it is over {MAX_FILE_BYTES // 2**20} MiB, more than any suite; check that it is the right file"
         )
-    text = re.sub(r"\r+\n|\r", "\n", _decode(data)).rstrip("\x1a")
+    text = decode_text(data)
+    if "\0" in text:
+        raise InputError("it is not a text file; a suite is YAML, saved as UTF-8 or UTF-16")
+    text = re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").rstrip("\x1a")
     # Web pages indent and separate with no-break spaces, which YAML would take for part of a key or a value.
     return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)
-
-
-def _decode(data: bytes) -> str:
-    encodings = [encoding for marks, encoding in _BYTE_ORDER_MARKS if data.startswith(marks)][:1]
-    if not encodings and b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff")
-    raise InputError("it is not a text file; a suite is YAML, saved as UTF-8 or UTF-16")

@@ -1,5 +1,6 @@
 """Runs one node's share of a job, in a thread, from `running` to its one outcome."""
 
+import logging
 import os
 import selectors
 import threading
@@ -25,6 +26,7 @@ _LINGER_S = 2.0
 _DRAIN_READS = 64
 # Shorter than the two minutes after which the waiting ranks give up, and could not say for whom.
 _ARRIVAL_S = 100.0
+_log = logging.getLogger(__name__)
 
 
 class JobSupervisor:
@@ -69,6 +71,7 @@ class JobSupervisor:
         except CannotPlace as error:
             self.stop("failed", str(error))
         except Exception as error:
+            _log.exception("Cannot run %s", self.order.job)
             self.stop("failed", f"The agent could not run it: {error!r}")
         assert self._outcome
         self._status(*self._outcome)
@@ -101,6 +104,7 @@ class JobSupervisor:
             self._read(selector, 0.1)
             for worker in [worker for worker in alive if worker.poll() is not None]:
                 alive.remove(worker)
+                _log.info("%s: rank %d exited with %s", self.order.job, worker.rank, worker.poll())
                 for _ in range(_DRAIN_READS):
                     if not self._read(selector, 0):
                         break

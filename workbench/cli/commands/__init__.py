@@ -5,6 +5,8 @@ from pkgutil import resolve_name
 
 import click
 
+from workbench.cli import options
+
 _COMMANDS = {
     "run": "run:run",
     "replay": "replay:replay",
@@ -27,4 +29,5 @@ class LazyCommandGroup(click.Group):
             [nearest] = difflib.get_close_matches(cmd_name, _COMMANDS, n=1, cutoff=0)
             raise click.UsageError(f"There is no command {cmd_name!r}; the nearest is {nearest}")
         command: click.Command = resolve_name(f"{__name__}.{_COMMANDS[cmd_name]}")
-        return command
+        has_log_file = any(option.name == "log_file" for option in command.params)
+        return command if has_log_file else options.log_file(command)

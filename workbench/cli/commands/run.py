@@ -73,7 +73,7 @@ def run(
 
     SUITE is a YAML file or a bundled name (quick).
     """
-    gates, behind, earlier = Gates(fail_on, expect), read_baseline(baseline), None
+    gates, baseline_run, earlier = Gates(fail_on, expect), read_baseline(baseline), None
     if resume is None:
         loaded = chosen_suite(suite or "quick", select, exclude, overrides)
         plan = plan_run(make_pairwise(loaded) if pairwise else loaded, smoke=smoke, repeat=repeat, grace_s=grace)
@@ -85,27 +85,31 @@ def run(
     else:
         earlier = read_unfinished(resume, grace_s=grace)
         plan = earlier.plan
+        gates.inherit(plan.run)
         where = destination(record, False, force) if record else Destination(True, recording_path(resume), force=True)
         where = replace(where, earlier=earlier.blocks)
         if nodes is None and reaching["launch"] != "slurm":
-            nodes, cpu_slots = _as_before(earlier, cpu_slots)
+            nodes, cpu_slots = _recorded_nodes_and_slots(earlier, cpu_slots)
+    plan = replace(plan, run=gates.stored_in(plan.run))
     target = Target(nodes, cpu_slots=cpu_slots, grace_s=grace, **reaching)
     # A node has no position if none of its events had reached the disk. The backlog then covers it.
     with connected(target, backlog=bool(earlier), positions=earlier.positions if earlier else None) as fleet:
-        fleet.left_running = earlier is not None  # If we get no further, they still hold what was to be collected.
+        fleet.left_running = earlier is not None  # If this fails, the agents keep their results.
         fleet.require(everyone=not skip_unreachable or all(link.welcome is None for link in fleet.links))
         if earlier:
             earlier.check(fleet)
         session = LiveSession(fleet, where, plan, duration)
         fleet.left_running = False
-        report = run_live_session(session, json=json, leave_after_run=True, gates=gates, baseline=behind)
+        report = run_live_session(session, json=json, leave_after_run=True, gates=gates, baseline=baseline_run)
     if session.error:
         raise Exit(session.error.exit_code)
-    raise Exit(INTERRUPTED if session.interrupted else int(gates.tripped(report) or report.failed))
+    if session.interrupted:
+        raise Exit(INTERRUPTED)
+    if gates.tripped(report) or report.failed:
+        raise Exit(1)
 
 
-def _as_before(earlier: ResumableRun, cpu_slots: int | None) -> tuple[str | None, int | None]:
-    """The nodes and the CPU slots."""
+def _recorded_nodes_and_slots(earlier: ResumableRun, cpu_slots: int | None) -> tuple[str | None, int | None]:
     inventories = list(earlier.inventories.values())
     if earlier.plan.run.embedded:
         return None, cpu_slots or inventories[0].cpu_slots

@@ -17,6 +17,7 @@ from workbench.protocol.errors import InputError
 @options.reaching
 @options.cpu_slots
 @options.live
+@options.log_file
 @click.version_option(VERSION, message="%(version)s", help="Print the version.")
 @click.pass_context
 def watch(

@@ -1,7 +1,9 @@
 """A process that starts agents, whether it is the agent itself, ssh or srun."""
 
+import logging
 import os
 import select
+import shlex
 import subprocess
 import tempfile
 import time
@@ -16,8 +18,10 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.launch import DRIVER_START_S, STOP_LINE, AgentReady, AgentSetup
 
+_STDERR_BYTES = 8192
 START_S = DRIVER_START_S + 30
 _STOP_S = 20.0
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class AgentLaunchConfig:
 
 
 class LauncherProcess:
-    def __init__(self, command: Sequence[str], recipe: AgentLaunchConfig, env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, command: Sequence[str], config: AgentLaunchConfig, env: Mapping[str, str] | None = None) -> None:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             # In a session of its own, Ctrl+C and a hang-up reach only us, and we decide what becomes of the agent.
@@ -46,8 +50,9 @@ class LauncherProcess:
             )
         except OSError as error:
             raise InputError(f"Cannot run {command[0]} ({error.strerror}): install it, or put it on PATH.") from None
+        _log.info("Started process %d: %s", self._process.pid, shlex.join(command))
         nccl = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
-        self._write(msgspec.json.encode(AgentSetup(key=recipe.key.line, linger_s=recipe.linger_s, env=nccl)) + b"\n")
+        self._write(msgspec.json.encode(AgentSetup(key=config.key.line, linger_s=config.linger_s, env=nccl)) + b"\n")
 
     def ready(self, count: int = 1) -> list[AgentReady]:
         """Fewer than `count` if the process ended or ran out of time. Greetings from shell profiles are passed over."""
@@ -63,23 +68,26 @@ class LauncherProcess:
             for line in lines:
                 with suppress(msgspec.DecodeError, UnicodeError):
                     found.append(msgspec.json.decode(line[line.find(b"{") :], type=AgentReady))
+        _log.info("Process %d has %d of %d agents ready", self._process.pid, len(found), count)
         return found
 
     def failure(self) -> tuple[int | None, str]:
-        """Its exit code, if it has ended, and its last words."""
+        """Its exit code, if it has ended, and the last line of its stderr."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        size = os.fstat(self._stderr.fileno()).st_size
-        lines = os.pread(self._stderr.fileno(), 2000, max(0, size - 2000)).decode(errors="replace").strip().splitlines()
-        ended = self._process.returncode is not None
-        said = lines[-1].strip().rstrip(".") if lines else "it said nothing"
-        return self._process.returncode, said if ended else f"no agent within {START_S:g} s; {said}"
+        lines = self._stderr_tail()
+        last_line = lines[-1].strip().rstrip(".") if lines else "it said nothing"
+        if self._process.returncode is None:
+            return None, f"no agent within {START_S:g} s; {last_line}"
+        return self._process.returncode, last_line
 
     def close_pipes(self, *, stop: bool) -> None:
         """Without `stop`, a lingering agent carries on."""
         assert self._process.stdin and self._process.stdout
         if stop:
             self._write(STOP_LINE)
+        for line in self._stderr_tail():
+            _log.info("Process %d printed: %s", self._process.pid, line)
         for file in (self._process.stdin, self._process.stdout, self._stderr):
             file.close()
 
@@ -89,6 +97,12 @@ class LauncherProcess:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        _log.info("Process %d exited with %d", self._process.pid, self._process.returncode)
+
+    def _stderr_tail(self) -> list[str]:
+        size = os.fstat(self._stderr.fileno()).st_size
+        tail = os.pread(self._stderr.fileno(), _STDERR_BYTES, max(0, size - _STDERR_BYTES))
+        return tail.decode(errors="replace").strip().splitlines()
 
     def _write(self, data: bytes) -> None:
         assert self._process.stdin
@@ -97,15 +111,16 @@ class LauncherProcess:
 
 
 class Launch:
-    """The agents of one launch, and what must be cleared away after them."""
+    """The agents of one launch, and the processes that started them."""
 
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
-        self.starters: list[LauncherProcess] = []
+        self.processes: list[LauncherProcess] = []
 
     def close(self, *, stop: bool) -> None:
-        for starter in self.starters:
-            starter.close_pipes(stop=stop)
-        deadline = time.monotonic() + _STOP_S
-        for starter in self.starters if stop else ():
-            starter.wait(deadline)
+        for process in self.processes:
+            process.close_pipes(stop=stop)
+        if stop:
+            deadline = time.monotonic() + _STOP_S
+            for process in self.processes:
+                process.wait(deadline)

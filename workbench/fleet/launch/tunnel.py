@@ -1,5 +1,6 @@
 """An ssh tunnel to an agent's port, opened again whenever it drops."""
 
+import logging
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ from workbench.protocol.sockets import Address
 
 _RETRY_S = (1.0, 2.0, 4.0, 8.0)  # Gently, since a jump host may ban a client that hammers it.
 _STEADY_S = 30.0
+_log = logging.getLogger(__name__)
 
 
 class Tunnel:
@@ -47,5 +49,7 @@ class Tunnel:
                     if line.rstrip().endswith(b"open"):
                         self.tried.set()
             self.tried.set()
+            if not self._closed.is_set():
+                _log.warning("The tunnel from %s closed after %.0f s", self.address, time.monotonic() - opened)
             failures = 0 if time.monotonic() - opened > _STEADY_S else failures + 1
             self._closed.wait(_RETRY_S[min(failures, len(_RETRY_S) - 1)])
