@@ -3,7 +3,7 @@ BIN := .venv/bin
 # As pip does for a wheel. Where Python may not write bytecode by itself, every start would compile the sources again.
 COMPILE := $(BIN)/python -m compileall -q workbench agents
 
-.PHONY: run demo setup lint test bench gpu-check
+.PHONY: run demo setup lint test bench gpu-wheels gpu-check cuda-coverage
 
 run: setup
 	@$(BIN)/workbench run $(ARGS)
@@ -34,5 +34,17 @@ bench: setup
 	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
-gpu-check: setup
-	$(BIN)/pytest tests/gpu --on-gpu --verbose
+# For a GPU host with no network: run this elsewhere, and copy the tree there with its .gpu-wheels folder.
+HOST_PYTHON ?= 3.12
+HOST_MACHINE ?= x86_64
+gpu-wheels:
+	$(CHECK_PYTHON) -m tests.gpu.wheels --python $(HOST_PYTHON) --machine $(HOST_MACHINE) $(MORE)
+
+# It installs nothing. It uses .venv where `make setup` has made one, and otherwise the host's own Python and torch.
+CHECK_PYTHON ?= $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
+OUT ?= gpu-check
+gpu-check:
+	$(CHECK_PYTHON) -m tests.gpu --out $(OUT) $(PARTS)
+
+cuda-coverage: setup
+	$(BIN)/python -m tests.fake_cuda.never_run

@@ -61,5 +61,4 @@ def _signals_reach_children():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--on-gpu", action="store_true", help="also run tests/gpu, which needs an NVIDIA GPU")
     parser.addoption("--update-snapshots", action="store_true", help="rewrite the pictures in tests/tui/snapshots")

@@ -1,20 +1,47 @@
-"""`make gpu-check`: what only a machine with an NVIDIA GPU can test. It needs the GPUs to itself."""
+"""What only a machine with an NVIDIA GPU can test. `make gpu-check` runs it, and needs the GPUs to itself."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.harness", "tests.gpu.checks")
 
-@pytest.fixture(autouse=True)
-def _on_real_gpus(request, bench):
-    if not request.config.getoption("--on-gpu"):
+from tests.gpu.checks import OUT_VARIABLE  # noqa: E402
+from tests.harness import Bench  # noqa: E402
+
+
+class GpuBench(Bench):
+    """Runs workbench from the checkout, with no console script, and lets it see the GPUs."""
+
+    def __init__(self, folder, cache):
+        super().__init__(folder, cache)
+        del self.env["CUDA_VISIBLE_DEVICES"]
+        self.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "SLURM_"))}
+
+    def start(self, *arguments, env=None, prefix=()):
+        return self.spawn(*prefix, sys.executable, "-m", "workbench", *arguments, env=env)
+
+
+@pytest.fixture
+def bench(request, tmp_path, tmp_path_factory):
+    """Keeps every recording that the test makes, whether it passes or not."""
+    if OUT_VARIABLE not in os.environ:
         pytest.skip("needs a GPU: run `make gpu-check`")
-    if not shutil.which("nvidia-smi"):
+    part = request.path.stem.removeprefix("test_")
+    if part != "host" and not shutil.which("nvidia-smi"):
         pytest.fail("there is no nvidia-smi, so this machine has no NVIDIA driver", pytrace=False)
-    del bench.env["CUDA_VISIBLE_DEVICES"]
-    bench.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "SLURM_"))}
+    (tmp_path / "recordings").mkdir()
+    made = GpuBench(tmp_path, tmp_path_factory.getbasetemp() / "cache")
+    yield made
+    made.close()
+    test = re.sub(r"[^A-Za-z0-9]+", "-", request.node.name.removeprefix("test_")).strip("-")
+    for number, recording in enumerate(sorted(tmp_path.glob("recordings/*.parquet")), 1):
+        shutil.copy(recording, Path(os.environ[OUT_VARIABLE], f"{part}-{test}-{number}.parquet"))
 
 
 @pytest.fixture

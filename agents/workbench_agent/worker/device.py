@@ -20,7 +20,8 @@ class TorchDevice:
     def __init__(self, job: WorkerContext) -> None:
         self._job = job
         self.is_cuda = not job.spec.on_cpu
-        self.torch = torch.device("cuda", job.local_rank) if self.is_cuda else torch.device("cpu")
+        self.kind = "cuda" if self.is_cuda else "cpu"
+        self.torch = cuda_device(job.local_rank) if self.is_cuda else torch.device("cpu")
         self.backend = "nccl" if self.is_cuda else "gloo"
         if self.is_cuda:
             _require_cuda()
@@ -35,7 +36,7 @@ class TorchDevice:
     def visible(self) -> list[torch.device]:
         """For one process that drives all of a job's devices. Each CPU slot stands for one."""
         count = len(self._job.spec.devices)
-        return [torch.device("cuda", index) if self.is_cuda else self.torch for index in range(count)]
+        return [cuda_device(index) if self.is_cuda else self.torch for index in range(count)]
 
     def synchronize_visible(self) -> None:
         if self.is_cuda:
@@ -125,6 +126,10 @@ class TorchDevice:
             mark.record()
         self.synchronize()
         return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
+
+
+def cuda_device(index: int) -> torch.device:
+    return torch.device("cuda", index)
 
 
 def _require_cuda() -> None:

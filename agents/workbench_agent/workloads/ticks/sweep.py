@@ -115,7 +115,7 @@ class _Mode:
         return Ticks(
             B=size,
             mode=self._name,
-            device=device.torch.type,
+            device=device.kind,
             threads=torch.get_num_threads(),
             K=options.window,
             d_model=options.d_model,

@@ -13,7 +13,7 @@ from workbench_agent.worker.device import TorchDevice
 
 class MixedPrecision:
     def __init__(self, device: TorchDevice, precision: Precision) -> None:
-        self._kind = device.torch.type
+        self._kind = device.kind
         self.half = device.use_precision(precision)
         self._scaler = torch.GradScaler(self._kind, enabled=self.half is torch.float16)
 
