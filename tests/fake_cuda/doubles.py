@@ -1,6 +1,6 @@
 """Thin stand-ins for what needs a driver: `torch.cuda`, NCCL, DDP's reducer and the compiler.
 
-A workload that calls a `torch.cuda` function which is not in `cuda_functions` fails with "no NVIDIA driver". Add it there.
+A `torch.cuda` function that is not in `cuda_functions` fails for lack of a driver. Add it there.
 """
 
 import contextlib

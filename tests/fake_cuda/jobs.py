@@ -53,8 +53,8 @@ def gpu_jobs(suite, fleets=tuple(FLEETS)):
     for entry in plan.benchmarks:
         for fleet in fleets:
             [first, *_] = next(schedule(plan.run, entry, FLEETS[fleet], 0))
-            if first.orders and not first.orders[0].on_cpu:
-                yield first.orders[0]
+            if first.specs and not first.specs[0].on_cpu:
+                yield first.specs[0]
 
 
 def shortened(spec):

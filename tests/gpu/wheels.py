@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # Each is fetched without its dependencies, in the version of constraints.txt.
 PACKAGES = (
-    *("msgspec", "platformdirs", "polars", "polars-runtime-32", "pyzmq", "zstandard"),
+    *("msgspec", "platformdirs", "polars", "polars-runtime-32", "pyzmq", "zstandard", "chardet"),
     *("textual", "plotext", "linkify-it-py", "mdit-py-plugins"),
     *("diffusers", "importlib_metadata", "lazy-importer"),
     *("stable_baselines3", "gymnasium", "Farama-Notifications"),

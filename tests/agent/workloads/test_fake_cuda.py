@@ -1,4 +1,4 @@
-"""Every bundled entry as a GPU job at full size, on tensors with no data. A new suite in configs/ is found by itself."""
+"""Every bundled entry as a GPU job at full size, on tensors with no data. A new suite is found by itself."""
 
 import json
 
