@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         "hw_thermal",
         "port_down",
         "power_brake",
+        "sw_thermal",
         # Links and agents.
         "abandoned",
         "allocation",

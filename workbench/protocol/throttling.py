@@ -1,5 +1,6 @@
 """The reasons for which a GPU lowers its clock, as `gpu` events name them."""
 
+LOADED_PCT = 50  # the utilization from which a GPU counts as under load
 # The hardware itself cuts the clock to half or less. The driver sets hw_slowdown together with each of the others.
 HARDWARE_SLOWDOWNS = frozenset({"hw_thermal", "power_brake", "hw_slowdown"})
 REASONS = {

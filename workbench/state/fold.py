@@ -14,6 +14,7 @@ from workbench.protocol.events import (
     Alert,
     Benchmark,
     Device,
+    Diagnostics,
     Event,
     Gap,
     Gpu,
@@ -23,11 +24,12 @@ from workbench.protocol.events import (
     Log,
     Node,
     Note,
+    Port,
     Run,
 )
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
 from workbench.state.jobs import BenchmarkJobs
-from workbench.state.nodes import NodeState
+from workbench.state.nodes import HARDWARE_ALERTS, NodeState
 
 Notable = Run | Node | Job | Note | Alert | Gap
 _KEPT_LINES = 500
@@ -66,6 +68,8 @@ class State(msgspec.Struct):
                 self._apply_gpu(event)
             elif type(event) is Host:
                 self._apply_host(event)
+            elif isinstance(event, Diagnostics | Port):
+                self._node(event).add_signal(event)
             elif isinstance(event, Log):
                 _keep_latest(self.logs, event)
             else:
@@ -86,27 +90,19 @@ class State(msgspec.Struct):
             gpu, history = self.nodes[node].gpus[sample.gpu], self.histories[node, sample.gpu]
         except KeyError:
             gpu, history = self._node(sample).gpu(sample.gpu), self._history((node, sample.gpu))
-        gpu.sample = sample
-        gpu.symptoms.add(sample)
-        GPU_HISTORY.append(
-            history,
-            sample.time,
-            sample.util_pct,
-            sample.mem_used_bytes,
-            sample.power_w,
-            sample.temp_c,
-            sample.sm_clock_mhz,
-        )
+        gpu.add_sample(sample)
+        GPU_HISTORY.add(history, sample)
         if sample.job is not None:
             bench = sample.bench or ""
             self._jobs_of(bench).part(sample.job, bench, node).add_sample(sample)
 
     def _apply_host(self, sample: Host) -> None:
         self._node(sample).host = sample
-        readings = sample.cpu_pct, sample.mem_used_bytes, sample.net_rx_bytes_s, sample.net_tx_bytes_s
-        HOST_HISTORY.append(self._history((sample.node or "", None)), sample.time, *readings)
+        HOST_HISTORY.add(self._history((sample.node or "", None)), sample)
 
     def _apply_result(self, event: Event) -> None:
+        if isinstance(event, Alert) and event.code in HARDWARE_ALERTS:
+            self._node(event).add_alert(event)
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})
@@ -127,8 +123,8 @@ class State(msgspec.Struct):
                 self.run, self.run_end = self.run or event, None
             case Run():
                 self.run_end = event
-            case Alert(code="xid"):
-                self._node(event).add_xid(event)
+            case Alert(code="xid" | "sxid"):
+                pass  # each is a finding, and not a problem too
             case Alert(level="info", code="import"):
                 self.remarks.append(event.message)
             case Gap() | Alert(level="warning" | "error"):

@@ -1,47 +1,15 @@
-"""What a GPU's samples add up to, as evidence for findings. Every part is of bounded size."""
+"""What a GPU's samples and diagnostics add up to, as evidence for findings. Every part is of bounded size."""
 
 import msgspec
 
-from workbench.protocol.events import Gpu
+from workbench.protocol.events import Diagnostics, Gpu
+from workbench.protocol.throttling import HARDWARE_SLOWDOWNS, LOADED_PCT
+from workbench.state.conditions import ConditionStats, CounterRise, count, mark, mark_sample
 
-LOADED_PCT = 50
-_MOST_KINDS = 32
 # Display servers and the MPS daemon sit on a GPU all day, and take less than this.
-_HARMLESS_BYTES = 256 << 20
+HARMLESS_BYTES = 256 << 20
 _SAMPLES_TO_BE_SURE = 3
-
-
-class ConditionStats(msgspec.Struct, array_like=True, gc=False):
-    """The samples in which something was so. `turn` numbers the samples, to tell which follow each other."""
-
-    first: float
-    last: float
-    count: int = 0
-    turn: int = -1
-    streak: int = 0
-    longest: int = 0
-    temp_c: float | None = None  # the highest
-    clock_sum_mhz: int = 0
-
-    @property
-    def clock_mhz(self) -> float:
-        return self.clock_sum_mhz / self.count
-
-
-def mark(spells: dict[str, ConditionStats], name: str, sample: Gpu, turn: int) -> None:
-    if (spell := spells.get(name)) is None:
-        if len(spells) >= _MOST_KINDS:
-            return
-        spell = spells[name] = ConditionStats(sample.time, sample.time)
-    spell.streak = spell.streak + 1 if turn == spell.turn + 1 else 1
-    if spell.streak > spell.longest:
-        spell.longest = spell.streak
-    spell.turn, spell.last = turn, sample.time
-    spell.count += 1
-    if (clock_mhz := sample.sm_clock_mhz) and abs(clock_mhz) < 1 << 20:
-        spell.clock_sum_mhz += clock_mhz
-    if (temp_c := sample.temp_c) is not None and (spell.temp_c is None or temp_c > spell.temp_c):
-        spell.temp_c = temp_c
+_COUNTERS = ("nvlink_errors", "sw_thermal_s", "hw_thermal_s", "power_brake_s")
 
 
 class GpuProcess(msgspec.Struct, array_like=True, gc=False):
@@ -55,53 +23,121 @@ class GpuProcess(msgspec.Struct, array_like=True, gc=False):
     shared: str | None = None  # the first benchmark that it shared the GPU with
 
 
+class PowerLimit(msgspec.Struct, array_like=True, gc=False):
+    watts: float
+    first: float
+    last: float
+
+
 class GpuHealth(msgspec.Struct, array_like=True):
     samples: int = 0
+    answered: int = 0  # samples with readings
     loaded: int = 0
     faults: dict[str, ConditionStats] = {}  # lost, stalled, ecc_uncorrected and ecc_corrected
+    stalled_s: float = 0.0  # the length of the latest stall
+    longest_stall_s: float = 0.0
+    slowdowns: dict[str, ConditionStats] = {}  # the hardware's own throttle reasons, loaded or idle
     under_load: dict[str, ConditionStats] = {}  # "any", and each throttle reason
     links: dict[str, ConditionStats] = {}  # under load, by "generation width"
+    idle_widths: dict[str, ConditionStats] = {}
+    replays: CounterRise = msgspec.field(default_factory=CounterRise)
     power_limit_w: float | None = None  # the last under load
+    lowest_limit: PowerLimit | None = None
     corrected: tuple[int, int] | None = None  # the count at first, and now
     uncorrected: int = 0
-    visitors: dict[int, GpuProcess] = {}
-    intruder: GpuProcess | None = None
+    processes: dict[int, GpuProcess] = {}
+    intruder: GpuProcess | None = None  # the first process that was seen not to be ours
+    diagnosed: int = 0
+    diagnoses: dict[str, ConditionStats] = {}  # the faults that `diagnosed_faults` names
+    evidence: dict[str, Diagnostics] = {}  # for each of those, the last diagnostics that showed it
+    counters: dict[str, CounterRise] = {}  # by field of the diagnostics
+    most_nvlinks_up: int = 0
 
     def add(self, sample: Gpu) -> None:
         self.samples += 1
         if sample.status != "ok":
-            mark(self.faults, sample.status, sample, self.samples)
+            self._add_absence(sample)
             return
-        if sample.ecc_uncorrected:
-            self.uncorrected = max(self.uncorrected, sample.ecc_uncorrected)
-            mark(self.faults, "ecc_uncorrected", sample, self.samples)
-        if (count := sample.ecc_corrected) is not None and (self.corrected is None or count != self.corrected[1]):
-            if self.corrected and count > self.corrected[1]:
-                mark(self.faults, "ecc_corrected", sample, self.samples)
-            self.corrected = min(count, self.corrected[0]) if self.corrected else count, count
+        self.answered += 1
+        self._add_errors(sample)
+        reasons = sample.throttle_reasons or ()
+        if not HARDWARE_SLOWDOWNS.isdisjoint(reasons):
+            for reason in reasons:
+                if reason in HARDWARE_SLOWDOWNS:
+                    mark_sample(self.slowdowns, reason, sample, self.answered)
+        if limit_w := sample.power_limit_w:
+            if self.lowest_limit is None or limit_w < self.lowest_limit.watts:
+                self.lowest_limit = PowerLimit(limit_w, sample.time, sample.time)
+            elif limit_w == self.lowest_limit.watts:
+                self.lowest_limit.last = sample.time
         # A throttled GPU is still busy, so utilization tells load from idleness whatever its clock.
         if (sample.util_pct or 0) >= LOADED_PCT:
             self.loaded += 1
-            self.power_limit_w = sample.power_limit_w
-            for reason in ("any", *(sample.throttle_reasons or ())):
-                mark(self.under_load, reason, sample, self.loaded)
-            if sample.pcie_gen and sample.pcie_width:
-                mark(self.links, f"{sample.pcie_gen} {sample.pcie_width}", sample, self.loaded)
-        if sample.process_ids is not None and (sample.process_ids or self.visitors):
-            self._watch_processes(sample)
+            self.power_limit_w = limit_w
+            for reason in ("any", *reasons):
+                mark_sample(self.under_load, reason, sample, self.loaded)
+            # Utilization covers the last second, so it can be high when the GPU is already idle and its link slow.
+            if sample.pcie_gen and sample.pcie_width and "idle" not in reasons:
+                mark(self.links, f"{sample.pcie_gen} {sample.pcie_width}", sample.time, self.loaded)
+        elif sample.pcie_width:
+            mark(self.idle_widths, str(sample.pcie_width), sample.time, self.answered - self.loaded)
+        if sample.process_ids is not None and (sample.process_ids or self.processes):
+            self._add_processes(sample)
 
-    def _watch_processes(self, sample: Gpu) -> None:
+    def add_diagnostics(self, event: Diagnostics) -> None:
+        self.diagnosed += 1
+        self.most_nvlinks_up = max(self.most_nvlinks_up, event.nvlinks_up or 0)
+        for fault in diagnosed_faults(event):
+            mark(self.diagnoses, fault, event.time, self.diagnosed)
+            self.evidence[fault] = event
+        count(self.counters, event, _COUNTERS, event.time)
+
+    def _add_absence(self, sample: Gpu) -> None:
+        stats = mark(self.faults, sample.status, sample.time, self.samples)
+        if stats and sample.status == "stalled":
+            self.stalled_s = max(sample.stalled_s or 0.0, sample.time - stats.streak_start)
+            self.longest_stall_s = max(self.longest_stall_s, self.stalled_s)
+
+    def _add_errors(self, sample: Gpu) -> None:
+        if sample.ecc_uncorrected:
+            self.uncorrected = max(self.uncorrected, sample.ecc_uncorrected)
+            mark(self.faults, "ecc_uncorrected", sample.time, self.samples)
+        if (corrected := sample.ecc_corrected) is not None:
+            if self.corrected is None:
+                self.corrected = corrected, corrected
+            elif corrected != self.corrected[1]:
+                if corrected > self.corrected[1]:
+                    mark(self.faults, "ecc_corrected", sample.time, self.samples)
+                self.corrected = min(corrected, self.corrected[0]), corrected
+        if sample.pcie_replays != self.replays.value:
+            self.replays.add(sample.pcie_replays, sample.time)
+
+    def _add_processes(self, sample: Gpu) -> None:
         present = {}
         lists = sample.process_ids or (), sample.process_names or (), sample.process_mem_bytes or ()
         for pid, name, used in zip(*lists, strict=False):
-            if used is not None and used < _HARMLESS_BYTES:
+            if used is not None and used < HARMLESS_BYTES:
                 continue
-            visitor = present[pid] = self.visitors.get(pid) or GpuProcess(name, sample.time, sample.time, sample.bench)
-            visitor.last = sample.time
-            if sample.bench != visitor.came_during:
-                visitor.elsewhere += 1
-                visitor.shared = visitor.shared or visitor.came_during or sample.bench
-                first = self.intruder is None or self.intruder.first == visitor.first
-                if visitor.elsewhere >= _SAMPLES_TO_BE_SURE and first:
-                    self.intruder = msgspec.structs.replace(visitor)
-        self.visitors = present
+            process = present[pid] = self.processes.get(pid) or GpuProcess(name, sample.time, sample.time, sample.bench)
+            process.last = sample.time
+            if sample.bench != process.came_during:
+                process.elsewhere += 1
+                process.shared = process.shared or process.came_during or sample.bench
+                is_first = self.intruder is None or self.intruder.first == process.first
+                if process.elsewhere >= _SAMPLES_TO_BE_SURE and is_first:
+                    self.intruder = msgspec.structs.replace(process)
+        self.processes = present
+
+
+def diagnosed_faults(event: Diagnostics) -> list[str]:
+    shown = {
+        "remap_failed": event.remap_failed,
+        "remap_pending": event.remap_pending,
+        "rows_remapped": event.remapped_corrected or event.remapped_uncorrected,
+        "retirement_pending": event.retirement_pending,
+        "pages_retired": event.retired_pages,
+        "recovery": event.recovery_action not in (None, "none"),
+        "nvlinks_down": event.nvlinks_down,
+        "fabric": event.fabric not in (None, "none", "ok"),
+    }
+    return [fault for fault, present in shown.items() if present]

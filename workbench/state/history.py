@@ -4,9 +4,13 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeAlias
 
 import msgspec
+
+from workbench.protocol import readings
+from workbench.protocol.events import Event
 
 Place: TypeAlias = tuple[str, int | None]  # a node, and one of its GPUs or the host
 
@@ -18,7 +22,7 @@ class Series:
 
 
 class History(msgspec.Struct, array_like=True, gc=False):
-    """The end of all that was ever `written`, which counts bytes."""
+    """A ring buffer of recent samples. `written` counts all bytes ever added, those dropped since included."""
 
     written: int = 0
     rows: bytearray = msgspec.field(default_factory=bytearray)
@@ -33,11 +37,16 @@ class Layout:
     def __init__(self, names: Sequence[str], length: int) -> None:
         self._names = tuple(names)
         self._row = struct.Struct(f"<d{len(names)}f")
+        self._values_of = attrgetter("time", *names)
         self.limit_bytes = length * self._row.size
+
+    def add(self, history: History, event: Event) -> None:
+        """Appends the event's fields of this layout's names."""
+        self.append(history, *self._values_of(event))
 
     def append(self, history: History, time: float, *values: float | None) -> None:
         try:
-            row = self._row.pack(time, *values)
+            row = self._row.pack(time, *[math.nan if value is None else value for value in values])
         except (struct.error, OverflowError):
             row = self._row.pack(time, *[v if v is not None and -1e38 < v < 1e38 else math.nan for v in values])
         history.rows += row
@@ -57,8 +66,8 @@ def _known(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-GPU_HISTORY = Layout(("util_pct", "mem_used_bytes", "power_w", "temp_c", "sm_clock_mhz"), 150)
-HOST_HISTORY = Layout(("cpu_pct", "mem_used_bytes", "net_rx_bytes_s", "net_tx_bytes_s"), 150)
+GPU_HISTORY = Layout(readings.charted_fields(readings.GPU), 150)
+HOST_HISTORY = Layout(readings.charted_fields(readings.HOST), 150)
 RATE_HISTORY = Layout(("rate",), 64)
 
 

@@ -1,23 +1,77 @@
-"""What is known of each node and its GPUs."""
+"""What is known of each node, its GPUs and its RDMA ports."""
 
 import msgspec
 
-from workbench.protocol.events import Alert, Device, Gpu, Host, Node
+from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Host, Node, Port
+from workbench.protocol.throttling import HARDWARE_SLOWDOWNS
+from workbench.state import outside_jobs
+from workbench.state.conditions import ConditionStats, CounterRise, count, mark
 from workbench.state.gpu_health import GpuHealth
+from workbench.state.outside_jobs import JobActivity
 
-_MOST_XIDS = 64
+_MAX_XIDS = 64
+_MAX_ALERTS = 64
+_MAX_PORTS = 256
+_AGE_TOLERANCE_S = 5.0
+PORT_ERRORS = ("link_recoveries", "symbol_errors", "receive_errors")
+DRIVER_ALERTS = (
+    "driver_failed",
+    "driver_library",
+    "driver_mismatch",
+    "driver_not_loaded",
+    "driver_permission",
+    "driver_stalled",
+    "driver_starting",
+)
+HARDWARE_ALERTS = {"xid", "sxid", "xid_unwatched", "gpu_lost", "port_down", "sw_thermal", *HARDWARE_SLOWDOWNS, *DRIVER_ALERTS}
 
 
 class Xid(msgspec.Struct):
+    """The repeats of one Xid on one GPU."""
+
     first: Alert
-    last: float
-    count: int = 0
+    latest: Alert
+    boot: str | None = None  # the start of the agent that last reported it
+    count: int = 1
+    fatal: bool = False
+
+
+def happened_at(alert: Alert) -> float:
+    return alert.time - (alert.age_s or 0)
 
 
 class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
+    diagnostics: Diagnostics | None = None
     symptoms: GpuHealth = msgspec.field(default_factory=GpuHealth)
+    outside_jobs: list[JobActivity] = []
+
+    def add_sample(self, sample: Gpu) -> None:
+        self.sample = sample
+        self.symptoms.add(sample)
+        if sample.process_ids and sample.bench is None:
+            outside_jobs.add_sample(self.outside_jobs, sample)
+
+
+class PortState(msgspec.Struct):
+    latest: Port
+    first_time: float
+    readings: int = 0
+    fastest_gbit: float | None = None
+    # "up", "down", and "dropped" for down after it had been up.
+    conditions: dict[str, ConditionStats] = {}
+    counters: dict[str, CounterRise] = {}  # by field
+
+    def add(self, event: Port) -> None:
+        self.latest = event
+        self.readings += 1
+        mark(self.conditions, event.status, event.time, self.readings)
+        if event.status == "down" and "up" in self.conditions:
+            mark(self.conditions, "dropped", event.time, self.readings)
+        if event.status == "up" and event.link_gbit:
+            self.fastest_gbit = max(self.fastest_gbit or 0, event.link_gbit)
+        count(self.counters, event, ("link_downed", *PORT_ERRORS), event.time)
 
 
 class NodeState(msgspec.Struct):
@@ -25,7 +79,9 @@ class NodeState(msgspec.Struct):
     inventory: Node | None = None
     host: Host | None = None
     gpus: dict[int, GpuState] = {}
-    xids: dict[str, Xid] = {}  # by GPU and number
+    ports: dict[str, PortState] = {}
+    xids: dict[str, Xid] = {}  # by kind, GPU and number
+    alerts: dict[str, Alert] = {}  # the agent's latest of each other code, at each GPU and port
 
     @property
     def usable_gpus(self) -> int | None:
@@ -40,8 +96,31 @@ class NodeState(msgspec.Struct):
         if event.boot is not None:
             self.inventory = event
 
-    def add_xid(self, alert: Alert) -> None:
-        key = f"{alert.gpu} {alert.xid}"
-        if key in self.xids or len(self.xids) < _MOST_XIDS:
-            seen = self.xids.setdefault(key, Xid(alert, alert.time))
-            seen.last, seen.count = alert.time, seen.count + 1
+    def add_signal(self, event: Diagnostics | Port) -> None:
+        if isinstance(event, Diagnostics):
+            gpu = self.gpu(event.gpu)
+            gpu.diagnostics = event
+            gpu.symptoms.add_diagnostics(event)
+        elif event.port in self.ports or len(self.ports) < _MAX_PORTS:
+            self.ports.setdefault(event.port, PortState(event, event.time)).add(event)
+
+    def add_alert(self, alert: Alert) -> None:
+        if alert.code in ("xid", "sxid"):
+            self._add_xid(alert)
+        elif (key := f"{alert.code} {alert.gpu} {alert.port}") in self.alerts or len(self.alerts) < _MAX_ALERTS:
+            self.alerts[key] = alert
+
+    def _add_xid(self, alert: Alert) -> None:
+        key, boot = f"{alert.code} {alert.gpu} {alert.xid}", self.inventory.boot if self.inventory else None
+        seen = self.xids.get(key)
+        if seen is None:
+            # Programs' own faults must not crowd out a hardware error.
+            if len(self.xids) < (2 * _MAX_XIDS if alert.level == "error" else _MAX_XIDS):
+                self.xids[key] = Xid(alert, alert, boot, fatal=bool(alert.fatal))
+            return
+        # A restarted agent reads the kernel log again.
+        is_reread = alert.age_s is not None and boot != seen.boot
+        if not is_reread or happened_at(alert) > happened_at(seen.latest) + _AGE_TOLERANCE_S:
+            seen.latest, seen.boot, seen.count = alert, boot, seen.count + 1
+        if alert.fatal and not seen.fatal:
+            seen.fatal, seen.first = True, msgspec.structs.replace(seen.first, message=alert.message)

@@ -25,7 +25,7 @@ def absences(context: FindingContext) -> Iterator[Finding]:
         for status, spell in case.symptoms.faults.items():
             if status in _ABSENCES:
                 code, what, remedy = _ABSENCES[status]
-                ending = "and has not come back" if spell.turn == case.symptoms.samples else "and then came back"
+                ending = "and has not come back" if spell.last_number == case.symptoms.samples else "and then came back"
                 message = f"{case.name} {what} for {spell.last - spell.first:.0f} s, {ending}."
                 yield Finding(code, "error", message, remedy, spell.first, spell.last, case.node, case.gpu)
 
@@ -36,7 +36,7 @@ def xids(context: FindingContext) -> Iterator[Finding]:
             first = seen.first
             message = f"{name}: {first.message}" + f" It came {seen.count} times." * (seen.count > 1)
             remedy = "Read dmesg around that time. If it comes back with other software too, report the GPU."
-            yield Finding("xid", first.level, message, remedy, first.time, seen.last, name, first.gpu)
+            yield Finding("xid", first.level, message, remedy, first.time, seen.latest.time, name, first.gpu)
 
 
 def memory_errors(context: FindingContext) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from workbench.analysis.findings.context import FindingContext, GpuRecord
 from workbench.analysis.results import Finding
-from workbench.state.gpu_health import ConditionStats
+from workbench.state.conditions import ConditionStats
 
 REASONS = {
     "hw_thermal": "hardware thermal slowdown",

@@ -1,0 +1,84 @@
+"""Summaries, of bounded size, of a condition that comes and goes and of a counter that rises."""
+
+import msgspec
+
+from workbench.protocol.events import Gpu
+
+_MAX_CONDITIONS = 32
+
+
+class ConditionStats(msgspec.Struct, array_like=True, gc=False):
+    """When a condition, such as throttling, was first and last seen, and in how many samples."""
+
+    first: float
+    last: float
+    count: int = 0
+    last_number: int = -1  # of the sample that it was last seen in
+    streak: int = 0  # consecutive samples up to that one
+    streak_start: float = 0.0
+    longest: int = 0
+    longest_s: float = 0.0
+    temp_c: float | None = None  # the highest
+    clock_sum_mhz: int = 0
+
+    @property
+    def clock_mhz(self) -> float:
+        return self.clock_sum_mhz / self.count
+
+    def add(self, time: float, number: int) -> None:
+        """Samples with consecutive numbers form a streak."""
+        if number == self.last_number + 1 and self.count:
+            self.streak += 1
+        else:
+            self.streak, self.streak_start = 1, time
+        if self.streak > self.longest:
+            self.longest = self.streak
+        if time - self.streak_start > self.longest_s:
+            self.longest_s = time - self.streak_start
+        self.last_number, self.last = number, time
+        self.count += 1
+
+
+def mark(conditions: dict[str, ConditionStats], name: str, time: float, number: int) -> ConditionStats | None:
+    if (stats := conditions.get(name)) is None:
+        if len(conditions) >= _MAX_CONDITIONS:
+            return None
+        stats = conditions[name] = ConditionStats(time, time)
+    stats.add(time, number)
+    return stats
+
+
+def mark_sample(conditions: dict[str, ConditionStats], name: str, sample: Gpu, number: int) -> None:
+    """Also keeps the GPU's clock and temperature while the condition held."""
+    if stats := mark(conditions, name, sample.time, number):
+        if (clock_mhz := sample.sm_clock_mhz) and abs(clock_mhz) < 1 << 20:
+            stats.clock_sum_mhz += clock_mhz
+        if (temp_c := sample.temp_c) is not None and (stats.temp_c is None or temp_c > stats.temp_c):
+            stats.temp_c = temp_c
+
+
+class CounterRise(msgspec.Struct, array_like=True, gc=False):
+    """How far a counter rose while it was watched. What it held before counts for nothing, and a reset is no rise."""
+
+    value: float | None = None
+    total: float = 0.0
+    readings: int = 0
+    rises: ConditionStats | None = None  # the readings that were above the one before
+
+    def add(self, value: float | None, time: float) -> None:
+        if value is None:
+            return
+        self.readings += 1
+        if self.value is not None and value > self.value:
+            self.total += value - self.value
+            self.rises = self.rises or ConditionStats(time, time)
+            self.rises.add(time, self.readings)
+        self.value = float(value)
+
+
+def count(counters: dict[str, CounterRise], event: object, fields: tuple[str, ...], time: float) -> None:
+    for field in fields:
+        if (value := getattr(event, field)) is not None:
+            if field not in counters:
+                counters[field] = CounterRise()
+            counters[field].add(value, time)
