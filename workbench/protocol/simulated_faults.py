@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
 
-KINDS = ("thermal", "power", "pcie", "slow", "lost", "xid", "ecc", "link")
+KINDS = ("thermal", "power", "pcie", "slow", "lost", "xid", "ecc", "link", "nvlink", "remap", "port")
 
 
 @dataclass(frozen=True)
 class Fault:
     kind: str
     node: int  # from 1, as in sim-1
-    gpu: int | None  # None is every GPU of the node
+    gpu: int | None  # None is every GPU of the node. For `port`, it picks the port beside that GPU
 
     @classmethod
     def parse(cls, text: str) -> "Fault":

@@ -4,8 +4,8 @@ import math
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.simulated_faults import Fault
+from workbench.protocol.xids import xid_alert
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.telemetry.nvidia.xids import xid_alert
 
 ONSET_S = 4.0
 
@@ -26,6 +26,9 @@ class Injection:
         node, fault = self._node, self._fault
         if fault.kind == "link":
             node.link_share = 0.25
+        elif fault.kind == "port":
+            node.ports[(fault.gpu or 0) * len(node.ports) // len(node.gpus)].up = False
+        node.refresh()
         for gpu in node.gpus if fault.gpu is None else [node.gpus[fault.gpu]]:
             match fault.kind:
                 case "thermal":
@@ -35,10 +38,14 @@ class Injection:
                 case "pcie":
                     gpu.pcie_width = 4
                 case "slow":
-                    gpu.talent *= 0.88
+                    gpu.base_speed *= 0.88
                 case "lost":
                     gpu.lost = True
                 case "ecc":
                     gpu.ecc_corrected, gpu.ecc_uncorrected = 37, 2
                 case "xid":
                     node.alerts.append(xid_alert(gpu.device.gpu, 63))
+                case "nvlink":
+                    gpu.nvlinks_down = (4, 5)
+                case "remap":
+                    gpu.remapped_uncorrected, gpu.remap_failed = 8, True

@@ -16,7 +16,7 @@ from workbench_agent.simulation.faults import ONSET_S, Injection
 from workbench_agent.simulation.job import NodeJob, SimulatedJob
 from workbench_agent.simulation.node import SimulatedNode
 
-MIN_NAP_S = 0.02  # a large fleet is served in batches, not with a wake-up for each node
+MIN_SLEEP_S = 0.02  # a large fleet is served in batches, not with a wake-up for each node
 
 
 class SimulatedFleet:
@@ -33,40 +33,40 @@ class SimulatedFleet:
         self._seed = seed
         self._threaded = clock is None
         self._thread: threading.Thread | None = None
-        self._news = threading.Event()
+        self._wake = threading.Event()
         self._open: set[_Machine] = set()
-        self._gathering: dict[str, SimulatedJob] = {}
-        self._agenda: list[tuple[float, int, _Machine | SimulatedJob | Injection]] = []
-        self._ties = itertools.count()
+        self._in_rendezvous: dict[str, SimulatedJob] = {}
+        self._queue: list[tuple[float, int, _Machine | SimulatedJob | Injection]] = []
+        self._tiebreak = itertools.count()
 
     def inject(self, fault: Fault) -> None:
         injection = Injection(fault, self.nodes)
         injection.due_s = self.clock() + ONSET_S
         with self.lock:
-            self._plan(injection)
+            self._schedule(injection)
 
     def step(self) -> float:
         """Does all that is due by the clock. Returns when more will be."""
         now_s = self.clock()
         while True:
             with self.lock:  # taken for one item at a time, so that `start` and `stop` never wait long
-                if not self._agenda or self._agenda[0][0] > now_s:
-                    return self._agenda[0][0] if self._agenda else math.inf
-                due_s, _, item = heapq.heappop(self._agenda)
-                if due_s == item.due_s:  # or else it was put down again for another time
+                if not self._queue or self._queue[0][0] > now_s:
+                    return self._queue[0][0] if self._queue else math.inf
+                due_s, _, item = heapq.heappop(self._queue)
+                if due_s == item.due_s:  # or else it has been rescheduled
                     if isinstance(item, SimulatedJob) and not item.begun:
-                        del self._gathering[item.name]
+                        del self._in_rendezvous[item.name]
                     item.advance()
-                    self._plan(item)
+                    self._schedule(item)
 
     def add(self, machine: "_Machine") -> None:
         with self.lock:
             self._open.add(machine)
-            self._plan(machine)
+            self._schedule(machine)
             if self._threaded and self._thread is None:
                 self._thread = threading.Thread(target=self._run, name="simulation", daemon=True)
                 self._thread.start()
-        self._news.set()
+        self._wake.set()
 
     def remove(self, machine: "_Machine") -> None:
         with self.lock:
@@ -74,43 +74,44 @@ class SimulatedFleet:
             if self._open or self._thread is None:
                 return
             thread, self._thread = self._thread, None
-        self._news.set()
+        self._wake.set()
         thread.join()
 
-    def join(self, share: NodeJob) -> None:
-        order = share.order
+    def join(self, node_job: NodeJob) -> None:
+        spec = node_job.spec
         with self.lock:
-            if order.job not in self._gathering:
-                self._gathering[order.job] = SimulatedJob(order, Random(f"{self._seed} job {order.job}"))
-            job = self._gathering[order.job]
+            if spec.job not in self._in_rendezvous:
+                self._in_rendezvous[spec.job] = SimulatedJob(spec, Random(f"{self._seed} job {spec.job}"))
+            job = self._in_rendezvous[spec.job]
             planned_s = job.due_s
-            job.join(share, self.clock())
+            job.join(node_job, self.clock())
             if job.due_s != planned_s:
-                self._plan(job)
-        self._news.set()
+                self._schedule(job)
+        self._wake.set()
 
-    def _plan(self, item: "_Machine | SimulatedJob | Injection") -> None:
+    def _schedule(self, item: "_Machine | SimulatedJob | Injection") -> None:
         if item.due_s < math.inf:
-            heapq.heappush(self._agenda, (item.due_s, next(self._ties), item))
+            heapq.heappush(self._queue, (item.due_s, next(self._tiebreak), item))
 
     def _run(self) -> None:
         while True:
-            self._news.clear()
+            self._wake.clear()
             if self._thread is not threading.current_thread():
                 return
-            self._news.wait(min(60.0, max(MIN_NAP_S, self.step() - self.clock())))
+            self._wake.wait(min(60.0, max(MIN_SLEEP_S, self.step() - self.clock())))
 
 
 class _Machine:
     simulated = True
     shaping = None
+    starting = False
 
     def __init__(self, fleet: SimulatedFleet, node: SimulatedNode, phase: float) -> None:
         self.due_s = math.inf
         self._fleet = fleet
         self._node = node
         self._phase = phase
-        self._shares: dict[str, NodeJob] = {}
+        self._jobs: dict[str, NodeJob] = {}
 
     def open(self, emit: Emit) -> None:
         self._emit = emit
@@ -122,18 +123,22 @@ class _Machine:
     def inventory(self) -> tuple[Node, tuple[Device, ...]]:
         return self._node.inventory(self._fleet.interval_s)
 
-    def start(self, order: JobSpec) -> None:
+    def refresh(self) -> None:
         with self._fleet.lock:
-            if order.job not in self._shares:
-                self._fleet.join(NodeJob(order, self._node, self._emit, self._shares))
+            self._emit(self._node.slow_signals())
+
+    def start(self, spec: JobSpec) -> None:
+        with self._fleet.lock:
+            if spec.job not in self._jobs:
+                self._fleet.join(NodeJob(spec, self._node, self._emit, self._jobs))
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:
         with self._fleet.lock:
-            if job in self._shares:
-                self._shares[job].end(status, message)
+            if job in self._jobs:
+                self._jobs[job].end(status, message)
 
     def running(self) -> tuple[str, ...]:
-        return tuple(self._shares)
+        return tuple(self._jobs)
 
     def close(self) -> None:
         with self._fleet.lock:
