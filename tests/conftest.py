@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.harness")
 
-from tests.harness import Bench  # noqa: E402
+from tests.harness import Bench, no_hardware  # noqa: E402
 from tests.namespaces import Lab  # noqa: E402
 
 settings.register_profile(
@@ -49,6 +49,8 @@ def small_disk(tmp_path):
 def _private_cache(cache_home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(cache_home))
+        for name, value in no_hardware(cache_home).items():
+            patch.setenv(name, value)
         yield
 
 

@@ -54,6 +54,12 @@ def strict_json(line):
     return json.loads(line, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
 
 
+def no_hardware(folder):
+    """Variables that give an agent an empty sysfs and kernel log, so that this machine's faults fail no test."""
+    (folder / "no-sysfs").mkdir(parents=True, exist_ok=True)
+    return {"WORKBENCH_SYSFS": str(folder / "no-sysfs"), "WORKBENCH_KMSG": os.devnull}
+
+
 def steady(*arguments, **keys):
     """A suite entry that runs tests/steady.py."""
     command = [sys.executable, str(STEADY), *map(str, arguments)]
@@ -147,6 +153,7 @@ class Bench:
             "XDG_DATA_HOME": str(folder / "data"),
             "XDG_CACHE_HOME": str(cache),
             "CUDA_VISIBLE_DEVICES": "",
+            **no_hardware(cache),
         }
         self._processes = queue.LifoQueue()
 

@@ -5,16 +5,20 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import msgspec
 import zmq
 
 from workbench.protocol import messages
-from workbench.protocol.events import Alert, Emit, Event, Job, Phase
+from workbench.protocol.events import Alert, Device, Emit, Event, Job, Node, Phase
 from workbench.protocol.messages import (
     HOLD_S,
+    PROTOCOL_REVISION,
     BadMessage,
     Batch,
+    Claim,
+    Command,
     FromAgent,
     OtherVersion,
     Pull,
@@ -25,11 +29,22 @@ from workbench.protocol.messages import (
 from workbench_agent import network
 from workbench_agent.commands import Commands
 from workbench_agent.machine import Machine
-from workbench_agent.spool import Spool, node_time
+from workbench_agent.recent_faults import RecentFaults
+from workbench_agent.spool import Spool, SpoolMark, node_time
+
+if TYPE_CHECKING:  # an agent without --history does not pay for loading it
+    from workbench_agent.history.store import HistoryStore
 
 _MESSAGES_PER_TURN = 64
 _COMPLAINT_EVERY_S = 5.0
 _log = logging.getLogger(__name__)
+_STARTING = "its NVIDIA driver is still starting; wait for that, and read dmesg there if it lasts"
+
+
+class AgentOptions(NamedTuple):
+    watch_only: bool
+    spool_bytes: int
+    history: "HistoryStore | None" = None
 
 
 class _Waiting(NamedTuple):
@@ -39,30 +54,41 @@ class _Waiting(NamedTuple):
 
 class Agent:
     def __init__(
-        self,
-        name: str,
-        machine: Machine,
-        socket: "zmq.Socket[bytes]",
-        wake: Callable[[], None],
-        *,
-        watch_only: bool,
-        spool_bytes: int,
+        self, name: str, machine: Machine, socket: "zmq.Socket[bytes]", wake: Callable[[], None], options: AgentOptions
     ) -> None:
         self.name = name
         self.machine = machine
         self.socket = socket
+        self.history = options.history
         self._wake = wake
-        self._boot = os.urandom(8).hex()
-        self._spool = Spool(name, simulated=machine.simulated, limit_bytes=spool_bytes)
-        self.commands = Commands(machine, self._spool, self.emit, watch_only=watch_only)
+        self._start_id = os.urandom(8).hex()
+        self._first_seq = self.history.last if self.history else 0
+        self.spool = Spool(name, simulated=machine.simulated, limit_bytes=options.spool_bytes, last=self._first_seq)
+        self.commands = Commands(machine, self.spool, self.emit, watch_only=options.watch_only)
+        self._faults = RecentFaults()
+        self._started = False
         self._waiting: dict[bytes, _Waiting] = {}
         self._bad_messages = 0
         self._complained = -_COMPLAINT_EVERY_S
         self.heard = time.monotonic()
         self.tap: Emit | None = None
 
+    @property
+    def boot(self) -> str:
+        """It changes when the GPUs become known, so that readers ask for the inventory again."""
+        return f"{self._start_id}-starting" if self.machine.starting else self._start_id
+
+    def inventory(self) -> tuple[Node | Device | Alert, ...]:
+        node, details = self.machine.inventory()
+        return msgspec.structs.replace(node, boot=self.boot), *details
+
     def emit(self, events: Sequence[Event]) -> None:
-        self._spool.append(events)
+        if not self._started and not self.machine.starting:
+            self._started = True
+            if self.history:  # for a reader that comes through from an earlier start
+                self.spool.append(self.inventory())
+            self.spool.begin_recent()
+        self._faults.take(self.spool.append(events))
         if _log.isEnabledFor(logging.INFO):
             self._log_events(events)
         if self.tap:
@@ -90,7 +116,10 @@ class Agent:
             self._bad_messages, self._complained = 0, now
         due = now + HOLD_S
         for peer, waiting in list(self._waiting.items()):
-            if self._spool.last > waiting.pull.after or now >= waiting.since + HOLD_S:
+            if waiting.pull.boot != self.boot:
+                del self._waiting[peer]
+                self._send(peer, self._welcome(waiting))
+            elif self.spool.last > waiting.pull.after or now >= waiting.since + HOLD_S:
                 del self._waiting[peer]
                 self._send(peer, self._batch(waiting))
             else:
@@ -109,30 +138,41 @@ class Agent:
     def _handle(self, peer: bytes, message: messages.ToAgent) -> None:
         self.heard = time.monotonic()
         if not isinstance(message, Pull):
-            replies = tuple(
-                self.commands.carry_out(*each) if message.boot == self._boot else Reply(refusal="it was restarted")
-                for each in message.commands
-            )
+            replies = tuple(self._carry_out(message.boot, *each) for each in message.commands)
             self._send(peer, Response(id=message.id, replies=replies))
-        elif message.boot == self._boot:
+        elif message.boot == self.boot:
             self.commands.on_event(message.run)
             self._waiting[peer] = _Waiting(message, self.heard)
         else:
-            self._send(peer, self._welcome(message))
+            self._send(peer, self._welcome(_Waiting(message, self.heard)))
 
-    def _welcome(self, pull: Pull) -> Welcome:
+    def _carry_out(self, boot: str, run: str, command: Command) -> Reply:
+        if boot != self.boot:
+            return Reply(refusal="it was restarted")
+        if isinstance(command, Claim) and self.machine.starting:
+            return Reply(refusal=_STARTING)
+        return self.commands.carry_out(run, command)
+
+    def _welcome(self, waiting: _Waiting) -> Welcome:
         _log.info("%s: a workbench has connected", self.name)
+        # In this order, a driver that starts meanwhile leaves the reader with an old `boot`, and it asks again.
+        starting, boot = self.machine.starting, self.boot
         node, details = self.machine.inventory()
-        recent = self._spool.recent
+        recent = self.spool.recent
         since = min(self.commands.claimed or recent, recent)
+        if waiting.pull.recall_s is not None:
+            moment = node_time() - waiting.pull.recall_s
+            since = SpoolMark(min(since.seq, self._seq_before(moment)), min(since.time, moment))
+        earlier = self.history.inventory_at(since.seq + 1) if self.history and since.seq < self._first_seq else ()
+        self.machine.refresh()
         return Welcome(
-            boot=self._boot,
-            asked_at=pull.sent_at,
-            held_s=time.monotonic() - self.heard,
+            boot=boot,
+            asked_at=waiting.pull.sent_at,
+            held_s=time.monotonic() - waiting.since,
             agent_time=node_time(),
             name=self.name,
             simulated=self.machine.simulated,
-            refusal=self.commands.refusal,
+            refusal=_STARTING if starting else self.commands.refusal,
             node=node,
             details=details,
             interfaces=network.interfaces(),
@@ -142,18 +182,32 @@ class Agent:
             recent_time=recent.time,
             since=since.seq,
             since_time=since.time,
+            revision=PROTOCOL_REVISION,
+            run=self.commands.owner,
+            starting=starting,
+            faults=self._faults.alerts(node_time()),
+            earlier_inventory=earlier,
         )
+
+    def _seq_before(self, moment: float) -> int:
+        in_memory = self.spool.seq_before(moment)
+        on_disk = self.history.seq_before(moment) if self.history else None
+        return in_memory if on_disk is None else min(in_memory, on_disk)
 
     def _batch(self, waiting: _Waiting) -> Batch:
         # Asked before the spool is read: a job missing from this list has its outcome in the spool by then.
-        running = self.machine.running()
-        events, upto, more = self._spool.read(waiting.pull.after)
+        running, after = self.machine.running(), waiting.pull.after
+        if self.history and after < min(self.spool.complete_after, self.history.last):
+            events, upto = self.history.read(after)
+            more = upto < self.spool.last
+        else:
+            events, upto, more = self.spool.read(after)
         return Batch(
-            boot=self._boot,
+            boot=waiting.pull.boot or "",
             asked_at=waiting.pull.sent_at,
             held_s=time.monotonic() - waiting.since,
             agent_time=node_time(),
-            after=waiting.pull.after,
+            after=after,
             upto=upto,
             events=events,
             more=more,

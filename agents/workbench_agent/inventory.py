@@ -4,11 +4,11 @@ import os
 import platform
 import re
 import socket
-from collections import Counter
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from workbench.protocol import VERSION
@@ -17,10 +17,11 @@ from workbench.protocol.text import one_line
 from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.rdma_inventory import active_rdma_ports, locked_memory_limit_bytes
 from workbench_agent.telemetry.monitor import Hardware
+from workbench_agent.telemetry.rdma import rdma_devices
 
 
-def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> Node:
-    models = Counter(device.model for device in hardware.devices if device.model)
+def describe_node(*, sysfs: Path, interval_s: float) -> Node:
+    """All that can be known without the GPU driver."""
     settings = nccl_settings(os.environ) | dict(os.environ)
     return Node(
         status="up",
@@ -28,14 +29,10 @@ def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> N
         os=_operating_system(),
         cpu_model=_search(Path("/proc/cpuinfo"), r"model name\s*: (.+)") or platform.machine(),
         cpu_count=len(os.sched_getaffinity(0)),
-        cpu_slots=None if any(device.usable for device in hardware.devices) else cpu_slots,
         mem_total_bytes=psutil.virtual_memory().total,
-        gpu_count=len(hardware.devices),
-        gpu_model=", ".join(models) or None,
-        rdma_devices=tuple(sorted(path.name for path in Path("/sys/class/infiniband").glob("*"))),
-        rdma_active_ports=active_rdma_ports(Path("/sys")),
+        rdma_devices=rdma_devices(sysfs),
+        rdma_active_ports=active_rdma_ports(sysfs),
         locked_memory_limit_bytes=locked_memory_limit_bytes(),
-        driver=hardware.driver,
         cuda=_torch_cuda(),
         nccl=_version("nvidia-nccl-cu13") or _version("nvidia-nccl-cu12"),
         torch=_version("torch"),
@@ -46,6 +43,20 @@ def describe_node(hardware: Hardware, *, cpu_slots: int, interval_s: float) -> N
         version=VERSION,
         env=tuple(one_line(f"{k}={v}") for k, v in sorted(settings.items()) if k.startswith(("NCCL_", "CUDA_"))),
         interval_s=interval_s,
+    )
+
+
+def with_hardware(node: Node, hardware: Hardware, *, cpu_slots: int) -> Node:
+    models = dict.fromkeys(device.model for device in hardware.devices if device.model)
+    return msgspec.structs.replace(
+        node,
+        cpu_slots=None if any(device.usable for device in hardware.devices) else cpu_slots,
+        gpu_count=len(hardware.devices),
+        gpu_model=", ".join(models) or None,
+        driver=hardware.driver,
+        pci_gpu_count=hardware.pci_gpu_count,
+        gpus_hidden=hardware.gpus_hidden,
+        kernel_log=hardware.kernel_log,
     )
 
 

@@ -6,39 +6,52 @@ import msgspec
 
 from workbench.protocol.events import Alert, Device, Emit, Event, Gpu, JobStatus, Node
 from workbench.protocol.jobs import JobSpec
-from workbench_agent.inventory import describe_node
+from workbench_agent.inventory import describe_node, with_hardware
 from workbench_agent.jobs.placement import Placement
 from workbench_agent.jobs.shaping import Shaper
 from workbench_agent.jobs.supervisor import JobSupervisor
-from workbench_agent.telemetry.monitor import Monitor
+from workbench_agent.telemetry.monitor import Monitor, TelemetryOptions
+
+_STARTING = Alert(
+    code="driver_starting",
+    message="The NVIDIA driver is still starting, so no GPU is shown yet: if this lasts, read dmesg.",
+)
 
 
 class LocalMachine:
     simulated = False
 
-    def __init__(self, *, interval_s: float, cpu_slots: int, shaping: str | None) -> None:
+    def __init__(self, telemetry: TelemetryOptions, *, cpu_slots: int, shaping: str | None) -> None:
         self.shaping = shaping
         self._shaper = None if shaping is None else Shaper(shaping)
-        self._interval_s = interval_s
+        self._sysfs = telemetry.sysfs
         self._cpu_slots = cpu_slots
-        self._monitor = Monitor(interval_s, self._sampled)
+        self._node = describe_node(sysfs=telemetry.sysfs, interval_s=telemetry.interval_s)
+        self._monitor = Monitor(telemetry, self._emit_samples)
         # Replaced, never changed, so that the sampling thread can read it without a lock.
         self._jobs: dict[str, JobSupervisor] = {}
-        self._opened = False
-        self._notices: list[Alert] = []
+
+    @property
+    def starting(self) -> bool:
+        return self._monitor.hardware is None
 
     def open(self, emit: Emit) -> None:
         self._emit = emit
-        self._hardware = self._monitor.start()
-        self._opened = True
-        self._node = describe_node(self._hardware, cpu_slots=self._cpu_slots, interval_s=self._interval_s)
+        self._monitor.start()
 
     def inventory(self) -> tuple[Node, tuple[Device | Alert, ...]]:
-        return self._node, (*self._hardware.devices, *self._notices)
+        if (hardware := self._monitor.hardware) is None:
+            return self._node, (_STARTING,)
+        return with_hardware(self._node, hardware, cpu_slots=self._cpu_slots), (*hardware.devices, *hardware.notices)
 
-    def start(self, order: JobSpec) -> None:
-        supervisor = JobSupervisor(order, Placement(self._hardware.devices, self._cpu_slots), self._shaper, self._emit)
-        self._jobs = {job: self._jobs[job] for job in self.running()} | {order.job: supervisor}
+    def refresh(self) -> None:
+        self._monitor.refresh()
+
+    def start(self, spec: JobSpec) -> None:
+        assert self._monitor.hardware, "no run can claim an agent that is starting"
+        placement = Placement(self._monitor.hardware.devices, self._cpu_slots, self._sysfs)
+        supervisor = JobSupervisor(spec, placement, self._shaper, self._emit)
+        self._jobs = {job: self._jobs[job] for job in self.running()} | {spec.job: supervisor}
         supervisor.start()
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:
@@ -55,14 +68,10 @@ class LocalMachine:
             supervisor.ended.wait()
         self._monitor.close()
 
-    def _sampled(self, events: Sequence[Event]) -> None:
+    def _emit_samples(self, events: Sequence[Event]) -> None:
         """Mark each GPU's sample with the job on it, so that energy and peak memory need no join by time."""
-        if not self._opened:
-            # What is wrong with the driver must reach readers that connect days later, so it joins the inventory.
-            self._notices += [event for event in events if isinstance(event, Alert)]
-            events = [event for event in events if not isinstance(event, Alert)]
-        orders = [job.order for job in self._jobs.values() if not job.ended.is_set() and not job.order.on_cpu]
-        holders = {gpu: order for order in orders for gpu in order.devices}
+        specs = [job.order for job in self._jobs.values() if not job.ended.is_set() and not job.order.on_cpu]
+        holders = {gpu: spec for spec in specs for gpu in spec.devices}
         self._emit(
             [
                 msgspec.structs.replace(event, bench=holders[event.gpu].bench, job=holders[event.gpu].job)

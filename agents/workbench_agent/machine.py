@@ -7,7 +7,7 @@ from workbench.protocol.jobs import JobSpec
 
 
 class Machine(Protocol):
-    """No method but `open` and `close` may block: the agent answers its link from the same thread."""
+    """No method but `close` may block: the agent answers its link from the same thread."""
 
     @property
     def simulated(self) -> bool: ...
@@ -16,13 +16,20 @@ class Machine(Protocol):
     def shaping(self) -> str | None:
         """The interface that link limits may be put on."""
 
+    @property
+    def starting(self) -> bool:
+        """True from `open` until its GPUs are known, which can take minutes. It then emits, if only an empty list."""
+
     def open(self, emit: Emit) -> None:
         """Begin sampling. All events go to `emit`, with `time`, `node`, `seq` and `simulated` left for it to fill."""
 
     def inventory(self) -> tuple[Node, tuple[Device | Alert, ...]]:
-        """Hardware and software, and what every reader must be told about them. Known once open."""
+        """Hardware and software, and what every reader must be told about them. No GPUs while `starting`."""
 
-    def start(self, order: JobSpec) -> None:
+    def refresh(self) -> None:
+        """Emit the slowly changing signals soon, for a reader that has just connected."""
+
+    def start(self, spec: JobSpec) -> None:
         """Emit the job's `running` event before returning, and later exactly one event with its outcome."""
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:

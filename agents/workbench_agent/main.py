@@ -2,13 +2,16 @@
 
 import argparse
 import logging
+import math
 import os
 import re
 import signal
 import socket
 import sys
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,18 +19,22 @@ from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
+from workbench.protocol.launch import DRIVER_START_S
 from workbench.protocol.logs import discard_logs, log_to_file
 from workbench.protocol.messages import DEFAULT_PORT
 from workbench.protocol.simulated_faults import Fault
 from workbench.protocol.sockets import Address
 from workbench.protocol.text import one_line
+from workbench_agent.agent import AgentOptions
 from workbench_agent.local import LocalMachine
 from workbench_agent.machine import Machine
 from workbench_agent.managed import Managed
 from workbench_agent.server import PortTaken, Server
+from workbench_agent.telemetry.monitor import SLOW_START_S, TelemetryOptions
 
 _MAX_SIMULATED = (4096, 16)
 _SIMULATED_SPOOL_MB = 256  # shared by the fleet
+_DEFAULT_HISTORY_MB = 200
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,7 +52,13 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--watch-only", action="store_true", help="serve telemetry, and refuse to run anything")
     add("--cpu-slots", metavar="N", type=int, default=1, help="devices that a node with no GPU has (default: 1)")
     add("--allow-shaping", metavar="IFACE", help="let a suite's link_limit shape this interface with tc")
-    add("--spool-mb", metavar="MB", type=float, default=64, help="events kept for a broken link (default: 64)")
+    add("--spool-mb", metavar="MB", type=float, default=64, help="events kept in memory (default: 64)")
+    add("--history", metavar="DIR", type=Path, help="keep telemetry there too, so that --since outlasts a restart")
+    add("--history-mb", metavar="N", type=float, help=f"the most that --history holds (default: {_DEFAULT_HISTORY_MB})")
+    add("--process-commands", action="store_true", help="send the command lines of GPU processes, secrets and all")
+    sysfs, kmsg = os.environ.get("WORKBENCH_SYSFS") or "/sys", os.environ.get("WORKBENCH_KMSG") or "/dev/kmsg"
+    add("--sysfs", metavar="DIR", type=Path, default=sysfs, help="default: $WORKBENCH_SYSFS, else /sys")
+    add("--kmsg", metavar="FILE", type=Path, default=kmsg, help="the kernel log: $WORKBENCH_KMSG, else /dev/kmsg")
     add("--simulate", metavar="NODESxGPUS", help="serve a simulated fleet, on consecutive ports")
     add("--fault", metavar="KIND@NODE:GPU", action="append", default=[], help="give the simulated fleet a fault")
     add("--prometheus", metavar="HOST:PORT", help="also serve telemetry and current rates there, for Prometheus")
@@ -59,6 +72,10 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error("--cpu-slots must be from 1 to 256")
     if not 0 < args.spool_mb <= 65536:
         parser.error("--spool-mb must be above 0 and at most 65536")
+    if args.history_mb is not None and args.history is None:
+        parser.error("--history-mb limits the folder of --history, so it needs that")
+    if args.history_mb is not None and not 0.1 <= args.history_mb <= 1e6:
+        parser.error("--history-mb must be from 0.1 to 1000000")
     if args.fault and args.simulate is None:
         parser.error("--fault changes simulated measurements only, so it needs --simulate")
     if args.node is not None and not (0 < len(args.node) <= 128 and args.node.strip()):
@@ -69,7 +86,10 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
 def _machines(args: argparse.Namespace) -> dict[str, Machine]:
     if args.simulate is None:
         name = one_line(args.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0])
-        return {name: LocalMachine(interval_s=args.interval, cpu_slots=args.cpu_slots, shaping=args.allow_shaping)}
+        if not os.path.isdir(args.sysfs):  # noqa: PTH112 - pathlib raises where a parent folder may not be entered
+            _say(f"{args.sysfs} is not a folder, so RDMA ports and the PCI bus are not read: check --sysfs.")
+        telemetry = TelemetryOptions(args.interval, args.sysfs, args.kmsg, args.process_commands)
+        return {name: LocalMachine(telemetry, cpu_slots=args.cpu_slots, shaping=args.allow_shaping)}
     found = re.fullmatch(r"([0-9]{1,6})[xX×]([0-9]{1,6})", args.simulate)
     if not found or not all(0 < int(n) <= most for n, most in zip(found.groups(), _MAX_SIMULATED, strict=True)):
         raise InputError(
@@ -93,16 +113,18 @@ def _key(given: Path | None) -> ClusterKey:
 
 def _bind(server: Server, machines: dict[str, Machine], listen: Address, args: argparse.Namespace) -> list[Address]:
     spool_mb = args.spool_mb if args.simulate is None else min(args.spool_mb, _SIMULATED_SPOOL_MB / len(machines))
-    return [
-        server.add(
-            name,
-            machine,
-            Address(listen.host, listen.port and listen.port + index),
-            watch_only=args.watch_only,
-            spool_bytes=int(spool_mb * 2**20),
-        )
-        for index, (name, machine) in enumerate(machines.items())
-    ]
+    addresses = []
+    for index, (name, machine) in enumerate(machines.items()):
+        history = None
+        if args.history is not None:
+            from workbench_agent.history.store import HistoryStore
+
+            limit_bytes = int((args.history_mb or _DEFAULT_HISTORY_MB) * 1e6 / len(machines))
+            history = HistoryStore(args.history, name, limit_bytes)
+        options = AgentOptions(args.watch_only, int(spool_mb * 2**20), history)
+        port = listen.port + index if listen.port else 0
+        addresses.append(server.add(name, machine, Address(listen.host, port), options))
+    return addresses
 
 
 def _address(text: str) -> Address:
@@ -140,17 +162,45 @@ def _serve(args: argparse.Namespace) -> None:
     signal.signal(signal.SIGINT, stop)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup means it
         signal.signal(signal.SIGHUP, (lambda *_: None) if managed and managed.lingers else stop)
-    try:
+
+    def should_stop() -> bool:
+        return stopping.is_set() or (managed is not None and managed.over(server.agents[0]))
+
+    with ExitStack() as stack:
+        if args.history is not None:
+            from workbench_agent.history.writer import HistoryWriter
+
+            stack.enter_context(HistoryWriter(server.agents))
+        stack.callback(server.close)
         for agent in server.agents:
             agent.machine.open(agent.emit)
         if managed:
             managed.follow_stdin(server.wake)
-            managed.announce(server.agents[0].name, [address.port for address in addresses])
+        machine = server.agents[0].machine
+        if not _wait_for_gpus(machine, should_stop, SLOW_START_S):
+            _say(f"Waiting for the NVIDIA driver to start, for {DRIVER_START_S:g} s at most. If it hangs, read dmesg.")
+        if managed:
+            # The workbench that started this agent is about to plan work for its GPUs.
+            _wait_for_gpus(machine, should_stop, math.inf)
+            if not should_stop():
+                managed.announce(server.agents[0].name, [address.port for address in addresses])
         else:
-            _announce(server, addresses)
-        server.serve(until=lambda: stopping.is_set() or (managed is not None and managed.over(server.agents[0])))
-    finally:
-        server.close()
+            if machine.starting and not should_stop():
+                _say(f"Serving {server.agents[0].name} on {addresses[0]}: the host's figures until then.")
+                server.serve(until=lambda: should_stop() or not machine.starting)
+            if not should_stop():
+                _announce(server, addresses)
+        server.serve(until=should_stop)
+
+
+def _wait_for_gpus(machine: Machine, should_stop: Callable[[], bool], timeout_s: float) -> bool:
+    """False if the time ran out."""
+    deadline_s = time.monotonic() + timeout_s
+    while machine.starting and not should_stop():
+        if time.monotonic() >= deadline_s:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def _announce(server: Server, addresses: list[Address]) -> None:

@@ -1,63 +1,47 @@
-"""The latest samples and rates, for Prometheus to scrape. A reading that is not known has no series."""
+"""The latest samples and observations, for Prometheus to scrape. A reading that is not known has no series."""
 
+import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import Metric as Family
 
+from workbench.protocol import readings
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Alert, Device, Event, Gpu, Host, Job, Rate
+from workbench.protocol.events import Alert, Device, Diagnostics, Event, Gpu, Host, Job, Metric, Port, Rate, Run
+from workbench.protocol.readings import Group, Unit
 from workbench.protocol.sockets import Address
 from workbench_agent.agent import Agent
 
-# By field: the metric's name in Prometheus' base units, the factor that gets it there, and its help.
-_GPU = {
-    "util_pct": ("utilization_ratio", 0.01, "Share of time in which a kernel ran"),
-    "mem_util_pct": ("memory_busy_ratio", 0.01, "Share of time in which memory was read or written"),
-    "sm_active_pct": ("sm_active_ratio", 0.01, "Share of the SMs that were busy"),
-    "tensor_active_pct": ("tensor_active_ratio", 0.01, "Share of the tensor cores that were busy"),
-    "mem_used_bytes": ("memory_used_bytes", 1, "Memory in use"),
-    "mem_total_bytes": ("memory_size_bytes", 1, "Memory in all"),
-    "power_w": ("power_watts", 1, "Power drawn"),
-    "power_limit_w": ("power_limit_watts", 1, "Power limit"),
-    "energy_j": ("energy_joules_total", 1, "Energy since the driver loaded"),
-    "temp_c": ("temperature_celsius", 1, "Temperature"),
-    "fan_pct": ("fan_speed_ratio", 0.01, "Fan speed"),
-    "sm_clock_mhz": ("sm_clock_hertz", 1e6, "SM clock"),
-    "mem_clock_mhz": ("memory_clock_hertz", 1e6, "Memory clock"),
-    "ecc_corrected": ("ecc_corrected_errors_total", 1, "Corrected ECC errors since the driver loaded"),
-    "ecc_uncorrected": ("ecc_uncorrected_errors_total", 1, "Uncorrected ECC errors since the driver loaded"),
-    "pcie_gen": ("pcie_generation", 1, "PCIe generation now"),
-    "pcie_width": ("pcie_lanes", 1, "PCIe lanes now"),
-    "pcie_replays": ("pcie_replays_total", 1, "PCIe replays"),
-    "pcie_rx_bytes_s": ("pcie_receive_bytes_per_second", 1, "PCIe traffic in"),
-    "pcie_tx_bytes_s": ("pcie_transmit_bytes_per_second", 1, "PCIe traffic out"),
-    "nvlink_rx_bytes_s": ("nvlink_receive_bytes_per_second", 1, "NVLink traffic in"),
-    "nvlink_tx_bytes_s": ("nvlink_transmit_bytes_per_second", 1, "NVLink traffic out"),
-}
-_HOST = {
-    "cpu_pct": ("cpu_utilization_ratio", 0.01, "Share of CPU time in use"),
-    "mem_used_bytes": ("memory_used_bytes", 1, "Memory in use"),
-    "mem_total_bytes": ("memory_size_bytes", 1, "Memory in all"),
-    "swap_used_bytes": ("swap_used_bytes", 1, "Swap in use"),
-    "net_rx_bytes_s": ("network_receive_bytes_per_second", 1, "Network traffic in"),
-    "net_tx_bytes_s": ("network_transmit_bytes_per_second", 1, "Network traffic out"),
-    "disk_read_bytes_s": ("disk_read_bytes_per_second", 1, "Disk reads"),
-    "disk_write_bytes_s": ("disk_write_bytes_per_second", 1, "Disk writes"),
-}
-_Sample = tuple[str, str, dict[str, str], float]  # name, help, labels and value
+_TO_BASE_UNIT: dict[Unit, float] = {"%": 0.01, "MHz": 1e6, "Gbit/s": 1e9 / 8}
+_MAX_METRICS = 10_000
+_Labels = dict[str, str]
 
 
-class _Latest:
+class _Sample(NamedTuple):
+    name: str
+    help: str
+    labels: _Labels
+    value: float
+
+
+class _NodeExporter:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
+        self._labels = {"node": agent.name, "simulated": str(agent.machine.simulated).lower()}
         self._lock = threading.Lock()
         self._host: Host | None = None
         self._gpus: dict[int, Gpu] = {}
-        self._rates: dict[str, Rate] = {}
+        self._diagnostics: dict[int, Diagnostics] = {}
+        self._ports: dict[str, Port] = {}
+        self._rates: dict[str, Rate] = {}  # by job
+        self._metrics: dict[tuple[tuple[str, str], ...], float] = {}  # by labels
         self._xids: Counter[tuple[int | None, int | None]] = Counter()
+        self._sxids: Counter[int | None] = Counter()
 
     def take(self, events: Sequence[Event]) -> None:
         with self._lock:
@@ -67,60 +51,86 @@ class _Latest:
                         self._gpus[event.gpu] = event
                     case Host():
                         self._host = event
+                    case Diagnostics():
+                        self._diagnostics[event.gpu] = event
+                    case Port():
+                        self._ports[event.port] = event
                     case Rate():
                         self._rates[event.job] = event
                     case Job():
                         self._rates.pop(event.job, None)
+                    case Metric():
+                        self._take_metric(event)
+                    case Run(status="running"):
+                        self._metrics.clear()
                     case Alert(code="xid"):
                         self._xids[event.gpu, event.xid] += 1
+                    case Alert(code="sxid"):
+                        self._sxids[event.xid] += 1
 
-    def samples(self) -> Iterator[_Sample]:
+    def samples(self) -> list[_Sample]:
         with self._lock:
-            host, gpus, rates, xids = self._host, list(self._gpus.values()), dict(self._rates), dict(self._xids)
-        if host is None:
-            return
-        node = {"node": self._agent.name, "simulated": str(self._agent.machine.simulated).lower()}
-        yield from _readings("host", _HOST, host, node)
-        for gpu in gpus:
-            own = node | {"gpu": str(gpu.gpu)}
-            yield "gpu_up", "1 unless the GPU is lost or stalled", own, gpu.status == "ok"
-            yield from _readings("gpu", _GPU, gpu, own)
-            for reason in gpu.throttle_reasons or ():
-                yield "gpu_throttled", "1 while this holds its clock down", own | {"reason": reason}, 1
-        for device in self._agent.machine.inventory()[1] if gpus else ():
+            if self._host is None:
+                return []
+            samples = [*_readings("host", readings.HOST, self._host, {}), *self._hardware(), *self._benchmarks()]
+        return [sample._replace(labels=sample.labels | self._labels) for sample in samples]
+
+    def _take_metric(self, event: Metric) -> None:
+        """It outlasts its job, which often ends before the next scrape, and stays until the next run."""
+        labels = {_label_name(name): value for name, _, value in (label.partition("=") for label in event.labels)}
+        labels |= {name: value for name, value in (("dtype", event.dtype), ("peer", event.peer)) if value}
+        labels |= {"bench": event.bench, "gpu": _label(event.gpu), "metric": event.metric, "unit": event.unit or ""}
+        key = tuple(sorted(labels.items()))
+        if key in self._metrics or len(self._metrics) < _MAX_METRICS:
+            self._metrics[key] = event.value
+
+    def _hardware(self) -> Iterator[_Sample]:
+        for gpu in self._gpus.values():
+            yield from _gpu_samples(gpu, self._diagnostics.get(gpu.gpu))
+        for device in self._agent.machine.inventory()[1]:
             if isinstance(device, Device):
-                identity = {"gpu": str(device.gpu), "model": device.model or "", "uuid": device.uuid or ""}
-                yield "gpu_info", "What the GPU is", node | identity, 1
-        for (index, xid), count in xids.items():
-            yield "gpu_xid_errors_total", "Xid errors", node | {"gpu": _label(index), "xid": _label(xid)}, count
+                identity = {name: getattr(device, name) or "" for name in ("model", "uuid", "serial", "pci_bus_id")}
+                yield _Sample("gpu_info", "What the GPU is", {"gpu": str(device.gpu), **identity}, 1)
+        for (index, xid), count in self._xids.items():
+            yield _Sample("gpu_xid_errors_total", "Xid errors", {"gpu": _label(index), "xid": _label(xid)}, count)
+        for sxid, count in self._sxids.items():
+            yield _Sample("nvswitch_sxid_errors_total", "SXid errors", {"sxid": _label(sxid)}, count)
+        for port in self._ports.values():
+            if port.status != "unknown":
+                yield _Sample("port_up", "1 while the RDMA port is active", {"port": port.port}, port.status == "up")
+            yield from _readings("port", readings.PORT, port, {"port": port.port})
+
+    def _benchmarks(self) -> Iterator[_Sample]:
         # Jobs that share all of a node's devices would otherwise have the same labels.
         summed: dict[tuple[str, str, str], float] = defaultdict(float)
-        for rate in rates.values():
+        for rate in self._rates.values():
             summed[rate.bench, _label(rate.gpu), rate.unit] += rate.rate
-        for labels, total in summed.items():
-            own = node | dict(zip(("bench", "gpu", "unit"), labels, strict=True))
-            yield "benchmark_rate", "The latest observation of a running benchmark", own, total
+        for (bench, gpu, unit), total in summed.items():
+            labels = {"bench": bench, "gpu": gpu, "unit": unit}
+            yield _Sample("benchmark_rate", "The latest observation of a running benchmark", labels, total)
+        for key, value in self._metrics.items():
+            yield _Sample("benchmark_metric", "The latest observation of a metric in the last run", dict(key), value)
 
 
 class _Collector:
-    def __init__(self, nodes: Sequence[_Latest]) -> None:
+    def __init__(self, nodes: Sequence[_NodeExporter]) -> None:
         self._nodes = nodes
 
-    def collect(self) -> Iterable[Metric]:
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for node in self._nodes:
-            for name, about, labels, value in node.samples():
-                if name not in families:
-                    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-                    families[name] = kind(f"workbench_{name}", f"{about}.", labels=list(labels))
-                families[name].add_metric(list(labels.values()), float(value))
+    def collect(self) -> Iterable[Family]:
+        families: dict[str, Family] = {}
+        for sample in (sample for node in self._nodes for sample in node.samples()):
+            name = f"workbench_{sample.name}"
+            if name not in families:
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                families[name] = kind(name, f"{sample.help}.")
+            families[name].add_sample(name, sample.labels, float(sample.value))
         return families.values()
 
 
 def export(agents: Sequence[Agent], address: Address) -> Address:
-    nodes = [_Latest(agent) for agent in agents]
-    for agent, latest in zip(agents, nodes, strict=True):
-        agent.tap = latest.take
+    nodes = [_NodeExporter(agent) for agent in agents]
+    for agent, node in zip(agents, nodes, strict=True):
+        agent.tap = node.take
     registry = CollectorRegistry()
     registry.register(_Collector(nodes))
     try:
@@ -132,13 +142,34 @@ def export(agents: Sequence[Agent], address: Address) -> Address:
     return Address(address.host, server.server_port)
 
 
-def _readings(
-    part: str, table: dict[str, tuple[str, float, str]], event: Event, labels: dict[str, str]
-) -> Iterator[_Sample]:
-    for field, (name, factor, about) in table.items():
-        if (value := getattr(event, field)) is not None:
-            yield f"{part}_{name}", about, labels, round(value * factor, 6)
+def _gpu_samples(gpu: Gpu, diagnostics: Diagnostics | None) -> Iterator[_Sample]:
+    labels = {"gpu": str(gpu.gpu)}
+    yield _Sample("gpu_up", "1 unless the GPU is lost or stalled", labels, gpu.status == "ok")
+    yield from _readings("gpu", readings.GPU, gpu, labels)
+    for reason in gpu.throttle_reasons or ():
+        yield _Sample("gpu_throttled", "1 while this holds its clock down", labels | {"reason": reason}, 1)
+    if diagnostics is None or gpu.status != "ok":
+        return
+    yield from _readings("gpu", readings.DIAGNOSTICS, diagnostics, labels)
+    if (action := diagnostics.recovery_action) is not None:
+        yield _Sample("gpu_recovery_needed", "1 while the driver advises a reset or a reboot", labels, action != "none")
+    if (fabric := diagnostics.fabric) not in (None, "none"):
+        yield _Sample("gpu_fabric_up", "1 while the GPU is part of a healthy NVLink fabric", labels, fabric == "ok")
+
+
+def _readings(part: str, groups: Sequence[Group], event: Event, labels: _Labels) -> Iterator[_Sample]:
+    for reading in (reading for group in groups for reading in group.readings):
+        if (value := readings.value_of(event, reading)) is not None:
+            in_base_unit = round(value * _TO_BASE_UNIT.get(reading.unit, 1), 6)
+            yield _Sample(f"{part}_{reading.prometheus}", reading.title, labels, in_base_unit)
 
 
 def _label(number: int | None) -> str:
     return "" if number is None else str(number)
+
+
+def _label_name(name: str) -> str:
+    """A metric's own label, as a name that Prometheus allows and that none of ours has."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    is_free = name[:1].isalpha() and name not in ("node", "simulated", "bench", "gpu", "metric", "unit")
+    return name if is_free else f"label_{name}"

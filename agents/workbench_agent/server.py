@@ -13,7 +13,7 @@ from zmq.utils import z85
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.sockets import Address, configure, open_context
-from workbench_agent.agent import Agent
+from workbench_agent.agent import Agent, AgentOptions
 from workbench_agent.machine import Machine
 
 # A poll costs time for every socket, so a large simulated fleet is served in rounds.
@@ -36,7 +36,7 @@ class Server:
         os.set_blocking(self._waker, False)
         self.agents: list[Agent] = []
 
-    def add(self, name: str, machine: Machine, address: Address, *, watch_only: bool, spool_bytes: int) -> Address:
+    def add(self, name: str, machine: Machine, address: Address, options: AgentOptions) -> Address:
         """Bind an agent. Returns the address that it got, since port 0 asks for any free one."""
         router = self._context.socket(zmq.ROUTER)
         configure(router, address.host)
@@ -53,7 +53,7 @@ class Server:
                     "stop what holds it, or pick another with --listen HOST:PORT."
                 ) from None
             raise InputError(f"Cannot listen on {address} ({error}): give --listen an address of this node.") from None
-        self.agents.append(Agent(name, machine, router, self.wake, watch_only=watch_only, spool_bytes=spool_bytes))
+        self.agents.append(Agent(name, machine, router, self.wake, options))
         return Address(address.host, int(router.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]))
 
     def wake(self) -> None:

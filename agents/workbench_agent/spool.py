@@ -3,7 +3,7 @@
 import heapq
 import threading
 import time
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from workbench.protocol.events import Benchmark, Event, Gpu, Host, Log, Run
+from workbench.protocol.events import Benchmark, Diagnostics, Event, Gpu, Host, Log, Port, Run
 
-_BATCH_BYTES = 256 << 10
+BATCH_BYTES = 256 << 10
 _MAX_EVENT_BYTES = 1 << 20
 _ENTRY_OVERHEAD_BYTES = 130  # what Python spends on holding one
+_DROPPED_FIRST = (Gpu, Host, Diagnostics, Port, Log)
 _STARTED = time.time() - time.monotonic()
 
 
@@ -32,25 +33,44 @@ class SpoolMark(NamedTuple):
     time: float
 
 
+class Stamp(msgspec.Struct):
+    """The part of an encoded event that places it."""
+
+    seq: int
+    time: float
+
+
+read_stamp = msgspec.msgpack.Decoder(Stamp).decode
+
+
 class Spool:
-    def __init__(self, node: str, *, simulated: bool, limit_bytes: int) -> None:
+    def __init__(self, node: str, *, simulated: bool, limit_bytes: int, last: int = 0) -> None:
+        """Numbers go on from `last`."""
         self._node = node
         self._simulated = simulated
         self._limit_bytes = limit_bytes
         self._lock = threading.Lock()
-        self._chatter: deque[tuple[int, bytes]] = deque()  # telemetry and logs, which go first
+        self._telemetry: deque[tuple[int, bytes]] = deque()  # and logs
         self._results: deque[tuple[int, bytes]] = deque()
         self._bytes = 0
         self._encode = msgspec.msgpack.Encoder().encode
-        self._rounds = deque([SpoolMark(0, node_time())], maxlen=2)
-        self.last = 0
+        self._rounds = deque([SpoolMark(last, node_time())], maxlen=2)
+        self.last = last
+        self.complete_after = last  # every event with a higher number is still here
 
     @property
     def recent(self) -> SpoolMark:
         """Far enough back to hold one whole round of samples."""
         return self._rounds[0]
 
-    def append(self, events: Sequence[Event]) -> None:
+    def begin_recent(self) -> None:
+        """Keeps all events so far out of `recent`."""
+        with self._lock:
+            self._rounds = deque([SpoolMark(self.last, node_time())], maxlen=2)
+
+    def append(self, events: Sequence[Event]) -> list[Event]:
+        """Returns the events with their numbers and time."""
+        stamped = []
         with self._lock:
             now = node_time()
             before = self.last
@@ -59,25 +79,37 @@ class Spool:
                     self._rounds.append(SpoolMark(before, now))
                 self.last += 1
                 node = None if isinstance(event, Run | Benchmark) else self._node
-                data = self._encode(
-                    msgspec.structs.replace(event, time=now, node=node, seq=self.last, simulated=self._simulated)
-                )
+                event = msgspec.structs.replace(event, time=now, node=node, seq=self.last, simulated=self._simulated)
+                stamped.append(event)
+                data = self._encode(event)
                 # One that no message could carry keeps its number, so readers count it as a gap.
                 if len(data) <= _MAX_EVENT_BYTES:
-                    (self._chatter if isinstance(event, Host | Gpu | Log) else self._results).append((self.last, data))
+                    (self._telemetry if isinstance(event, _DROPPED_FIRST) else self._results).append((self.last, data))
                     self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
             while self._bytes > self._limit_bytes:
-                self._bytes -= len((self._chatter or self._results).popleft()[1]) + _ENTRY_OVERHEAD_BYTES
+                seq, data = (self._telemetry or self._results).popleft()
+                self._bytes -= len(data) + _ENTRY_OVERHEAD_BYTES
+                self.complete_after = max(self.complete_after, seq)
+        return stamped
+
+    def seq_before(self, moment: float) -> int:
+        """A reader that starts after this number gets all that is still here from `moment` on."""
+        with self._lock:
+            firsts = []
+            for entries in (self._telemetry, self._results):
+                index = bisect_left(entries, moment, key=lambda entry: read_stamp(entry[1]).time)
+                firsts.append(entries[index][0] - 1 if index < len(entries) else self.last)
+            return min(firsts)
 
     def read(self, after: int) -> tuple[list[msgspec.Raw], int, bool]:
         """One batch of events, the last number that it accounts for, and whether more are waiting."""
         events: list[msgspec.Raw] = []
         size = 0
         with self._lock:
-            for seq, data in heapq.merge(_after(self._chatter, after), _after(self._results, after)):
+            for seq, data in heapq.merge(_after(self._telemetry, after), _after(self._results, after)):
                 events.append(msgspec.Raw(data))
                 size += len(data)
-                if size >= _BATCH_BYTES:
+                if size >= BATCH_BYTES:
                     return events, seq, seq < self.last
             return events, self.last, False
 

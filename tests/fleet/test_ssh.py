@@ -31,7 +31,8 @@ def ssh(bench):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     (folder / "sshd.conf").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
-        f"PidFile none\nStrictModes no\nUsePAM no\nSetEnv CUDA_VISIBLE_DEVICES= XDG_CONFIG_HOME={folder}/remote\n"
+        f"PidFile none\nStrictModes no\nUsePAM no\nSetEnv CUDA_VISIBLE_DEVICES= XDG_CONFIG_HOME={folder}/remote "
+        f"WORKBENCH_SYSFS={folder} WORKBENCH_KMSG=/dev/null\n"
     )
     (folder / "ssh.conf").write_text(
         f"Host hidden\n ProxyJump one\nHost nobody\n Port {free_port()}\n"

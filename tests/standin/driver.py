@@ -22,16 +22,20 @@ MAX_GPUS = 16
 DRIVER = MAX_GPUS  # in place of a GPU, for the switch "init"
 GIB = 2**30
 
-# How a call fails: with one of NVML's codes, by blocking until it is mended, or with a segmentation fault.
+# How a call fails: with one of NVML's codes, by blocking until `mend`, or with a segmentation fault.
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, LOST, RESET_REQUIRED, MISMATCH, UNKNOWN = 3, 4, 9, 15, 16, 18, 999
 HANG, CRASH = -1, -2
 
 # Every switch, with a healthy H100's value. Those that are None have no value, and can only fail.
 SWITCHES = {
-    **dict.fromkeys(["all", "init", "handle", "uuid", "vbios", "fields", "events", "event_wait"]),
+    **dict.fromkeys(["all", "init", "handle", "uuid", "vbios", "fields", "events", "event_wait", "serial"]),
+    "field_delay_us": 0,  # how long a query of field values takes
+    "field_timestamps": 1,
     "listed": 1,  # read when NVML starts; a GPU that is not listed renumbers those after it
     "name": 100,  # "Stand-in H100"; a negative number gives bytes that are not UTF-8
     "bus": 0x10,
+    "pci_device_id": 0x2330,
+    "cpu_mask": 0xFFFFF,
     "mig": 0,
     "mig_instances": 0,
     "util_pct": 87,
@@ -44,25 +48,49 @@ SWITCHES = {
     "mem_total_bytes": 80 * GIB,
     "power_mw": 512_345,
     "power_limit_mw": 700_000,
+    "default_power_limit_mw": 700_000,
     "energy_mj": 123_456_789_012,
     "temp_c": 61,
+    "mem_temp_c": 68,
+    "temp_margin_c": 26,
     "fan_pct": 45,
     "sm_clock_mhz": 1755,
     "mem_clock_mhz": 2619,
     "max_sm_clock_mhz": 1980,
     "reasons": 0,
+    "power_cap_ns": 0,
+    "sw_thermal_ns": 0,
+    "hw_thermal_ns": 0,
+    "power_brake_ns": 0,
+    "remapped_corrected": 0,  # a failure here fails all four
+    "remapped_uncorrected": 0,
+    "remap_pending": 0,
+    "remap_failed": 0,
+    "retires_pages": 0,  # as a V100 does
+    "retired_pages": 0,
+    "retirement_pending": 0,
+    "recovery_action": 0,
     "ecc_corrected": 0,
     "ecc_uncorrected": 0,
     "pcie_gen": 5,
     "pcie_width": 16,
     "max_pcie_gen": 5,
     "max_pcie_width": 16,
+    "card_pcie_gen": 5,
     "pcie_replays": 0,
     "pcie_counter_bits": 32,
     "pcie_rx_bytes_s": 2_000_000_000,
     "pcie_tx_bytes_s": 500_000_000,
     "nvlink_rx_bytes_s": 90_000_000_000,
     "nvlink_tx_bytes_s": 60_000_000_000,
+    "nvlinks": 18,
+    "nvlinks_down": 0,  # a bit for each link
+    "nvlinks_asleep": 0,
+    "nvlink_version": 4,  # 5 counts errors for each link, and has no totals
+    "nvlink_errors": 0,
+    "fabric_state": 3,
+    "fabric_status": 0,
+    "fabric_health": 1,
     "pid": 0,
     "process_mem_bytes": 19 * GIB,
 }

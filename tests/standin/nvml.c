@@ -26,11 +26,13 @@ static Switch (*table)[SWITCHES];             /* a row for each GPU, then one fo
 static Device devices[MAX_GPUS][1 + INSTANCES];
 static int listed[MAX_GPUS], listed_count;
 
-static double now(void) {
+static double seconds(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec + time.tv_nsec / 1e9;
 }
+
+static double now(void) { return seconds(CLOCK_MONOTONIC); }
 
 static int trip(Switch *one) {
     one->calls++;
@@ -114,6 +116,7 @@ typedef struct { char legacy[16]; u32 domain, bus, device, id, subsystem; char b
 int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) {
     TRY(d->gpu, bus);
     out->bus = VALUE(bus);
+    out->id = VALUE(pci_device_id) << 16 | 0x10de;
     snprintf(out->bus_id, sizeof out->bus_id, "00000000:%02X:00.0", out->bus);
     return OK;
 }
@@ -136,6 +139,39 @@ GETTER(CurrPcieLinkWidth, u32, pcie_width)
 GETTER(MaxPcieLinkGeneration, u32, max_pcie_gen)
 GETTER(MaxPcieLinkWidth, u32, max_pcie_width)
 GETTER(PcieReplayCounter, u32, pcie_replays)
+GETTER(PowerManagementDefaultLimit, u32, default_power_limit_mw)
+
+int nvmlDeviceGetCpuAffinity(Device *d, u32 words, u64 *out) { memset(out, 0, 8 * words); GIVE(cpu_mask); }
+
+int nvmlDeviceGetSerial(Device *d, char *out, u32 size) {
+    TRY(d->gpu, serial);
+    snprintf(out, size, "16549230%05d", d->gpu);
+    return OK;
+}
+
+int nvmlDeviceGetRemappedRows(Device *d, u32 *out, u32 *uncorrected, u32 *pending, u32 *failed) {
+    if (VALUE(mig) || VALUE(retires_pages)) return UNSUPPORTED;
+    *uncorrected = VALUE(remapped_uncorrected);
+    *pending = VALUE(remap_pending);
+    *failed = VALUE(remap_failed);
+    GIVE(remapped_corrected);
+}
+
+int nvmlDeviceGetNvLinkState(Device *d, u32 link, u32 *out) {
+    TRY(d->gpu, nvlinks_down);
+    if (VALUE(mig) || !VALUE(nvlinks)) return UNSUPPORTED;
+    if (link >= VALUE(nvlinks)) return INVALID;
+    *out = VALUE(nvlinks_down) >> link & 1 ? 0 : VALUE(nvlinks_asleep) >> link & 1 ? 2 : 1;
+    return OK;
+}
+
+typedef struct { unsigned char cluster[16]; u32 status, clique; unsigned char state; } Fabric;
+int nvmlDeviceGetGpuFabricInfo(Device *d, Fabric *out) {
+    TRY(d->gpu, fabric_state);
+    out->status = VALUE(fabric_status);
+    out->state = VALUE(fabric_state);
+    return OK;
+}
 
 int nvmlDeviceGetMaxClockInfo(Device *d, int clock, u32 *out) {
     if (clock != 1) return UNSUPPORTED;
@@ -196,12 +232,48 @@ static int count_bytes(Device *d, Field *field, int which) {
     return OK;
 }
 
+static int plain_field(Device *d, Field *field, int which) {
+    field->type = 3;
+    field->value = table[d->gpu][which].value;
+    return check(d->gpu, which);
+}
+
+static int zero_field(Field *field) { field->type = 3; field->value = 0; return OK; }
+
+static int read_field(Device *d, Field *field) {
+    int nvlink = VALUE(nvlinks) && !VALUE(mig), totals = nvlink && VALUE(nvlink_version) < 5;
+    int per_link = nvlink && !totals && field->scope < VALUE(nvlinks);
+    switch (field->id) {
+    case 197: return count_bytes(d, field, S_pcie_tx_bytes_s);
+    case 198: return count_bytes(d, field, S_pcie_rx_bytes_s);
+    case 138: return nvlink ? count_bytes(d, field, S_nvlink_tx_bytes_s) : UNSUPPORTED;
+    case 139: return nvlink ? count_bytes(d, field, S_nvlink_rx_bytes_s) : UNSUPPORTED;
+    case 29: return VALUE(retires_pages) ? plain_field(d, field, S_retired_pages) : UNSUPPORTED;
+    case 30: return VALUE(retires_pages) ? zero_field(field) : UNSUPPORTED;
+    case 31: return VALUE(retires_pages) ? plain_field(d, field, S_retirement_pending) : UNSUPPORTED;
+    case 38: case 45: case 59: return totals ? zero_field(field) : UNSUPPORTED;
+    case 52: return totals ? plain_field(d, field, S_nvlink_errors) : UNSUPPORTED;
+    case 208: return !per_link ? UNSUPPORTED : field->scope == 7 ? plain_field(d, field, S_nvlink_errors) : zero_field(field);
+    case 211: case 215: return per_link ? zero_field(field) : UNSUPPORTED;
+    case 91: return plain_field(d, field, S_nvlinks);
+    case 82: return plain_field(d, field, S_mem_temp_c);
+    case 74: return plain_field(d, field, S_power_cap_ns);
+    case 269: return plain_field(d, field, S_sw_thermal_ns);
+    case 270: return plain_field(d, field, S_hw_thermal_ns);
+    case 271: return plain_field(d, field, S_power_brake_ns);
+    case 230: return plain_field(d, field, S_recovery_action);
+    default: return UNSUPPORTED;
+    }
+}
+
 int nvmlDeviceGetFieldValues(Device *d, int count, Field *fields) {
     TRY(d->gpu, fields);
+    if (VALUE(field_delay_us)) usleep(VALUE(field_delay_us));
     for (Field *field = fields; field < fields + count; field++) {
-        int which = field->id == 197 ? S_pcie_tx_bytes_s : field->id == 198 ? S_pcie_rx_bytes_s
-            : field->id == 138 ? S_nvlink_tx_bytes_s : field->id == 139 ? S_nvlink_rx_bytes_s : -1;
-        field->code = which < 0 ? UNSUPPORTED : count_bytes(d, field, which);
+        double began = seconds(CLOCK_REALTIME);
+        field->code = read_field(d, field);
+        field->timestamp = VALUE(field_timestamps) ? began * 1e6 : 0;
+        field->latency = VALUE(field_delay_us) + (seconds(CLOCK_REALTIME) - began) * 1e6;
     }
     return OK;
 }
@@ -229,6 +301,22 @@ int nvmlEventSetWait_v2(EventSet *set, Event *out, u32 timeout_ms) {
 }
 
 #ifdef NEW_NAMES
+GETTER(GpuMaxPcieLinkGeneration, u32, card_pcie_gen)
+
+typedef struct { u32 version; int degrees; } Margin;
+int nvmlDeviceGetMarginTemperature(Device *d, Margin *request) {
+    int *out = &request->degrees;
+    if (request->version != VERSION(Margin, 1)) return BAD_VERSION;
+    GIVE(temp_margin_c);
+}
+
+typedef struct { u32 version; Fabric fabric; u32 health_mask; unsigned char health; } FabricV;
+int nvmlDeviceGetGpuFabricInfoV(Device *d, FabricV *out) {
+    if (out->version != VERSION(FabricV, 3)) return BAD_VERSION;
+    out->health = VALUE(fabric_health);
+    return nvmlDeviceGetGpuFabricInfo(d, &out->fabric);
+}
+
 GETTER(CurrentClocksEventReasons, u64, reasons)
 int nvmlDeviceGetComputeRunningProcesses_v3(Device *d, u32 *count, Process *out) { return list_processes(d, count, out); }
 

@@ -22,6 +22,9 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     rdma_devices: tuple[str, ...] | None = None
     rdma_active_ports: tuple[str, ...] | None = None
     locked_memory_limit_bytes: int | None = None
+    pci_gpu_count: int | None = None
+    gpus_hidden: bool | None = None
+    kernel_log: bool | None = None
     driver: str | None = None
     cuda: str | None = None
     nccl: str | None = None

@@ -8,6 +8,8 @@ from workbench.protocol.events import Alert, Benchmark, Device, JobStatus, Node,
 from workbench.protocol.jobs import JobSpec
 
 PROTOCOL_VERSION = 1
+# Counts additions that an older agent or workbench can ignore. Agents from before it existed are revision 0.
+PROTOCOL_REVISION = 1
 DEFAULT_PORT = 7600
 MAX_MESSAGE_BYTES = 8 << 20
 # An agent answers a Pull within this time even with nothing to say: that is the heartbeat.
@@ -61,6 +63,7 @@ class Pull(Tagged, kw_only=True, frozen=True):
     boot: str | None = None
     after: int = 0
     run: str | None = None
+    recall_s: float | None = None  # asks for a Welcome whose `since` is this far back
 
 
 class Request(Tagged, kw_only=True, frozen=True):
@@ -87,7 +90,7 @@ class Answer(Tagged, kw_only=True, frozen=True):
 
 
 class Welcome(Answer, kw_only=True, frozen=True):
-    """A new reader starts after `recent`, or after `since` to see the run in progress from its start."""
+    """A new reader starts after `recent`, or after `since` to see the run in progress or the time recalled."""
 
     name: str
     simulated: bool
@@ -101,6 +104,11 @@ class Welcome(Answer, kw_only=True, frozen=True):
     recent_time: float
     since: int
     since_time: float
+    revision: int = 0
+    run: str | None = None  # the run that owns it
+    starting: bool = False  # its GPUs are not known yet, and `boot` changes when they are
+    faults: tuple[Alert, ...] = ()  # recent ones, each with the number and time of the event that showed it
+    earlier_inventory: tuple[Node | Device | Alert, ...] = ()  # where `since` lies in an earlier start of the agent
 
 
 class Batch(Answer, kw_only=True, frozen=True):

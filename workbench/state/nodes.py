@@ -23,7 +23,16 @@ DRIVER_ALERTS = (
     "driver_stalled",
     "driver_starting",
 )
-HARDWARE_ALERTS = {"xid", "sxid", "xid_unwatched", "gpu_lost", "port_down", "sw_thermal", *HARDWARE_SLOWDOWNS, *DRIVER_ALERTS}
+HARDWARE_ALERTS = {
+    "xid",
+    "sxid",
+    "xid_unwatched",
+    "gpu_lost",
+    "port_down",
+    "sw_thermal",
+    *HARDWARE_SLOWDOWNS,
+    *DRIVER_ALERTS,
+}
 
 
 class Xid(msgspec.Struct):

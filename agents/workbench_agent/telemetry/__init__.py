@@ -1,1 +1,1 @@
-"""Samples this machine: its GPUs through NVML, in a child process, and the host through psutil."""
+"""Samples this machine: its GPUs in a child process, the host through psutil, its RDMA ports and its kernel log."""

@@ -3,32 +3,34 @@
 import math
 from dataclasses import dataclass
 
-from workbench.protocol.events import Alert, Device, Event, Gpu
+from workbench.protocol.events import Alert, Device, Diagnostics, Event, Gpu
 from workbench_agent.telemetry.messages import Forbidden, Identity, Lost, Message
 
 MIN_STALL_S = 0.25  # a healthy GPU may need this long, however short the interval
 REMIND_S = 60.0
-REST_S = 300.0
+QUARANTINE_S = 300.0
 
 
 @dataclass
 class TrackedGpu:
     identity: Identity | None = None
     asked_s: float | None = None  # the oldest request that has no answer
+    silent_since_s: float | None = None  # the same, but kept when the sampler is replaced
     lost: bool = False
     stalled: bool = False
     reported: bool = False  # in this round
     crashed_s: float = -math.inf
-    rest_until_s: float = -math.inf
+    quarantined_until_s: float = -math.inf
 
 
 class GpuTracker:
-    """It reads no clock and does no I/O. What there is to say gathers in `events`."""
+    """It reads no clock and does no I/O. The events to emit gather in `events`."""
 
     def __init__(self, interval_s: float) -> None:
         self.events: list[Event] = []
         self.rows: dict[int, TrackedGpu] = {}
-        self.enrolling = True
+        self.enumerating = True
+        self.any_forbidden = False
         self._stall_s = max(interval_s, MIN_STALL_S)
         self._alerted_s: dict[tuple[str | None, int | None], float] = {}
 
@@ -51,11 +53,13 @@ class GpuTracker:
 
     def begin_round(self, now_s: float) -> list[int]:
         """The GPUs to ask for a sample."""
-        due = [gpu for gpu, row in self.rows.items() if now_s >= row.rest_until_s]
+        due = [gpu for gpu, row in self.rows.items() if now_s >= row.quarantined_until_s]
         for gpu, row in self.rows.items():
             row.reported = False
             if row.asked_s is None and gpu in due:
                 row.asked_s = now_s
+                if row.silent_since_s is None and not self.enumerating:
+                    row.silent_since_s = now_s
         return due
 
     def end_round(self, now_s: float, sampling: bool) -> None:
@@ -66,7 +70,8 @@ class GpuTracker:
             if row.lost:
                 self.events.append(Gpu(gpu=gpu, status="lost"))
             elif row.asked_s is not None and now_s - row.asked_s >= self._stall_s:
-                self.events.append(Gpu(gpu=gpu, status="stalled"))
+                stalled_s = now_s - (row.asked_s if row.silent_since_s is None else row.silent_since_s)
+                self.events.append(Gpu(gpu=gpu, status="stalled", stalled_s=round(stalled_s, 1)))
                 if sampling and not row.stalled:
                     message = f"GPU {gpu} does not answer the driver's queries: if this lasts, read dmesg."
                     self.alert(Alert(code="gpu_stalled", gpu=gpu, message=message), now_s)
@@ -75,13 +80,20 @@ class GpuTracker:
     def take(self, message: Message, now_s: float) -> None:
         match message:
             case Gpu(gpu=gpu) if row := self.rows.get(gpu):
-                row.asked_s, row.lost, row.stalled, row.reported = None, False, False, True
-                if not self.enrolling:
+                row.asked_s = row.silent_since_s = None
+                row.lost = row.stalled = False
+                row.reported = True
+                if not self.enumerating:
                     self.events.append(message)
             case Identity(device=device) if row := self.rows.get(device.gpu):
-                row.identity, row.asked_s = row.identity or message, None if self.enrolling else row.asked_s
-            case Forbidden(gpu=gpu) if self.enrolling:
+                row.identity = row.identity or message
+                if self.enumerating:
+                    row.asked_s = None
+            case Diagnostics(gpu=gpu) if gpu in self.rows:
+                self.events.append(message)
+            case Forbidden(gpu=gpu) if self.enumerating:
                 self.rows.pop(gpu, None)
+                self.any_forbidden = True
             case Forbidden(gpu=gpu):
                 self._lose(gpu, "this user may no longer open it", now_s)
             case Lost(gpu=gpu, reason=reason):
@@ -91,11 +103,11 @@ class GpuTracker:
             case Alert():
                 self.alert(message, now_s)
 
-    def blame(self, gpu: int, now_s: float) -> None:
+    def record_crash(self, gpu: int, now_s: float) -> None:
         """A GPU that keeps crashing the sampler is left alone for a while, so that the others can be read."""
         if row := self.rows.get(gpu):
-            if now_s - row.crashed_s < 2 * REST_S:
-                row.rest_until_s = now_s + REST_S
+            if now_s - row.crashed_s < 2 * QUARANTINE_S:
+                row.quarantined_until_s = now_s + QUARANTINE_S
                 self._lose(gpu, "querying it crashes the driver's library", now_s)
             row.crashed_s = now_s
 
@@ -111,4 +123,5 @@ class GpuTracker:
             if not row.lost:
                 message = f"GPU {gpu} is lost ({reason}): read dmesg, then reset it or reboot."
                 self.alert(Alert(level="error", code="gpu_lost", gpu=gpu, message=message), now_s)
-            row.asked_s, row.lost, row.stalled = None, True, False
+            row.asked_s = row.silent_since_s = None
+            row.lost, row.stalled = True, False

@@ -63,9 +63,9 @@ class HostTraffic:
 class HostSampler:
     """Rates cover the time since the previous sample, or since this was made."""
 
-    def __init__(self) -> None:
-        self._network = HostTraffic(Path("/sys/class/net"))
-        self._disks = HostTraffic(Path("/sys/block"))
+    def __init__(self, sysfs: Path) -> None:
+        self._network = HostTraffic(sysfs / "class/net")
+        self._disks = HostTraffic(sysfs / "block")
         self._cpu: Any = None
         self._cores: list[Any] | None = None
         self._clock_mhz: int | None = None
@@ -74,7 +74,7 @@ class HostSampler:
         self._sensors_s = -math.inf
         self.sample(cores=True)
 
-    def sample(self, cores: bool) -> Host:
+    def sample(self, *, cores: bool, rdma: tuple[float | None, float | None] = (None, None)) -> Host:
         now_s = time.monotonic()
         if now_s - self._sensors_s >= SENSOR_PERIOD_S:
             self._sensors_s = now_s
@@ -94,6 +94,8 @@ class HostSampler:
             swap_used_bytes=self._swap_bytes,
             net_rx_bytes_s=received,
             net_tx_bytes_s=sent,
+            rdma_rx_bytes_s=rdma[0],
+            rdma_tx_bytes_s=rdma[1],
             disk_read_bytes_s=read,
             disk_write_bytes_s=written,
         )

@@ -1,11 +1,22 @@
-"""What the sampler tells the agent, as JSON Lines. The agent asks for a GPU's sample with one byte: its index."""
+"""What the sampler tells the agent, as JSON Lines.
+
+The agent asks for a GPU's sample with one byte: its index, plus `WITH_DIAGNOSTICS` if it wants those too.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
 
 import msgspec
 
-from workbench.protocol.events import Alert, Device, Gpu
+from workbench.protocol.events import Alert, Device, Diagnostics, Gpu
+
+WITH_DIAGNOSTICS = 0x80
+
+
+class SamplerOptions(msgspec.Struct, frozen=True):
+    interval_s: float
+    process_commands: bool = False
+    vendor: str = "nvidia"
 
 
 class SamplerSetup(msgspec.Struct, frozen=True):
@@ -13,7 +24,7 @@ class SamplerSetup(msgspec.Struct, frozen=True):
 
     parent: int
     fd: int
-    interval_s: float
+    options: SamplerOptions
     uuids: dict[int, str]
 
 
@@ -27,13 +38,13 @@ class SamplerReady(_Message, frozen=True):
 
 
 class Failed(_Message, frozen=True):
-    """NVML did not start."""
+    """The vendor's library did not start."""
 
     alert: Alert
 
 
 class Serving(_Message, frozen=True):
-    """This thread works for this GPU, so a crash in it can be laid at that GPU's door."""
+    """This thread queries this GPU, so a crash in the thread can be traced to the GPU."""
 
     gpu: int
     thread: int
@@ -45,7 +56,7 @@ class Identity(_Message, frozen=True):
 
 
 class Forbidden(_Message, frozen=True):
-    """NVML counts this GPU, but it belongs to another job or container."""
+    """The driver counts this GPU, but it belongs to another job or container."""
 
     gpu: int
 
@@ -55,5 +66,5 @@ class Lost(_Message, frozen=True):
     reason: str
 
 
-Message: TypeAlias = SamplerReady | Failed | Serving | Identity | Forbidden | Lost | Gpu | Alert
+Message: TypeAlias = SamplerReady | Failed | Serving | Identity | Forbidden | Lost | Gpu | Diagnostics | Alert
 Send: TypeAlias = Callable[[Message], None]

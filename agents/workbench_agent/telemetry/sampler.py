@@ -1,4 +1,4 @@
-"""One life of the sampler process, as the agent sees it."""
+"""One sampler process, as the agent sees it."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from workbench_agent.telemetry.messages import Message, SamplerSetup, Serving
+from workbench_agent.telemetry.messages import WITH_DIAGNOSTICS, Message, SamplerOptions, SamplerSetup, Serving
 
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
@@ -18,12 +18,12 @@ _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 class Sampler:
     """Make it in a thread that outlives it: Linux kills it when that thread ends. Only `stop` blocks."""
 
-    def __init__(self, interval_s: float, uuids: dict[int, str]) -> None:
+    def __init__(self, options: SamplerOptions, uuids: dict[int, str]) -> None:
         self.fd, theirs = os.pipe()
-        setup = msgspec.json.encode(SamplerSetup(os.getpid(), theirs, interval_s, uuids)).decode()
+        setup = msgspec.json.encode(SamplerSetup(os.getpid(), theirs, options, uuids)).decode()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "workbench_agent.telemetry.nvidia.main", setup],
+                [sys.executable, "-P", "-m", "workbench_agent.telemetry.sampler_main", setup],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
@@ -45,10 +45,11 @@ class Sampler:
         self._threads: dict[int, int] = {}
         self.ended = False
 
-    def ask(self, gpus: Iterable[int]) -> None:
+    def ask(self, gpus: Iterable[int], *, diagnostics: bool) -> None:
+        flags = WITH_DIAGNOSTICS if diagnostics else 0
         self._drain_stderr()
-        with contextlib.suppress(OSError):  # frozen or dead, which its silence or its end of file will tell
-            os.write(self._requests, bytes(gpus))
+        with contextlib.suppress(OSError):  # it is frozen or dead, which a timeout or the end of its pipe shows
+            os.write(self._requests, bytes(gpu | flags for gpu in gpus))
 
     def read(self) -> list[Message]:
         try:
@@ -59,7 +60,7 @@ class Sampler:
         *lines, self._partial = (self._partial + chunk).split(b"\n")
         messages: list[Message] = []
         for line in lines:
-            with contextlib.suppress(msgspec.DecodeError):  # a driver's nonsense costs one sample
+            with contextlib.suppress(msgspec.DecodeError):  # a value out of range costs one sample
                 messages.append(_DECODER.decode(line))
         self._threads.update((message.thread, message.gpu) for message in messages if isinstance(message, Serving))
         return messages

@@ -25,7 +25,7 @@ def mark_usable(gpus: Sequence[Identity], environ: Mapping[str, str]) -> tuple[t
             outcome = "results are those of one instance, not the whole GPU" if pin else "it has no instance to run on"
             alerts.append(Alert(code="mig", gpu=gpu, message=f"GPU {gpu} is in MIG mode: {outcome}."))
         elif wanted and not pin:
-            message = f"GPU {gpu} did not give its UUID, so no benchmark runs on it: mend it and restart the agent."
+            message = f"GPU {gpu} did not give its UUID, so no benchmark runs on it: repair it and restart the agent."
             alerts.append(Alert(code="gpu_unidentified", gpu=gpu, message=message))
         devices.append(msgspec.structs.replace(device, uuid=pin or device.uuid, usable=pin is not None))
     return tuple(devices), alerts

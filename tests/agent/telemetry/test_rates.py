@@ -7,7 +7,7 @@ from workbench_agent.telemetry.nvidia.traffic import Count, nvlink_bytes_s, pcie
 
 
 def at(seconds, value):
-    return Count(value, seconds, seconds)
+    return Count(value, seconds)
 
 
 def test_a_wrap_is_counted_through():
@@ -18,7 +18,7 @@ def test_a_wrap_is_counted_through():
 def test_a_rate_that_cannot_be_known_is_none():
     assert pcie_bytes_s(at(0, 0), at(0.1, 300), 2**32, 64e9) is None, "it may have gone round"
     assert pcie_bytes_s(at(0, 2**40), at(1, 5), 2**64, 64e9) is None, "a reset is not traffic"
-    assert pcie_bytes_s(Count(0, 0, 0.01), at(0.03, 300), 2**32, 64e9) is None, "the call was slow"
+    assert pcie_bytes_s(Count(0, 0.005, 0.01, stamped=False), at(0.03, 300), 2**32, 64e9) is None, "the call was slow"
     assert nvlink_bytes_s(at(0, 500), at(1, 5)) is None
 
 
@@ -41,11 +41,11 @@ def test_cpu_use_leaves_out_waiting_and_counts_guests_once():
     assert busy_pct(times(1, 1, 1, 1), times(1, 1, 1, 1)) is None
 
 
-def test_a_host_field_fails_alone(monkeypatch):
+def test_a_host_field_fails_alone(monkeypatch, tmp_path):
     def hidden(**_):
         raise PermissionError("/proc/diskstats")
 
     monkeypatch.setattr(psutil, "disk_io_counters", hidden)
-    sample = HostSampler().sample(cores=False)
+    sample = HostSampler(tmp_path).sample(cores=False)
     assert sample.disk_read_bytes_s is None
     assert 0 < sample.mem_used_bytes < sample.mem_total_bytes == psutil.virtual_memory().total

@@ -10,7 +10,7 @@ import pytest
 from tests.agent.telemetry.watching import until
 from tests.standin.driver import GIB, NO_PERMISSION, NOT_SUPPORTED, UNKNOWN, StandIn, build, uuid
 from workbench.protocol.events import Alert, Device, Gpu, Host
-from workbench_agent.telemetry.nvidia.processes import HOST_NAMESPACE
+from workbench_agent.telemetry.processes import HOST_NAMESPACE
 
 RATES = ("pcie_rx_bytes_s", "pcie_tx_bytes_s", "nvlink_rx_bytes_s", "nvlink_tx_bytes_s")
 
@@ -32,6 +32,11 @@ def test_every_field_arrives_in_its_unit(nvml, watch):
         max_sm_clock_mhz=1980,
         max_pcie_gen=5,
         max_pcie_width=16,
+        card_pcie_gen=5,
+        pci_device_id="2330",
+        serial="1654923000001",
+        default_power_limit_w=700,
+        cpu_affinity="0-19",
         mig=False,
     )
     sample = monitor.sample(1, *RATES, "sm_active_pct")
@@ -49,6 +54,7 @@ def test_every_field_arrives_in_its_unit(nvml, watch):
         power_limit_w=700,
         energy_j=123_456_789,
         temp_c=61,
+        mem_temp_c=68,
         fan_pct=45,
         sm_clock_mhz=1755,
         mem_clock_mhz=2619,
@@ -61,6 +67,9 @@ def test_every_field_arrives_in_its_unit(nvml, watch):
         process_ids=(),
         process_names=(),
         process_mem_bytes=(),
+        process_users=(),
+        process_jobs=(),
+        process_ages_s=(),
     )
     until(lambda: any([event.kind for event in batch] == ["host", "gpu", "gpu", "gpu"] for batch in monitor.batches))
     assert all(host.core_pct is None for host in monitor.of(Host))
@@ -87,6 +96,7 @@ def test_fields_fail_alone_and_only_unsupported_ones_are_given_up(nvml, watch):
     assert {name for name, value in msgspec.structs.asdict(sample).items() if value is None} == {
         *("node", "seq", "bench", "job", "sm_clock_mhz", "ecc_corrected", "sm_active_pct", "tensor_active_pct"),
         *("fan_pct", "mem_used_bytes", "mem_total_bytes", "nvlink_rx_bytes_s", "power_w"),
+        *("stalled_s", "process_commands"),
     }
     nvml.mend(0, "power_mw")
     assert monitor.sample(0, "power_w").power_w == 512.3
@@ -126,7 +136,7 @@ def test_each_xid_is_an_alert_with_its_meaning(nvml, watch):
         nvml.xid(2, xid)
     until(lambda: monitor.of(Alert, xid=9999))
     alerts = monitor.of(Alert, code="xid", gpu=2)
-    assert [(a.xid, a.level) for a in alerts] == [(31, "warning"), (31, "warning"), (79, "error"), (9999, "error")]
+    assert [(a.xid, a.level) for a in alerts] == [(31, "info"), (31, "info"), (79, "error"), (9999, "error")]
     assert "fallen off the bus" in alerts[2].message
     assert [alert.gpu for alert in monitor.of(Alert, code="xid_unwatched")] == [0]
 

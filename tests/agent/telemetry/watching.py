@@ -14,8 +14,9 @@ from workbench.protocol.events import Alert, AnyEvent, Gpu
 from workbench_agent.telemetry.monitor import Hardware
 
 PROGRAM = """
-import sys, time, msgspec
-from workbench_agent.telemetry.monitor import Monitor
+import os, sys, time, msgspec
+from pathlib import Path
+from workbench_agent.telemetry.monitor import Monitor, TelemetryOptions
 
 def write(value):
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\\n")
@@ -24,8 +25,13 @@ def write(value):
 def emit(events):
     write([msgspec.structs.replace(event, time=time.monotonic()) for event in events])
 
-monitor = Monitor(float(sys.argv[1]), emit, patience_s=float(sys.argv[2]))
-write(monitor.start())
+sysfs, kmsg = Path(os.environ["WORKBENCH_SYSFS"]), Path(os.environ["WORKBENCH_KMSG"])
+monitor = Monitor(TelemetryOptions(float(sys.argv[1]), sysfs, kmsg, patience_s=float(sys.argv[2])), emit)
+monitor.start()
+while monitor.hardware is None:
+    time.sleep(0.01)
+emit(monitor.hardware.notices)
+write(monitor.hardware)
 sys.stdin.read()
 monitor.close()
 """

@@ -1,1 +1,1 @@
-"""The sampler: the only process that loads NVML, because a failing GPU can block or crash its caller."""
+"""NVIDIA's GPUs, through NVML. Only the sampler process loads it, since a failing GPU can block or crash its caller."""

@@ -1,14 +1,18 @@
-"""Starts NVML, and tells a machine with no driver from one whose driver is broken."""
+"""NVIDIA's side of the vendor interface. It tells a machine with no driver from one whose driver is broken."""
 
 import ctypes
+from collections.abc import Mapping
 from pathlib import Path
 
 import pynvml
 
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
-from workbench_agent.telemetry.messages import SamplerReady
+from workbench_agent.telemetry.messages import SamplerReady, Send
+from workbench_agent.telemetry.nvidia import identity, xids
 from workbench_agent.telemetry.nvidia.queries import text
+from workbench_agent.telemetry.nvidia.reader import GpuReader
+from workbench_agent.telemetry.vendor import GpuForbiddenError, GpuLostError, GpuSource
 
 LIBRARY = "libnvidia-ml.so.1"
 KERNEL_DRIVER = Path("/proc/driver/nvidia/version")
@@ -46,6 +50,18 @@ def start() -> SamplerReady | Alert:
         return SamplerReady(count, text(pynvml.nvmlSystemGetDriverVersion()))
     except (pynvml.NVMLError, UnicodeDecodeError):
         return SamplerReady(count, None)
+
+
+def open_gpu(gpu: int, uuids: Mapping[int, str], send: Send) -> GpuSource:
+    try:
+        handle = identity.find(gpu, uuids)
+    except pynvml.NVMLError_NoPermission:
+        raise GpuForbiddenError from None
+    except pynvml.NVMLError as error:
+        raise GpuLostError(str(error)) from None
+    reader = GpuReader(handle, identity.describe(gpu, handle))
+    xids.watch(gpu, handle, send)
+    return reader
 
 
 def _without_library() -> Alert:

@@ -1,14 +1,18 @@
 """Finds a GPU and reads what does not change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import pynvml
 
 from workbench.protocol.events import Device
 from workbench_agent.telemetry.messages import Identity
-from workbench_agent.telemetry.nvidia.queries import GpuLostError, Query, number, once, text, thousandths
+from workbench_agent.telemetry.nvidia.queries import Query, number, once, text, thousandths
+from workbench_agent.telemetry.vendor import GpuLostError
+
+_CPU_MASK_WORDS = 16  # of 64 CPUs each
 
 
 def find(gpu: int, uuids: Mapping[int, str]) -> Any:
@@ -39,17 +43,24 @@ def memory_query(handle: Any) -> Query:
 def describe(gpu: int, handle: Any) -> Identity:
     memory = memory_query(handle)()
     mig = once(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+    pci = once(lambda: pynvml.nvmlDeviceGetPciInfo(handle))
     device = Device(
         gpu=gpu,
         uuid=_uuid(handle),
         model=text(once(lambda: pynvml.nvmlDeviceGetName(handle))),
-        pci_bus_id=text(once(lambda: pynvml.nvmlDeviceGetPciInfo(handle).busId)),
+        pci_bus_id=text(once(lambda: pci.busId)) if pci else None,
+        # The lower half is the vendor's id.
+        pci_device_id=f"{pci.pciDeviceId >> 16:04x}" if pci and pci.pciDeviceId else None,
+        serial=text(once(lambda: pynvml.nvmlDeviceGetSerial(handle))),
+        cpu_affinity=_cpu_list(once(lambda: pynvml.nvmlDeviceGetCpuAffinity(handle, _CPU_MASK_WORDS)) or ()),
         vbios=text(once(lambda: pynvml.nvmlDeviceGetVbiosVersion(handle))),
         mem_total_bytes=number(memory.total) or None if memory else None,
         power_limit_w=thousandths(once(lambda: pynvml.nvmlDeviceGetEnforcedPowerLimit(handle))),
+        default_power_limit_w=thousandths(once(lambda: pynvml.nvmlDeviceGetPowerManagementDefaultLimit(handle))),
         max_sm_clock_mhz=number(once(lambda: pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_SM))),
         max_pcie_gen=number(once(lambda: pynvml.nvmlDeviceGetMaxPcieLinkGeneration(handle))),
         max_pcie_width=number(once(lambda: pynvml.nvmlDeviceGetMaxPcieLinkWidth(handle))),
+        card_pcie_gen=number(once(lambda: pynvml.nvmlDeviceGetGpuMaxPcieLinkGeneration(handle))),
         mig=mig,
     )
     return Identity(device, _instances(handle) if mig else ())
@@ -57,6 +68,16 @@ def describe(gpu: int, handle: Any) -> Identity:
 
 def _uuid(handle: Any) -> str | None:
     return text(once(lambda: pynvml.nvmlDeviceGetUUID(handle)))
+
+
+def _cpu_list(mask: Iterable[int]) -> str | None:
+    """In the kernel's notation: 0-19,40-59."""
+    cpus = [64 * index + bit for index, word in enumerate(mask) for bit in range(64) if word >> bit & 1]
+    ranges = []
+    for _, run in groupby(enumerate(cpus), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (cpu for _, cpu in run)
+        ranges.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return ",".join(ranges) or None
 
 
 def _instances(handle: Any) -> tuple[str, ...]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pynvml
 
+from workbench_agent.telemetry.vendor import GpuLostError
+
 GONE = {
     pynvml.NVML_ERROR_GPU_IS_LOST: "it has fallen off the bus",
     pynvml.NVML_ERROR_RESET_REQUIRED: "it needs a reset",
@@ -17,10 +19,6 @@ PERMANENT = {
     pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
     pynvml.NVML_ERROR_DEPRECATED,
 }
-
-
-class GpuLostError(Exception):
-    """Its text is the reason, as a clause."""
 
 
 class Query:

@@ -1,18 +1,23 @@
-"""Reads one sample of one GPU."""
+"""Reads one GPU."""
 
 import functools
 from typing import Any
 
 import pynvml
 
-from workbench.protocol.events import Device, Gpu
+from workbench.protocol.events import Diagnostics, Gpu
+from workbench_agent.telemetry.messages import Identity
 from workbench_agent.telemetry.nvidia.activity import GpmActivity
+from workbench_agent.telemetry.nvidia.diagnostics import DiagnosticsReader
+from workbench_agent.telemetry.nvidia.fields import Fields, value_of
 from workbench_agent.telemetry.nvidia.identity import memory_query
-from workbench_agent.telemetry.nvidia.processes import process_name
-from workbench_agent.telemetry.nvidia.queries import GpuLostError, Query, number, thousandths
+from workbench_agent.telemetry.nvidia.nvlink import link_count
+from workbench_agent.telemetry.nvidia.queries import Query, number, thousandths
 from workbench_agent.telemetry.nvidia.soft_lock import SoftLock
 from workbench_agent.telemetry.nvidia.traffic import GpuTraffic
+from workbench_agent.telemetry.vendor import GpuLostError
 
+_MEMORY_TEMPERATURE = (pynvml.NVML_FI_DEV_MEMORY_TEMP, 0)
 REASONS = {
     0x1: "idle",
     0x2: "app_clocks",
@@ -44,19 +49,22 @@ def _real(value: int | None) -> float | None:
 
 
 class GpuReader:
-    def __init__(self, handle: Any, device: Device) -> None:
+    def __init__(self, handle: Any, identity: Identity) -> None:
         def query(*names: str, args: tuple[int, ...] = ()) -> Query:
             calls = (getattr(pynvml, f"nvmlDeviceGet{name}", None) for name in names)
             return Query(*(functools.partial(call, handle, *args) for call in calls if call))
 
+        self.identity = identity
+        device = identity.device
         self._gpu = device.gpu
-        self._nothing = Gpu(gpu=device.gpu, status="ok")
+        self._empty_sample = Gpu(gpu=device.gpu, status="ok")
         self._utilization = query("UtilizationRates")
         self._memory = memory_query(handle)
         self._power = query("PowerUsage")
         self._power_limit = query("EnforcedPowerLimit")
         self._energy = query("TotalEnergyConsumption")
         self._temperature = query("TemperatureV", "Temperature", args=(pynvml.NVML_TEMPERATURE_GPU,))
+        self._memory_temperature = Fields(handle, [_MEMORY_TEMPERATURE])
         self._fan = query("FanSpeed")
         self._sm_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_SM,))
         self._mem_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_MEM,))
@@ -68,16 +76,21 @@ class GpuReader:
         self._pcie_width = query("CurrPcieLinkWidth")
         self._pcie_replays = query("PcieReplayCounter")
         self._processes = query("ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2")
-        self._turn = SoftLock()
-        self._traffic = GpuTraffic(handle, device, self._turn.sleep)
+        self._lock = SoftLock()
+        self._traffic = GpuTraffic(handle, device, self._lock.sleep)
         self._activity = GpmActivity(handle)
+        self._diagnostics = DiagnosticsReader(handle, device, link_count(handle))
 
-    def read(self) -> Gpu:
+    def diagnostics(self) -> Diagnostics:
+        with self._lock:
+            return self._diagnostics.read()
+
+    def sample(self) -> Gpu:
         try:
-            with self._turn:
+            with self._lock:
                 sample = self._read()
             # A GPU that is off the bus may answer "unknown error" to everything, and never say that it is lost.
-            if sample == self._nothing:
+            if sample == self._empty_sample:
                 raise GpuLostError("every query fails")
         except GpuLostError:
             self._traffic.forget()
@@ -93,6 +106,7 @@ class GpuReader:
             memory = None
         processes = self._processes()
         listed = processes is not None
+        memory_heat = self._memory_temperature.read().get(_MEMORY_TEMPERATURE)
         return Gpu(
             gpu=self._gpu,
             status="ok",
@@ -106,6 +120,8 @@ class GpuReader:
             power_limit_w=thousandths(self._power_limit()),
             energy_j=thousandths(self._energy()),
             temp_c=_real(self._temperature()),
+            # A card with no sensor may answer 0.
+            mem_temp_c=_real(value_of(memory_heat) or None) if memory_heat else None,
             fan_pct=_real(self._fan()),
             sm_clock_mhz=number(self._sm_clock()),
             mem_clock_mhz=number(self._mem_clock()),
@@ -120,6 +136,5 @@ class GpuReader:
             nvlink_rx_bytes_s=nvlink_rx,
             nvlink_tx_bytes_s=nvlink_tx,
             process_ids=tuple(process.pid for process in processes) if listed else None,
-            process_names=tuple(process_name(process.pid) for process in processes) if listed else None,
             process_mem_bytes=tuple(number(process.usedGpuMemory) for process in processes) if listed else None,
         )

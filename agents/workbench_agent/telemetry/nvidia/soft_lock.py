@@ -9,18 +9,18 @@ import time
 
 PATIENCE_S = 0.005
 
-_TURN = threading.Lock()
+_LOCK = threading.Lock()
 
 
 class SoftLock:
-    """One thread's place in the queue. It goes ahead regardless when the thread before it is slow or blocked."""
+    """A lock that a thread goes on without, when the thread that holds it is slow or blocked."""
 
     def __enter__(self) -> None:
-        self._held = _TURN.acquire(timeout=PATIENCE_S)
+        self._held = _LOCK.acquire(timeout=PATIENCE_S)
 
     def __exit__(self, *_: object) -> None:
         if self._held:
-            _TURN.release()
+            _LOCK.release()
 
     def sleep(self, seconds: float) -> None:
         self.__exit__()
