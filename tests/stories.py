@@ -2,7 +2,21 @@
 
 import random
 
-from workbench.protocol.events import Alert, Benchmark, Collective, Device, Gpu, Host, Job, Log, Node, Rate, Run, Ticks
+from workbench.protocol.events import (
+    Alert,
+    Benchmark,
+    Collective,
+    Device,
+    Gpu,
+    Host,
+    Job,
+    Log,
+    Metric,
+    Node,
+    Rate,
+    Run,
+    Ticks,
+)
 from workbench.state.fold import State
 
 START = 1_800_000_000.0
@@ -33,6 +47,16 @@ def job(bench, rates, *, gpu=0, nodes=("a",), status="ok", name="", at=START):
         *(Rate(time=at + 1 + index, node=nodes[0], rate=float(rate), **common) for index, rate in enumerate(rates)),
         *(Job(time=at + 1 + len(rates), node=node, status=status, seq=2, **shape) for node in nodes if status),
     ]
+
+
+def metric_job(bench, metric, values, *, gpu=0, nodes=("a",), status="ok", **fields):
+    events = job(bench, [], gpu=gpu, nodes=nodes, status=status)
+    ids = {"node": nodes[0], "bench": bench, "job": events[0].job, "gpu": gpu}
+    observed = [
+        Metric(time=START + index / 100, metric=metric, value=float(value), **ids, **fields)
+        for index, value in enumerate(values)
+    ]
+    return [*events[: len(nodes)], *observed, *events[len(nodes) :]]
 
 
 def sources(seed, nodes=3, seconds=40):

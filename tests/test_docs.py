@@ -10,7 +10,7 @@ import pytest
 from tests.harness import ROOT
 from tests.importers.test_sweeps import NEW_LAYOUT
 from workbench.cli.commands.watch import watch
-from workbench.cli.gates import Gates
+from workbench.session.gates import Gates
 from workbench.suite.loading import load_suite
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.analysis.simulated import simulate
 from tests.harness import shared
 from tests.stories import START, folded, job, opening
-from workbench.analysis.outliers import LogRate, PeerComparison, find_stragglers
+from workbench.analysis.outliers import LogValue, PeerComparison, find_stragglers
 from workbench.analysis.report import build_report
 from workbench.importers import import_events
 from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate, Ticks
@@ -27,7 +27,7 @@ def found(events, *codes):
         ("lost", {"gpu_lost"}),
         ("xid", {"xid"}),
         ("ecc", {"ecc"}),
-        ("link", {"slow_link"}),
+        ("link", {"slow_link", "below_reference"}),
     ],
 )
 def test_each_fault_is_named_at_its_place_within_30_seconds(kind, codes):
@@ -68,7 +68,7 @@ def test_any_one_of_its_gpus_lowered_by_4_percent_is_named_alone(real_run, gpu):
 def test_evidence_adds_up_across_benchmarks():
     rng = random.Random(1)
     trials = [
-        PeerComparison({gpu: LogRate(rng.gauss(-0.035 * (gpu == 2), 0.015), 0.015) for gpu in range(8)})
+        PeerComparison({gpu: LogValue(rng.gauss(-0.035 * (gpu == 2), 0.015), 0.015) for gpu in range(8)})
         for _ in range(20)
     ]
     assert find_stragglers(trials[:1]) == []
@@ -76,7 +76,7 @@ def test_evidence_adds_up_across_benchmarks():
 
 
 def test_a_sure_gap_under_2_percent_is_no_finding():
-    assert find_stragglers([PeerComparison({gpu: LogRate(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
+    assert find_stragglers([PeerComparison({gpu: LogValue(-0.018 * (gpu == 2), 0) for gpu in range(8)})] * 50) == []
 
 
 def test_gpus_of_another_model_are_no_peers():

@@ -20,8 +20,7 @@ class GpuBench(Bench):
 
     def __init__(self, folder, cache):
         super().__init__(folder, cache)
-        for name in ("CUDA_VISIBLE_DEVICES", "WORKBENCH_SYSFS", "WORKBENCH_KMSG"):
-            del self.env[name]
+        del self.env["CUDA_VISIBLE_DEVICES"]
         self.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "SLURM_"))}
 
     def start(self, *arguments, env=None, prefix=()):

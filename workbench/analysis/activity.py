@@ -9,7 +9,7 @@ import msgspec
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.results import FAILURES
 from workbench.state.fold import State
-from workbench.state.history import RATE_HISTORY, Series
+from workbench.state.history import Series
 from workbench.state.jobs import JobState
 
 _CHARTED_JOBS = 16
@@ -123,4 +123,4 @@ def rate_series(analysis: BenchmarkAnalysis) -> tuple[Series, ...]:
     if len(leaders) > _CHARTED_JOBS:
         leaders.sort(key=lambda job: job.rates.inner_mean)
         leaders = [leaders[index * (len(leaders) - 1) // (_CHARTED_JOBS - 1)] for index in range(_CHARTED_JOBS)]
-    return tuple(RATE_HISTORY.series(job.history.rows)["rate"] for job in leaders)
+    return tuple(job.trace.series() for job in leaders)

@@ -2,12 +2,13 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import msgspec
 
 from workbench.analysis.jobs import JobResult
+from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
 from workbench.state.trimmed_stats import Stats, TrimmedStats
 
@@ -18,7 +19,7 @@ class NodeFigures:
 
     perf: float
     score: float
-    whole: bool  # every job there ended well
+    whole: bool  # every job there succeeded
     devices: dict[int | None, TrimmedStats]
 
 
@@ -35,7 +36,7 @@ def own_jobs(jobs: Sequence[JobResult]) -> dict[str, list[JobResult]]:
     by_node = jobs_by_node(jobs)
     for node, all_of_them in by_node.items():
         if len({job.nodes for job in all_of_them}) > 1:
-            first = min(all_of_them, key=lambda job: job.turn)
+            first = min(all_of_them, key=lambda job: job.round)
             by_node[node] = [job for job in all_of_them if job.nodes == first.nodes]
     return by_node
 
@@ -103,6 +104,17 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
         stated = {name: getattr(table, name) for name in ("n", "fail", "perf", "std", "sem", "peak_memory_mib")}
         return msgspec.structs.replace(result, unit="items/s", **stated)
     return result
+
+
+def without_broken_nodes(result: BenchmarkResult, jobs: Sequence[JobResult], broken: Set[str]) -> BenchmarkResult:
+    """Failures on nodes that are known to be broken say nothing of the benchmark, if most other jobs ran."""
+    sound = [job for job in jobs if broken.isdisjoint(job.nodes)]
+    failed = [job for job in jobs if job.status in FAILURES]
+    if not any(job.counts for job in sound) or 2 * len(failed) >= len(jobs) or _status(sound)[0] in FAILURES:
+        return result
+    nodes = sorted({node for job in failed for node in job.nodes if node in broken}, key=natural_sort_key)
+    message = f"It failed on {join_truncated(nodes)}: see the verdict there."
+    return msgspec.structs.replace(result, status=_status(sound)[0], message=message, failed_on=tuple(nodes))
 
 
 def _status(jobs: Sequence[JobResult]) -> tuple[Status, str | None]:

@@ -15,8 +15,9 @@ Derived = TypeVar("Derived")
 
 
 class BenchmarkAnalysis:
-    def __init__(self, bench: str, jobs: Sequence[JobResult]) -> None:
+    def __init__(self, bench: str, jobs: Sequence[JobResult], definition: str | None = None) -> None:
         self.bench = bench
+        self.definition = definition  # None for a command or an import
         self.jobs = jobs
         self._derived: dict[object, Any] = {}
 
@@ -47,7 +48,8 @@ class AnalysisCache:
         for cache in filter(None, (self, self._neighbour)):
             if (finished := cache._finished.get(bench)) and finished[0] is bench_jobs and finished[1] == version:
                 return finished[2]
-        analysis = BenchmarkAnalysis(bench, job_results_of(bench_jobs, live=live))
+        entry = state.benchmarks.get(bench)
+        analysis = BenchmarkAnalysis(bench, job_results_of(bench_jobs, live=live), entry.definition if entry else None)
         if all(part.end for job in analysis.jobs for part in job.parts):
             self._finished[bench] = bench_jobs, version, analysis
         return analysis

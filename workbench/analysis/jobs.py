@@ -1,17 +1,15 @@
 """Jobs as wholes: a job on several nodes has one outcome and one result."""
 
 import math
-import re
+from collections import Counter
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.analysis.results import FAILURES
 from workbench.protocol.events import JobStatus
 from workbench.state.fold import State
 from workbench.state.jobs import BenchmarkJobs, JobState
-
-_ATTEMPT = re.compile(r"(.*)#(\d+)", re.DOTALL)
-_TURN = re.compile(r"/G([0-9]{1,9})/[^/]*$")
 
 
 class JobResult(msgspec.Struct, frozen=True):
@@ -23,16 +21,18 @@ class JobResult(msgspec.Struct, frozen=True):
     ngpu: int | None
     leader: JobState  # the part that measures
     parts: tuple[JobState, ...]
+    other_unit: bool = False  # its rates are in another unit than most of its benchmark's, so they enter no figure
 
     @property
-    def turn(self) -> int:
-        """The round of groups that it ran in, which the schedule puts in its name."""
-        return int(found[1]) if (found := _TURN.search(self.job)) else 0
+    def round(self) -> int:
+        """The round of groups that it ran in."""
+        described = self.leader.described
+        return (described.round or 0) if described else 0
 
     @property
     def counts(self) -> bool:
         """A skipped or cancelled job is neither a success nor a failure, and its rates enter no figure."""
-        return self.status not in ("skipped", "cancelled")
+        return self.status not in ("skipped", "cancelled") and not self.other_unit
 
 
 def job_results(state: State, *, live: bool) -> dict[str, list[JobResult]]:
@@ -46,13 +46,21 @@ def job_results(state: State, *, live: bool) -> dict[str, list[JobResult]]:
 
 def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> list[JobResult]:
     latest: dict[str, tuple[int, str]] = {}
-    for job in bench_jobs.jobs:
-        # A resumed run repeats a cut-short job under the same name with "#2", and only the last attempt stands.
-        again = _ATTEMPT.fullmatch(job) if "#" in job else None
-        name, attempt = (again[1], int(again[2])) if again else (job, 1)
-        latest[name] = max(latest.get(name, (0, "")), (attempt, job))
-    jobs = (latest[name][1] for name in sorted(latest))
-    return [outcome for job in jobs if (outcome := _job_result(job, bench_jobs.jobs[job], live=live))]
+    for job, parts in bench_jobs.jobs.items():
+        # A resumed run repeats a job that was cut short, and only the last attempt stands.
+        if described := next((part.described for part in parts.values() if part.described), None):
+            first = described.retry_of or job
+            latest[first] = max(latest.get(first, (0, "")), (described.attempt or 1, job))
+    jobs = (latest[first][1] for first in sorted(latest))
+    return _mark_other_units([result for job in jobs if (result := _job_result(job, bench_jobs.jobs[job], live=live))])
+
+
+def _mark_other_units(jobs: list[JobResult]) -> list[JobResult]:
+    units = Counter(job.leader.rate.unit for job in jobs if job.leader.rate)
+    if len(units) < 2:
+        return jobs
+    [(usual, _)] = units.most_common(1)
+    return [replace(job, other_unit=bool(job.leader.rate and job.leader.rate.unit != usual)) for job in jobs]
 
 
 def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobResult | None:

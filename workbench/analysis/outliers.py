@@ -1,9 +1,9 @@
 """Which of many peers is behind the others by more than noise explains.
 
-Rates are compared as logarithms. In each trial (one benchmark on one model of device) a subject's gap is its distance
-from its peers' median. The noise is the larger of how much the peers scatter and how unsure its own mean is. Gaps are
-then averaged over trials, each weighted by its precision. What every device keeps from trial to trial does not average
-away, so the scatter of those averages counts as noise too. The threshold grows with the number of comparisons.
+Values are compared as logarithms, with higher better. The norm is the fastest consistent group, so that a slow majority
+is still behind. A subject is tested in each trial (one measurement on one model of device), and on its average over
+all trials. It is named if its gap is too large for a healthy fleet's scatter, or, by Student's t, for the scatter that
+its own peers show. Both thresholds grow with the number of comparisons.
 """
 
 import math
@@ -13,25 +13,33 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from workbench.analysis.student_t import t_quantile
+
 Subject = TypeVar("Subject", bound=Hashable)
 
 LEAST_GAP = -math.log(1 - 0.02)
-_FALSE_ALARMS = 0.005  # for a whole fleet, in each of the two tests
-# Healthy GPUs differ by about this much, even where a few peers happen to agree more closely.
-_LEAST_TRIAL_NOISE = 0.008
-_LEAST_LASTING_NOISE = 0.004
-_MANY = 32
+HEALTHY_SCATTER = 0.015  # between healthy GPUs of one model
+_FALSE_ALARMS = 0.005  # for a whole fleet, in each of the tests
+# Healthy GPUs differ by at least this much, even where a few peers happen to agree more closely.
+_LEAST_TRIAL_SCATTER = 0.008
+_LEAST_LASTING_SCATTER = 0.004
+_GROUP_WIDTH = 0.08
+_CLEAR_LEAD = 0.25
 
 
-class LogRate(NamedTuple):
-    log_rate: float
+class LogValue(NamedTuple):
+    log: float
     error: float  # the standard error, as a fraction
 
 
 class Slowdown(NamedTuple):
     trial: int
     size: float  # positive is behind
-    noise: float
+
+    @property
+    def share(self) -> float:
+        """As a fraction of the peers' value."""
+        return 1 - math.exp(-self.size)
 
 
 @dataclass(frozen=True)
@@ -42,64 +50,99 @@ class Straggler(Generic[Subject]):
     gaps: Sequence[Slowdown]
 
 
-class PeerComparison(Generic[Subject]):
-    """How far each subject is behind its peers in one trial, and the noise in that. A lone subject has no standing."""
+def fastest_group(logs: Sequence[float], width: float = _GROUP_WIDTH) -> list[float]:
+    """Those within `width` of the fastest sixth, so that a few lucky ones are no norm unless their lead is clear."""
+    ranked = sorted(logs, reverse=True)
+    anchor = math.ceil(len(ranked) / 6) - 1
+    fewest = 1 if len(ranked) <= 16 else 2
+    lead = max(_CLEAR_LEAD, 2 * width)
+    anchor = next((index for index in range(fewest - 1, anchor) if ranked[index] - ranked[index + 1] > lead), anchor)
+    return [value for value in ranked if value >= ranked[anchor] - width]
 
-    def __init__(self, readings: Mapping[Subject, LogRate]) -> None:
-        self.gaps: dict[Subject, tuple[float, float]] = {}
-        if len(readings) > 1:
-            usual_error = statistics.median(each.error for each in readings.values()) / math.sqrt(len(readings) - 1)
-            against = _against_peers([each.log_rate for each in readings.values()])
-            for (subject, reading), (middle, scatter) in zip(readings.items(), against, strict=True):
-                noise = max(scatter, math.hypot(reading.error, usual_error), _LEAST_TRIAL_NOISE)
-                self.gaps[subject] = middle - reading.log_rate, noise
-        self.behind = {subject for subject, (size, _) in self.gaps.items() if size >= LEAST_GAP}
+
+class PeerComparison(Generic[Subject]):
+    """How far each subject is behind its peers. `least_scatter` is for work that varies more than a GPU's does."""
+
+    def __init__(self, values: Mapping[Subject, LogValue], least_scatter: float = _LEAST_TRIAL_SCATTER) -> None:
+        self.values = values if len(values) > 1 else {}
+        self.least_scatter = least_scatter
+        self.norm = self.scatter = self.usual_error = self._limit = self._sum = self._squares = 0.0
+        self._count = 0
+        if not self.values:
+            return
+        self.usual_error = statistics.median([each.error for each in values.values()])
+        healthy = max(HEALTHY_SCATTER, least_scatter, self.usual_error)
+        group = fastest_group([each.log for each in values.values()], max(_GROUP_WIDTH, 5 * healthy))
+        self.norm = statistics.median(group)
+        self.scatter = 1.4826 * statistics.median([abs(value - self.norm) for value in group])
+        # The peers that a subject is held against are those that are not clearly out themselves.
+        self._limit = max(3 * healthy, 4 * self.scatter)
+        core = [offset for each in values.values() if abs(offset := each.log - self.norm) <= self._limit]
+        self._count, self._sum, self._squares = len(core), math.fsum(core), math.fsum(each * each for each in core)
+
+    def gap(self, subject: Subject) -> float:
+        return self._against_peers(subject)[0]
+
+    def behind(self, false_alarms: float) -> list[Subject]:
+        """`false_alarms` is the chance of naming any one healthy subject."""
+        normal_z, named = statistics.NormalDist().inv_cdf(1 - false_alarms), []
+        for subject, value in self.values.items():
+            if self.norm - value.log < LEAST_GAP / 2:
+                continue
+            gap, peers, scatter = self._against_peers(subject)
+            scatter = max(scatter, self.least_scatter, self.usual_error)
+            noise = math.sqrt(max(scatter, value.error) ** 2 + scatter**2 / peers)
+            bar = normal_z * max(noise, HEALTHY_SCATTER * math.sqrt(1 + 1 / peers))
+            if peers > 1:
+                bar = min(bar, t_quantile(1 - false_alarms, peers - 1) * noise)
+            if gap > max(LEAST_GAP, bar):
+                named.append(subject)
+        return named
+
+    def _against_peers(self, subject: Subject) -> tuple[float, int, float]:
+        """The gap to the peers' mean, their number and their standard deviation."""
+        offset = self.values[subject].log - self.norm
+        count, total, squares = self._count, self._sum, self._squares
+        if abs(offset) <= self._limit:
+            count, total, squares = count - 1, total - offset, squares - offset * offset
+        if not count:
+            return -offset, 1, 0.0
+        variance = (squares - total * total / count) / (count - 1) if count > 1 else 0.0
+        return total / count - offset, count, math.sqrt(max(0.0, variance))
 
 
 def find_stragglers(trials: Sequence[PeerComparison[Subject]]) -> list[Straggler[Subject]]:
-    averages = _averages(trials)
-    if not averages:
+    comparisons = sum(len(trial.values) for trial in trials)
+    if not comparisons:
         return []
-    overall_z, single_z = _threshold(len(averages)), _threshold(sum(len(trial.gaps) for trial in trials))
-    sizes = [size for size, _ in averages.values()]
-    lasting = _against_peers(sizes) if len(sizes) > 2 else [(0.0, 0.0)] * len(sizes)
-    suspects, found = set[Subject]().union(*(trial.behind for trial in trials)), []
-    for (subject, (size, error)), (_, scatter) in zip(averages.items(), lasting, strict=True):
-        if subject not in suspects:
-            continue
-        own = [Slowdown(number, *trial.gaps[subject]) for number, trial in enumerate(trials) if subject in trial.gaps]
-        overall = size >= LEAST_GAP and size > overall_z * max(scatter, math.hypot(error, _LEAST_LASTING_NOISE))
-        marked = [gap for gap in own if gap.size >= LEAST_GAP and gap.size > single_z * gap.noise]
-        if overall or marked:
-            worst = max(marked, key=lambda gap: gap.size) if marked else max(own, key=lambda gap: gap.size / gap.noise)
-            found.append(Straggler(subject, size if overall else None, worst, own))
+    marked: dict[Subject, list[int]] = defaultdict(list)
+    for number, trial in enumerate(trials):
+        for subject in trial.behind(_FALSE_ALARMS / comparisons):
+            marked[subject].append(number)
+    averaged = PeerComparison(_averages(trials), _LEAST_LASTING_SCATTER)
+    lasting = dict.fromkeys(averaged.behind(_FALSE_ALARMS / len(averaged.values)))
+    found = []
+    for subject in {**marked, **lasting}:
+        gaps = [Slowdown(number, trial.gap(subject)) for number, trial in enumerate(trials) if subject in trial.values]
+        if subject in marked:
+            worst = max((gap for gap in gaps if gap.trial in marked[subject]), key=lambda gap: gap.size)
+        else:
+            worst = max(gaps, key=lambda gap: gap.size / _noise(trials[gap.trial], subject))
+        found.append(Straggler(subject, averaged.gap(subject) if subject in lasting else None, worst, gaps))
     return found
 
 
-def _against_peers(values: Sequence[float]) -> list[tuple[float, float]]:
-    """For each value, the median and the scatter of the others. Few peers understate scatter, so it is widened."""
-    if len(values) > _MANY:
-        return [_centre(values)] * len(values)
-    widening = math.sqrt(1 + 4 / (len(values) - 1))
-    centres = (_centre([*values[:index], *values[index + 1 :]]) for index in range(len(values)))
-    return [(middle, scatter * widening) for middle, scatter in centres]
+def _noise(trial: PeerComparison[Subject], subject: Subject) -> float:
+    return max(trial.scatter, trial.least_scatter, trial.usual_error, trial.values[subject].error)
 
 
-def _centre(values: Sequence[float]) -> tuple[float, float]:
-    middle = statistics.median(values)
-    return middle, 1.4826 * statistics.median([abs(value - middle) for value in values])
-
-
-def _averages(trials: Sequence[PeerComparison[Subject]]) -> dict[Subject, tuple[float, float]]:
-    """Each subject's mean gap, weighted by precision, and the error of that mean."""
+def _averages(trials: Sequence[PeerComparison[Subject]]) -> dict[Subject, LogValue]:
+    """Each subject's mean distance from the norm, weighted by precision, and the error of that mean."""
     sums: dict[Subject, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for trial in trials:
-        for subject, (size, noise) in trial.gaps.items():
-            own, precision = sums[subject], 1 / (noise * noise)
-            own[0] += size * precision
+        shared_noise = max(trial.scatter, trial.least_scatter, trial.usual_error)
+        for subject, (log, error) in trial.values.items():
+            own, precision = sums[subject], max(shared_noise, error) ** -2
+            own[0] += (log - trial.norm) * precision
             own[1] += precision
-    return {subject: (weighted / precision, precision**-0.5) for subject, (weighted, precision) in sums.items()}
-
-
-def _threshold(comparisons: int) -> float:
-    return statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS / comparisons)
+    return {subject: LogValue(total / precision, precision**-0.5) for subject, (total, precision) in sums.items()}

@@ -1,7 +1,7 @@
 """A pairwise sweep as a matrix."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.node_names import natural_sort_key
@@ -45,3 +45,9 @@ def pair_matrices(rows: Iterable[CollectiveRow]) -> tuple[PairMatrix, ...]:
             # The upper quartile, since with few nodes most pairs include the bad one.
             found.append(PairMatrix(bench, op, nodes, own, sorted(own.values(), reverse=True)[(len(own) - 1) // 4]))
     return tuple(found)
+
+
+def slow_with_every_partner(slow: Sequence[Sequence[str]], groups: Sequence[Sequence[str]]) -> list[str]:
+    """The nodes that were in several of the groups, and only in slow ones."""
+    tried, slow_in = (Counter(node for group in each for node in group) for each in (groups, slow))
+    return [node for node, count in slow_in.items() if count == tried[node] > 1]

@@ -1,17 +1,22 @@
 """The report of a state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 import msgspec
 
-from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs
+from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs, without_broken_nodes
 from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
+from workbench.analysis.expectations import Expectation, acceptance_of, missed_expectations, stored_expectation
 from workbench.analysis.findings import find
 from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report, RunStatus
+from workbench.analysis.job_shortfalls import Coverage, job_shortfalls, unchecked_by_jobs
+from workbench.analysis.measurements import measurements_of
+from workbench.analysis.node_names import join_truncated, natural_sort_key
+from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.score import fleet_score, node_score, shares, term
+from workbench.analysis.verdicts import Shortfall, findings_by_node, with_verdict, worst_verdict
+from workbench.catalog import options_of
 from workbench.protocol.events import Alert
 from workbench.state.fold import State
 
@@ -22,33 +27,76 @@ class _Figures:
     def __init__(self, analysis: BenchmarkAnalysis) -> None:
         jobs = analysis.jobs
         self.nodes = node_figures(jobs)
-        self.result = benchmark_result(jobs, self.nodes)
+        self.result = msgspec.structs.replace(benchmark_result(jobs, self.nodes), definition=analysis.definition)
         # With no rates to say which group is a node's own, as in a pairwise sweep, all of its groups count.
         held = own_jobs(jobs) if self.nodes else jobs_by_node(jobs)
         self.unfinished = {node for node, own in held.items() if any(j.status not in ("ok", "skipped") for j in own)}
         self.ticks = [row_of(point, TicksRow) for job in jobs for point in job.leader.ticks]
         self.collectives = [row_of(row, CollectiveRow) for job in jobs for row in job.leader.collectives]
+        self.gives_no_rate = _gives_no_rate(analysis)
         self.mimic = [row_of(row, MimicRow) for job in jobs for row in job.leader.mimic]
+
+
+def _gives_no_rate(analysis: BenchmarkAnalysis) -> bool:
+    """Of a command, that is known only once it has succeeded without one."""
+    if declared := options_of(analysis.definition):
+        return not declared.gives_rate
+    jobs = analysis.jobs
+    return bool(jobs) and all(job.status == "ok" and job.leader.metrics and not job.leader.rate for job in jobs)
+
+
+def _metric_rows(analysis: BenchmarkAnalysis, context: FindingContext) -> list[MetricResult]:
+    """Rates are listed with their benchmark."""
+    return [
+        MetricResult(
+            node=each.node,
+            gpu=each.gpu,
+            bench=each.bench,
+            metric=each.metric,
+            labels=dict(each.labels),
+            value=each.value,
+            unit=each.unit,
+            higher_is_better=each.higher_is_better,
+            reference=reference.value if (reference := context.references.of(each)) else None,
+            std=each.std,
+            observations=each.observations,
+            others=each.nodes[1:],
+            source=each.kind,
+        )
+        for each in analysis.derived(measurements_of)
+        if each.kind != "rate" and each.headline
+    ]
 
 
 def build_report(
     state: State,
     *,
-    formula: Formula = "plus-one",
+    formula: Formula | None = None,
     weights: Mapping[str, float] | None = None,
     live: bool = False,
     analyses: Mapping[str, BenchmarkAnalysis] | None = None,
+    expected: Expectation | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
     live = live and state.run_end is None
+    expected = expected or stored_expectation(state.run)
+    formula = formula or (expected.formula if expected else "plus-one")
     entries = sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     reweighed = weights is not None
     if weights is None:
         weights = {entry.bench: entry.weight for entry in entries if entry.enabled}
-    weights = {name: weight for name, weight in weights.items() if weight > 0}
     analyses = AnalysisCache().analyses(state, live=live) if analyses is None else analyses
     names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *analyses]))
-    figures = {name: (analyses.get(name) or BenchmarkAnalysis(name, ())).derived(_Figures) for name in names}
+    definitions = {entry.bench: entry.definition for entry in entries}
+    every = {
+        name: analyses.get(name) or BenchmarkAnalysis(name, (), definitions.get(name)) for name in [*names, *weights]
+    }
+    figures = {name: every[name].derived(_Figures) for name in names}
+    unrated = [name for name, weight in weights.items() if weight > 0 and every[name].derived(_Figures).gives_no_rate]
+    weights = {name: weight for name, weight in weights.items() if weight > 0 and name not in unrated}
+    context = FindingContext(state, [analyses[name] for name in names if name in analyses])
+    findings = find(context)
+    broken = {each.node for each in findings if each.node and each.code in ("gpu_lost", "node_down")}
 
     known = state.known_nodes()
     members = state.run.nodes if state.run and state.run.nodes else tuple(known)
@@ -56,9 +104,12 @@ def build_report(
     # A viewer may see only some of a run's nodes, and can say nothing of the others.
     scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
     benchmarks = _benchmarks(state, figures, weights, formula, live=live)
+    for name, result in benchmarks.items():
+        if broken and result.fail:
+            benchmarks[name] = without_broken_nodes(result, every[name].jobs, broken)
     smoke = bool(state.run.smoke if state.run else None)
     changed = any(changes for notes in state.notes.values() for changes in notes.values())
-    return Report(
+    report = Report(
         source=state.run.source if state.run else "workbench",
         simulated=state.simulated,
         comparable=not (smoke or state.simulated or changed),
@@ -67,7 +118,7 @@ def build_report(
         smoke=smoke,
         started=state.start if state.events and state.start > 0 else None,
         duration_s=round(state.time - state.start, 3) if state.events else 0.0,
-        score=fleet_score(scores, weights, formula) if weights else None,
+        score=fleet_score(scores, weights, formula, broken) if weights else None,
         benchmarks=benchmarks,
         nodes={
             node: NodeResult(
@@ -83,10 +134,37 @@ def build_report(
         ticks=tuple(row for own in figures.values() for row in own.ticks),
         collectives=tuple(row for own in figures.values() for row in own.collectives),
         mimic=tuple(row for own in figures.values() for row in own.mimic),
-        findings=find(FindingContext(state, [analyses[name] for name in names if name in analyses])),
-        problems=tuple(_problems(state, reweighed=reweighed)),
+        metrics=tuple(context.from_each(_metric_rows)),
+        findings=findings,
+        problems=tuple(_problems(state, unrated, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )
+    missed = missed_expectations(report, scores, expected) if expected and not live else None
+    return _with_verdicts(report, context, broken, missed)
+
+
+def _with_verdicts(
+    report: Report, context: FindingContext, broken: Set[str], missed: Mapping[str, Sequence[Shortfall]] | None
+) -> Report:
+    state = context.state
+    accepting = state.run is not None and state.run.purpose == "accept"
+    coverages = [analysis.derived(Coverage, context) for analysis in context.analyses]
+    shortfalls = job_shortfalls(coverages, broken, report.status, must_finish=accepting)
+    unchecked = unchecked_by_jobs(coverages, report.nodes, accepting=accepting)
+    not_started = [name for name, result in report.benchmarks.items() if name not in state.bench_jobs]
+    findings, nodes = findings_by_node(report.findings), {}
+    for name, result in report.nodes.items():
+        own = [*shortfalls.get(name, ()), *(missed[name] if missed else ())]
+        if accepting and not_started and report.status != "running" and result.inventory != Inventory():
+            own.append(Shortfall("not_tested", f"The run ended before {join_truncated(not_started)}."))
+        gaps = [
+            *unchecked[name],
+            *(not_started if report.status != "running" and "speed" not in unchecked[name] else ()),
+        ]
+        result = msgspec.structs.replace(result, unchecked=tuple(gaps))
+        nodes[name] = with_verdict(result, state.nodes[name], findings.get(name, ()), own)
+    acceptance = None if missed is None else acceptance_of(nodes)
+    return msgspec.structs.replace(report, nodes=nodes, verdict=worst_verdict(nodes), acceptance=acceptance)
 
 
 def _status(state: State, *, live: bool) -> RunStatus:
@@ -129,11 +207,17 @@ def _benchmarks(
     return results
 
 
-def _problems(state: State, *, reweighed: bool) -> Iterable[str]:
+def _problems(state: State, unrated: Sequence[str], *, reweighed: bool) -> Iterable[str]:
     yield from dict.fromkeys(
         f"{event.node}: {event.message}" if event.node else event.message
         for event in state.problems
         if not (reweighed and isinstance(event, Alert) and event.code == "unweighed")
     )
+    said = {event.message for event in state.problems}
+    for name in unrated:
+        if (
+            message := f"{name} has a weight, but its workload gives no rate, so it stays out of the Score."
+        ) not in said:
+            yield message
     if unlisted := state.problem_count - len(state.problems):
         yield f"{unlisted} later problems are not listed: see the recording's alert and gap events."

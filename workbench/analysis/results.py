@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow
+from workbench.catalog.base import Part
 from workbench.protocol.events import JobStatus
 
 Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
@@ -12,6 +13,7 @@ Status: TypeAlias = JobStatus | Literal["pending"]
 RunStatus: TypeAlias = Literal["watched", "running", "finished", "interrupted"]
 Severity: TypeAlias = Literal["error", "warning", "info"]
 Action: TypeAlias = Literal["replace", "fix", "retest"]
+Verdict: TypeAlias = Literal["pass", "warn", "fail"]
 Code: TypeAlias = Literal[
     "slow_gpu",
     "slow_node",
@@ -41,6 +43,7 @@ Code: TypeAlias = Literal[
     "wrong_results",
     "straggler",
 ]
+CauseCode: TypeAlias = Code | Literal["job_failed", "not_tested", "expectation"]
 FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
 
 
@@ -61,6 +64,7 @@ class Score(Result, kw_only=True, frozen=True):
     formulas: dict[Formula, float]
     worst_node: str | None
     worst_value: float | None
+    broken_nodes: tuple[str, ...] = ()  # lost a GPU or went down; `weight_covered` and `missing` are of the others
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -77,6 +81,54 @@ class Finding(msgspec.Struct, frozen=True):
     bench: str | None = None
     others: tuple[str, ...] = ()
     action: Action | None = None  # every warning and error has one
+    part: Part | None = None  # what was slow
+    cause: Code | None = None  # the finding at the same place that explains this one
+
+
+class GpuIdentity(msgspec.Struct, frozen=True):
+    gpu: int
+    model: str | None = None
+    serial: str | None = None
+    uuid: str | None = None
+    pci_bus_id: str | None = None
+
+
+class Cause(Result, kw_only=True, frozen=True):
+    """One reason that a node does not pass, with all the findings and failures that follow from it."""
+
+    code: CauseCode
+    severity: Severity
+    action: Action
+    gpus: tuple[GpuIdentity, ...]
+    evidence: tuple[str, ...]
+    remedy: str
+    start: float | None = None
+    end: float | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.code == "expectation":
+            return " ".join(self.evidence)
+        more = f" In all, {len(self.gpus)} GPUs: {', '.join(str(each.gpu) for each in self.gpus)}."
+        return self.evidence[0] + (more if len(self.gpus) > 1 else "")
+
+
+class MetricResult(Result, kw_only=True, frozen=True, gc=False):
+    """One quantity at one place. `others` are the further nodes of a job on several, and `std` is a fraction."""
+
+    node: str
+    gpu: int | None
+    bench: str
+    metric: str
+    labels: dict[str, str]
+    value: float
+    unit: str | None
+    higher_is_better: bool
+    reference: float | None
+    std: float | None
+    observations: int
+    others: tuple[str, ...]
+    source: str  # the kind of event that it comes from
 
 
 class NodeVerdict(Result, kw_only=True, frozen=True):
@@ -121,6 +173,8 @@ class BenchmarkResult(Result, kw_only=True, frozen=True):
     message: str | None = None
     notes: tuple[str, ...] = ()
     devices: tuple[DeviceResult, ...] = ()
+    definition: str | None = None  # None for a command or an import
+    failed_on: tuple[str, ...] = ()  # broken nodes whose failures do not count in `status`
 
 
 class NodeResult(Result, kw_only=True, frozen=True):
@@ -130,10 +184,16 @@ class NodeResult(Result, kw_only=True, frozen=True):
     unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
     inventory: Inventory
     usable_gpus: int | None = None  # those that CUDA_VISIBLE_DEVICES and Slurm leave to benchmarks
+    verdict: Verdict = "pass"
+    action: Action | None = None
+    reasons: tuple[str, ...] = ()  # a line for each of `causes`
+    causes: tuple[Cause, ...] = ()
+    unchecked: tuple[str, ...] = ()  # what could not be read, or had too little data
 
 
 class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     source: str
+    verdict: Verdict | None = None  # the worst node's; None with no node
     simulated: bool
     comparable: bool
     suite: str | None
@@ -147,6 +207,7 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     ticks: tuple[TicksRow, ...]
     collectives: tuple[CollectiveRow, ...]
     mimic: tuple[MimicRow, ...] = ()
+    metrics: tuple[MetricResult, ...] = ()
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -157,4 +218,11 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     def failed(self) -> bool:
         # In a run that nobody stopped, a cancelled job is one that its agent gave up on.
         bad = (*FAILURES, "cancelled") if self.status == "finished" else FAILURES
-        return any(result.status in bad for result in self.benchmarks.values())
+        return any(result.status in bad or result.failed_on for result in self.benchmarks.values())
+
+    def failed_nodes(self, cause: CauseCode | None = None) -> list[str]:
+        return [
+            name
+            for name, node in self.nodes.items()
+            if node.verdict == "fail" and (cause is None or any(each.code == cause for each in node.causes))
+        ]

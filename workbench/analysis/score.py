@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import get_args
 
 from workbench.analysis.benchmarks import NodeFigures
@@ -47,16 +47,19 @@ def node_score(figures: Mapping[str, NodeFigures], weights: Mapping[str, float],
     )
 
 
-def fleet_score(nodes: Mapping[str, Score], weights: Mapping[str, float], formula: Formula) -> Score:
-    """The median over nodes. A benchmark is covered only if every node has it whole."""
+def fleet_score(
+    nodes: Mapping[str, Score], weights: Mapping[str, float], formula: Formula, broken: Collection[str] = ()
+) -> Score:
+    """The median over nodes. A benchmark is covered if every node that is not `broken` has completed it."""
     scores = list(nodes.values()) or [node_score({}, weights, formula)]
-    lacking = {name for score in scores for name in score.missing}
+    working = [score for node, score in nodes.items() if node not in broken]
+    lacking = {name for score in working or scores for name in score.missing}
     measured = [score.value_of_measured for score in scores if score.value_of_measured is not None]
     worst = min(sorted(nodes), key=lambda node: nodes[node].value, default=None)
     return Score(
         value=statistics.median(score.value for score in scores),
         formula=formula,
-        complete=not lacking,
+        complete=not any(score.missing for score in scores),
         weight_covered=math.fsum(weight for name, weight in weights.items() if name not in lacking),
         weight_total=math.fsum(weights.values()),
         value_of_measured=statistics.median(measured) if measured else None,
@@ -64,6 +67,7 @@ def fleet_score(nodes: Mapping[str, Score], weights: Mapping[str, float], formul
         formulas={each: statistics.median(score.formulas[each] for score in scores) for each in FORMULAS},
         worst_node=worst,
         worst_value=None if worst is None else nodes[worst].value,
+        broken_nodes=tuple(node for node, score in nodes.items() if working and node in broken and score.missing),
     )
 
 

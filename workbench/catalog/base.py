@@ -41,6 +41,10 @@ class MetricSpec:
     # What a healthy simulated A100 gives, by labels such as "dtype=bf16", or by "". Without one it is not simulated.
     simulated: Mapping[str, float] = field(default_factory=dict)
     steady: bool = False  # a fall over time is a fault, even on every device at once
+    running_total: bool = False  # each observation is the count so far, so the last one is the result
+
+
+WRONG_RESULTS = MetricSpec("wrong_results", "results", higher_is_better=False, simulated={"": 0}, running_total=True)
 
 
 def value_type(annotation: Any) -> Any:
@@ -60,6 +64,11 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def changes_work(cls, option: str) -> bool:
         fields = msgspec.structs.fields(cls)
         return not any(each.name == option and _NEUTRAL in get_args(each.type) for each in fields)
+
+    @property
+    def is_full_size(self) -> bool:
+        """Whether the work is large enough to be held against a reference figure."""
+        return True
 
     def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """How steps become observations, where the original does not do as the suite asks."""

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from workbench.catalog.base import Bytes, Count, Neutral, Options, Whole
 from workbench.catalog.choices import chosen
 
-_OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
+OPERATIONS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "all_to_all")
 _DTYPES = (
     *("float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2"),
     *("int8", "uint8", "int32", "uint32", "int64", "uint64"),
@@ -42,7 +42,7 @@ class CollectivesOptions(Options, kw_only=True, frozen=True):
 
     @property
     def operations(self) -> tuple[str, ...]:
-        return chosen("--collective", self.collective, _OPERATIONS, _OTHER_OPERATIONS)
+        return chosen("--collective", self.collective, OPERATIONS, _OTHER_OPERATIONS)
 
     @property
     def dtypes(self) -> tuple[str, ...]:

@@ -36,6 +36,10 @@ class GemmOptions(Options, kw_only=True, frozen=True):
     def dtypes(self) -> tuple[str, ...]:
         return chosen("--dtype", self.dtype, DTYPES, {})
 
+    @property
+    def is_full_size(self) -> bool:
+        return self.size >= 8192 and self.seconds >= 1
+
     def for_smoke(self) -> Self:
         return replace(self, size=min(self.size, 128), seconds=min(self.seconds, 0.1), warmup_seconds=0.02)
 

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workbench.analysis.compare.baseline import Baseline
+from workbench.analysis.report import build_report
 from workbench.analysis.results import Report
-from workbench.cli.gates import Gates
 from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print_stderr, silence_stdout
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
 from workbench.recording.recorder import check_destination
+from workbench.session.gates import Gates
 from workbench.session.live import Destination, LiveSession
 
 _SLOW_TO_FINISH = 100_000
@@ -38,8 +39,9 @@ def run_live_session(
     stay_on_screen: bool = False,
     gates: Gates | None = None,
     baseline: Baseline | None = None,
+    style: str = "text",
 ) -> Report:
-    printer = Printer(json=json)
+    printer = Printer(json=json, style=style)
     with _signals(session):
         try:
             if json or not on_terminal():
@@ -54,7 +56,7 @@ def run_live_session(
                 print_stderr(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
             session.close()
             _print_notices(session)
-        report = (gates or Gates()).report(session.timeline.head)
+        report = build_report(session.timeline.head, expected=gates.expected if gates else None)
         try:
             with ignore_broken_pipe():
                 printer.report(report)

@@ -11,6 +11,7 @@ from click import option
 
 from workbench.analysis.results import Formula
 from workbench.protocol.logs import log_to_file
+from workbench.reports.formats import FORMATS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 # Whoever opens a file says what is wrong with it, and what to do.
@@ -77,6 +78,13 @@ choosing = _together(
 gates = _together(
     option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on these findings, or on `any` warning."),
     option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file."),
+)
+report_format = option(
+    "--format",
+    "style",
+    type=click.Choice(list(FORMATS)),
+    default="text",
+    help="nodes lists those that fail, junit is for CI, and ticks is the reference sweep's JSON layout.",
 )
 weights = option("--suite", metavar="SUITE", help="Score with this suite's weights.")
 formula = option(

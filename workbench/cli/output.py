@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,7 +15,11 @@ from workbench.analysis.results import Report
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Event, as_row
 from workbench.protocol.text import one_line
+from workbench.reports.formats import render
 from workbench.reports.progress import Progress
+
+if TYPE_CHECKING:
+    from workbench.analysis.gates import GateResult
 
 INTERRUPTED = 130  # the exit code
 _encoder = msgspec.json.Encoder()
@@ -86,11 +91,20 @@ def _replace(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def gate_exit_code(result: "GateResult") -> int:
+    for message in result.messages:
+        print_stderr(message)
+    return result.exit_code
+
+
 class Printer:
     """Events as they come and the report at the end, as JSON Lines or as text."""
 
-    def __init__(self, *, json: bool) -> None:
+    def __init__(self, *, json: bool, style: str = "text", quiet: bool = False) -> None:
+        """Where the report is for a program to read, progress goes to stderr. With `quiet` there is none."""
         self._progress = None if json else Progress()
+        self._style = style
+        self._quiet = quiet
         self.failure: InputError | None = None
 
     def give_up(self, error: OSError) -> None:
@@ -101,14 +115,17 @@ class Printer:
     def events(self, events: Sequence[Event]) -> None:
         if self._progress is None:
             print_json(map(as_row, events))
-        elif lines := list(self._progress.lines(events)):
-            print("\n".join(lines), flush=True)
+        elif not self._quiet and (lines := list(self._progress.lines(events))):
+            print("\n".join(lines), flush=True, file=sys.stdout if self._style == "text" else sys.stderr)
 
     def report(self, report: Report) -> None:
         if self._progress is None:
             print_json([report])
+        elif self._style != "text":
+            sys.stdout.buffer.write(render(report, self._style).encode())
         else:
             from workbench.reports.text import print_report
 
-            print()
+            if not self._quiet:
+                print()
             print_report(report, sys.stdout)

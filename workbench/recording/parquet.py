@@ -68,7 +68,7 @@ def write_parquet(
             simulated = simulated or any(event.simulated for event in rows)
             if observe:
                 observe(rows)
-            yield _frame(rows)
+            yield frame_of(rows)
 
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     failures: list[OSError] = []
@@ -112,7 +112,7 @@ class _Sink:
         """The file's owner flushes it."""
 
 
-def _frame(events: Sequence[Event]) -> pl.DataFrame:
+def frame_of(events: Sequence[Event]) -> pl.DataFrame:
     lines = msgspec.json.Encoder().encode_lines(map(as_row, events))
     frame = pl.read_ndjson(io.BytesIO(lines), schema=columns() | {"time": pl.Float64()})
     return frame.with_columns((pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME))

@@ -14,12 +14,15 @@ from workbench.reports.tables import ReportTable
 from workbench.reports.text import console_for, print_table
 
 _MARKS = {"slower": "✗ slower", "faster": "✓ faster", "same": "= same", "incomparable": "○ incomparable"}
+_MOST_REGRESSIONS = 16
 _HEADINGS = ("verdict", "base", "new", "ratio", "95% interval")
 
 
 def print_comparison(comparison: Comparison, file: TextIO) -> None:
     console = console_for(file)
     sweeps = {"Collectives at their largest size, algbw in GB/s": comparison.collectives, "Ticks/s": comparison.ticks}
+    count = len(comparison.regressions)
+    worst = f", the worst {_MOST_REGRESSIONS} of {count:,}" if count > _MOST_REGRESSIONS else ""
     tables = [
         ReportTable(
             "Benchmarks, by score",
@@ -35,6 +38,18 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
                 2,
             )
             for title, rows in sweeps.items()
+        ),
+        ReportTable(
+            "Metrics (a ratio above 1 is better)",
+            ("metric", *_HEADINGS),
+            tuple((each.name, *_cells(each)) for each in comparison.metrics),
+            2,
+        ),
+        ReportTable(
+            f"Nodes and devices that got slower{worst}",
+            ("place", *_HEADINGS),
+            tuple((each.name, *_cells(each)) for each in comparison.regressions[:_MOST_REGRESSIONS]),
+            2,
         ),
         ReportTable(
             "Differences",
@@ -62,8 +77,10 @@ def print_comparison(comparison: Comparison, file: TextIO) -> None:
         )
     lapsed = any(each.lapse for each in comparison.gated().values())
     console.print(Text(line + "  SIMULATED" * comparison.simulated + "  INCOMPLETE" * lapsed, "bold"))
-    if worst := comparison.worst_node_score:
-        console.print(f"That is of the median nodes. Of the worst ones it is {worst.ratio:.3f}, {worst.verdict}.")
+    if worst_nodes := comparison.worst_node_score:
+        console.print(
+            f"That is of the median nodes. Of the worst ones it is {worst_nodes.ratio:.3f}, {worst_nodes.verdict}."
+        )
 
 
 def _cells(ratio: Ratio) -> tuple[str, ...]:

@@ -32,13 +32,18 @@ def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
         fields = _scalars(asdict(report.score))
         yield "score", {"name": "Score", "score": fields.pop("value")} | fields
     for name, node in report.nodes.items():
-        yield "node", {"name": name, "score": node.score, "complete": node.complete}
+        verdict = {"verdict": node.verdict, "action": node.action, "message": " ".join(node.reasons)}
+        unchecked = {"unchecked": ", ".join(node.unchecked)}
+        yield "node", {"name": name, "score": node.score, "complete": node.complete} | verdict | unchecked
     for name, result in report.benchmarks.items():
         yield from (("device", {"name": name} | asdict(device)) for device in result.devices)
     for kind, rows in (("ticks", report.ticks), ("collective", report.collectives), ("mimic", report.mimic)):
         for row in rows:
             fields = _scalars(asdict(row))
             yield kind, {"name": fields.pop("bench")} | fields
+    for metric in report.metrics:
+        fields = _scalars(asdict(metric)) | {"labels": " ".join(map("=".join, metric.labels.items()))}
+        yield "metric", {"name": fields.pop("bench")} | fields
     for finding in report.findings:
         fields = _scalars(asdict(finding))
         yield "finding", {"name": fields.pop("code")} | fields

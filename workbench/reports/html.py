@@ -11,14 +11,15 @@ from workbench.analysis.results import Report
 from workbench.analysis.sweeps import collective_sweeps, mimic_sweeps, ticks_sweeps
 from workbench.protocol import VERSION
 from workbench.protocol.text import plain
-from workbench.reports import phrases, plots, summary, units
+from workbench.reports import phrases, plots, summary, verdict
 from workbench.reports.scales import Axis
+from workbench.reports.strips import percent_across, strips
 from workbench.reports.tables import inventory_table, report_tables
 
 # The plot's area within a chart's view box.
 _LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 400, 200
 _MOST_CHARTS = 12
-_MOST_DOTS = 64
+_MOST_NODES = 100
 
 
 def render(report: Report) -> str:
@@ -30,18 +31,24 @@ def render(report: Report) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
+    rows = verdict.rows(report)
     return environment.get_template("report.html").render(
         report=report,
-        verdict=summary.verdict(report),
-        outlook=summary.overall_status(report),
+        headline=verdict.headline(report),
+        rows=rows[:_MOST_NODES],
+        further_rows=verdict.further_rows(rows[_MOST_NODES:]),
+        passing=verdict.passing(report),
+        unchecked=verdict.unchecked(report),
+        no_proof=verdict.NO_PROOF,
+        during=lambda cause: phrases.during(cause, report),
         heading=summary.heading(report),
         score=summary.score_line(report),
         caveats=phrases.caveats(report),
         details=summary.score_details(report),
-        findings=[(finding, phrases.during(finding, report)) for finding in report.findings],
         remarks={title: lines for title, lines in summary.remarks(report).items() if title != "Findings"},
         tables=[*report_tables(report), *filter(lambda table: table.rows, [inventory_table(report)])],
-        devices=list(_devices(report)),
+        strips=strips(report),
+        marks=[(percent_across(share / 100), share) for share in range(20, 121, 20)],
         charts=[_drawn(plot) for plot in _plots(report) if plot.drawable()],
         area=(_LEFT, _TOP, _WIDTH, _HEIGHT),
         version=VERSION,
@@ -79,25 +86,3 @@ def _drawn(plot: plots.Plot) -> dict[str, Any]:
             (line.label, index % 5, [(x_of(x), y_of(y)) for x, y in line.points]) for index, line in enumerate(lines)
         ],
     }
-
-
-def _devices(report: Report) -> Iterator[tuple[str, list[tuple[float, str, bool]]]]:
-    """For each benchmark, its devices as places from 0 to 100 on a scale of ±20% around its rate."""
-    marked = {(finding.node, finding.gpu) for finding in report.findings if finding.code in ("slow_gpu", "slow_node")}
-    for name, result in report.benchmarks.items():
-        if len(result.devices) > 1 and result.perf:
-            ranked = sorted(result.devices, key=lambda device: device.perf)
-            # Of many, the slowest and an even sample of the rest.
-            step = max(1, len(ranked) // _MOST_DOTS)
-            shown = ranked[:_MOST_DOTS] + ranked[_MOST_DOTS::step]
-            yield (
-                name,
-                [
-                    (
-                        round(min(100, max(0, 50 + 250 * (device.perf / result.perf - 1))), 1),
-                        f"{device.node}{'' if device.gpu is None else f':{device.gpu}'} {units.number(device.perf)}",
-                        bool({(device.node, device.gpu), (device.node, None)} & marked),
-                    )
-                    for device in reversed(shown)
-                ],
-            )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
-from workbench.reports import phrases, summary
+from workbench.reports import phrases, summary, verdict
 from workbench.reports.tables import ReportTable, report_tables
 
 # An underscore inside a word is no emphasis. A colon before // and a dot after www would make links.
@@ -21,9 +21,8 @@ def _escaped(text: str) -> str:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    if verdict := summary.verdict(report):
-        yield from (f"# {verdict[0]}", "", *(f"- {_escaped(line)}" for line in verdict[1]), "")
-    yield from (f"# {_escaped(summary.heading(report))}", "")
+    yield from (f"# {verdict.headline(report)}", "", *(f"- {_escaped(line)}" for line in verdict.lines(report)), "")
+    yield from (f"## {_escaped(summary.heading(report))}", "")
     yield " · ".join(f"**{each}**" for each in (summary.score_line(report), *phrases.caveats(report)))
     yield from ("", *(f"- {_escaped(line)}" for line in summary.score_details(report)))
     for title, lines in summary.remarks(report).items():

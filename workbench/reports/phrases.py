@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from workbench.analysis.results import Finding, Report, Score, Status
+from workbench.analysis.results import Cause, Finding, Report, Score, Status
 from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note, Run
 from workbench.reports import units
 
@@ -31,7 +31,9 @@ def hardware(report: Report) -> str:
     where = next(iter(report.nodes)) if len(report.nodes) == 1 else units.counted(len(report.nodes), "node")
     unused = sum((node.inventory.gpu_count or 0) - (node.usable_gpus or 0) for node in report.nodes.values())
     counts = [f"{count:,} × {model}" for model, count in devices.most_common(3)]
-    return ", ".join([where, *counts, *[f"{units.counted(unused, 'GPU')} not allocated"] * (unused > 0)])
+    if unused > 0:
+        counts.append(f"{units.counted(unused, 'GPU')} not allocated")
+    return ", ".join([where, *counts])
 
 
 def coverage(score: Score) -> str:
@@ -52,9 +54,11 @@ def about(bench: str, note: str) -> str:
     return note if bench in note else f"{bench}: {note}"
 
 
-def during(finding: Finding, report: Report) -> str:
+def during(finding: Finding | Cause, report: Report) -> str:
     start = report.started
-    return "" if start is None else f"{units.clock(finding.start - start)} to {units.clock(finding.end - start)}"
+    if start is None or finding.start is None or finding.end is None:
+        return ""
+    return f"{units.clock(finding.start - start)} to {units.clock(finding.end - start)}"
 
 
 def place(event: Event | Finding) -> str:

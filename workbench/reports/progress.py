@@ -2,7 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 
-from workbench.protocol.events import Alert, Collective, Event, Gap, Gpu, Host, Job, Mimic, Node, Note, Rate, Run, Ticks
+from workbench.protocol.events import (
+    Alert,
+    Collective,
+    Event,
+    Gap,
+    Gpu,
+    Host,
+    Job,
+    Metric,
+    Mimic,
+    Node,
+    Note,
+    Rate,
+    Run,
+    Ticks,
+)
+from workbench.protocol.labels import labels_of, metric_key
 from workbench.protocol.text import plain
 from workbench.reports import phrases, units
 
@@ -35,6 +51,9 @@ class Progress:
             case Rate() if self._due(event):
                 done = "" if event.progress is None else f" ({event.progress:.0%})"
                 return f"{event.bench} {units.number(event.rate)} {event.unit}{done}"
+            case Metric() if self._due(event, event.metric):
+                name = metric_key(event.metric, labels_of(event))
+                return f"{event.bench} {name} {units.number(event.value)} {event.unit or ''}".rstrip()
             case Ticks():
                 return f"{event.bench} {event.mode} B={event.B}: {units.number(event.ticks_per_s)} ticks/s"
             case Collective():
@@ -51,8 +70,8 @@ class Progress:
                 return f"GPU {event.status}, {', '.join(readings)}, {units.format_int(event.temp_c, ' °C')}"
         return None
 
-    def _due(self, event: Event) -> bool:
-        key = f"{event.kind} {phrases.place(event)}"
+    def _due(self, event: Event, name: str = "") -> bool:
+        key = f"{event.kind} {name} {phrases.place(event)}"
         if event.time - self._shown.get(key, -_EVERY_S) < _EVERY_S:
             return False
         self._shown[key] = event.time

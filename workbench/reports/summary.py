@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from workbench.analysis.node_names import join_truncated
-from workbench.analysis.results import FAILURES, Finding, Report
+from workbench.analysis.results import FAILURES, Cause, Finding, Report
 from workbench.reports import phrases, units
+from workbench.reports.verdict import MOST_ROWS, NodeRow, rows
 
 _NAMED = 6
 
@@ -23,32 +24,6 @@ def heading(report: Report) -> str:
     return " · ".join(filter(None, parts))
 
 
-def verdict(report: Report) -> tuple[str, list[str]] | None:
-    """Against an expectation: the headline, and a line for each node with the failures first."""
-    if report.acceptance is None:
-        return None
-    nodes = report.acceptance.nodes
-    failed = [f"FAIL {name}: {' '.join(node.reasons)}" for name, node in nodes.items() if node.reasons]
-    passed = [f"PASS {name}" for name, node in nodes.items() if not node.reasons]
-    share = f"{len(failed)} of {units.counted(len(nodes), 'node')} short" if failed else "every node as expected"
-    return f"{report.acceptance.verdict}: {share}", failed + passed
-
-
-def overall_status(report: Report) -> tuple[str, str]:
-    """With no expectation to pass or fail: a tone and a headline."""
-    failed = sum(result.status in FAILURES for result in report.benchmarks.values())
-    grave = [finding for finding in report.findings if finding.severity != "info"]
-    counts = {"failed benchmark": failed, "finding": len(grave), "problem": len(report.problems)}
-    said = [units.counted(count, noun) for noun, count in counts.items() if count]
-    said += ["the run was cut short"] * (report.status == "interrupted")
-    said += ["the Score is incomplete"] * bool(report.score and not report.score.complete)
-    if not said:
-        return "good", "No fault found"
-    tone = "error" if failed or any(finding.severity == "error" for finding in grave) else "warning"
-    headline = ", ".join(said)
-    return tone, headline[0].upper() + headline[1:]
-
-
 def score_line(report: Report) -> str:
     score = report.score
     if score is None:
@@ -65,9 +40,15 @@ def score_details(report: Report) -> list[str]:
     if score and score.value_of_measured is not None:
         if report.weights_from:
             lines.append(f"Its weights are those of {report.weights_from}, not the recording's own.")
-        if not score.complete:
+        for name in score.broken_nodes[:_NAMED]:
+            node = report.nodes[name]
+            weighted = [bench for bench, result in report.benchmarks.items() if result.weight]
+            count = sum(bench in node.unfinished or bench not in node.benchmarks for bench in weighted)
+            lines.append(f"Incomplete: {units.counted(count, 'benchmark')} without a full result on {name}.")
+        if score.missing:
             more = f" and {len(score.missing) - _NAMED} more" if len(score.missing) > _NAMED else ""
-            lines.append(f"It covers {phrases.coverage(score)}; not whole: {', '.join(score.missing[:_NAMED])}{more}.")
+            names = ", ".join(score.missing[:_NAMED]) + more
+            lines.append(f"Incomplete: it covers {phrases.coverage(score)}, with no full result for {names}.")
             lines.append(f"Over the benchmarks that gave a result, it is {units.number(score.value_of_measured)}.")
         unweighed = [name for name, r in report.benchmarks.items() if r.status == "skipped" and not r.weight]
         if unweighed and score.complete and report.source == "milabench":
@@ -80,11 +61,15 @@ def score_details(report: Report) -> list[str]:
             )
         others = (f"{name} {units.number(value)}" for name, value in score.formulas.items() if name != score.formula)
         lines.append(f"By the other formulas: {', '.join(others)}.")
-        if report.source == "workbench" and not report.simulated:
+        if report.source == "workbench" and not report.simulated and _has_built_in_weight(report):
             lines.append("Measured by workbench's own workloads, not by milabench.")
     if report.smoke:
         lines.append("This was a smoke run, with everything shrunk.")
     return lines
+
+
+def _has_built_in_weight(report: Report) -> bool:
+    return any(result.weight and result.definition for result in report.benchmarks.values())
 
 
 def remarks(report: Report) -> dict[str, list[str]]:
@@ -96,7 +81,8 @@ def remarks(report: Report) -> dict[str, list[str]]:
             skipped.setdefault(result.message, []).append(name)
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
-        "Findings": [_finding(finding, report) for finding in report.findings],
+        "Findings": [_cause(row, cause, report) for row in rows(report)[:MOST_ROWS] for cause in row.causes],
+        "Other findings": [_finding(finding, report) for finding in report.findings if not _in_a_verdict(finding)],
         "Skipped": [f"{join_truncated(names)}: {reason}" for reason, names in skipped.items()],
         "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),
@@ -107,3 +93,14 @@ def remarks(report: Report) -> dict[str, list[str]]:
 def _finding(finding: Finding, report: Report) -> str:
     when = phrases.during(finding, report)
     return f"{finding.code}{f' ({when})' if when else ''}: {finding.message}\n{finding.remedy}"
+
+
+def _in_a_verdict(finding: Finding) -> bool:
+    return finding.severity != "info" and finding.node is not None
+
+
+def _cause(row: NodeRow, cause: Cause, report: Report) -> str:
+    when = phrases.during(cause, report)
+    return "\n".join(
+        [f"{row.node} {cause.code}{f' ({when})' if when else ''}:", *cause.evidence, f"Try: {cause.remedy}"]
+    )

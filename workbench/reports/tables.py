@@ -2,10 +2,18 @@
 
 from dataclasses import dataclass
 
+from workbench.analysis.metric_summaries import MetricSummary, metric_summaries
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.results import Report
-from workbench.analysis.sweeps import MimicPoint, MimicSweep, collective_sweeps, mimic_sweeps, ticks_sweeps
+from workbench.analysis.sweeps import (
+    CollectiveSweep,
+    MimicPoint,
+    MimicSweep,
+    collective_sweeps,
+    mimic_sweeps,
+    ticks_sweeps,
+)
 from workbench.reports import units
 from workbench.reports.phrases import MARKS
 
@@ -13,6 +21,7 @@ MIMIC_HEADINGS = (
     *("model", "dataset", "nodes", "link", "mimic", "framework", "overhead", "scaling"),
     *("size", "reduced", "missed", "scaled", "runs"),
 )
+METRIC_HEADINGS = ("benchmark", "metric", "unit", "better", "median", "worst", "on", "reference", "of it")
 _WORST_NODES = 16
 _MATRIX_NODES = 12
 _LATENCY_BYTES = 64 << 10
@@ -40,7 +49,14 @@ class ReportTable:
 
 def report_tables(report: Report) -> list[ReportTable]:
     tables = (
-        *(_benchmarks(report), _resources(report), _nodes(report), _ticks(report), _collectives(report)),
+        *(
+            _benchmarks(report),
+            _metrics(report),
+            _resources(report),
+            _nodes(report),
+            _ticks(report),
+            _collectives(report),
+        ),
         *map(_pairs, pair_matrices(report.collectives)),
         _mimic(report),
     )
@@ -68,6 +84,28 @@ def _benchmarks(report: Report) -> ReportTable:
             if result.status != "skipped" or result.weight  # The others are only listed with their reason.
         ),
         labels=2,
+    )
+
+
+def _metrics(report: Report) -> ReportTable:
+    """Sweeps have tables of their own, and appear here only to be held against a reference."""
+    summaries = [each for each in metric_summaries(report.metrics) if each.worst.source == "metric" or each.reference]
+    return ReportTable("Metrics", METRIC_HEADINGS, tuple(map(metric_cells, summaries)), labels=4)
+
+
+def metric_cells(summary: MetricSummary) -> tuple[str, ...]:
+    worst, several = summary.worst, len(summary.rows) > 1
+    labels = (value for name, value in worst.labels.items() if worst.source == "metric" or name == "op")
+    return (
+        summary.bench,
+        " ".join((worst.metric, *labels)),
+        worst.unit or units.UNKNOWN,
+        "higher" if worst.higher_is_better else "lower",
+        units.number(summary.median),
+        units.number(worst.value if several else None),
+        worst.node + ("" if worst.gpu is None else f":{worst.gpu}") if several else units.UNKNOWN,
+        units.number(summary.reference),
+        units.fraction(summary.median / summary.reference if summary.reference else None),
     )
 
 
@@ -127,13 +165,18 @@ def _ticks(report: Report) -> ReportTable:
 def _collectives(report: Report) -> ReportTable:
     sweeps = collective_sweeps(report.collectives)
     dtypes, places = (len({getattr(sweep, key) for sweep in sweeps}) > 1 for key in ("dtype", "in_place"))
+
+    def operation(sweep: CollectiveSweep) -> str:
+        words = [sweep.op, str(sweep.dtype)] if dtypes else [sweep.op]
+        return " ".join([*words, "out of place"] if places and not sweep.in_place else words)
+
     return ReportTable(
         f"Collectives ({', '.join(dict.fromkeys(sweep.backend or units.UNKNOWN for sweep in sweeps))})",
         ("benchmark", "operation", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
         tuple(
             (
                 sweep.bench,
-                sweep.op + f" {sweep.dtype}" * dtypes + " out of place" * (places and not sweep.in_place),
+                operation(sweep),
                 units.format_int(sweep.ranks),
                 units.microseconds(sweep.points[0].time_us if sweep.points[0].bytes <= _LATENCY_BYTES else None),
                 f"{units.number(peak.busbw_gb_s)} GB/s",
@@ -154,7 +197,7 @@ def _pairs(matrix: PairMatrix) -> ReportTable:
     def cell(value: float | None) -> str:
         return "· " if value is None else units.number(value) + ("!" if matrix.is_slow(value) else " ")
 
-    part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" * (len(nodes) < len(matrix.nodes))
+    part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" if len(nodes) < len(matrix.nodes) else ""
     return ReportTable(
         f"{matrix.bench} {matrix.op}: peak busbw in GB/s{part} (! is slow)",
         ("", *(f"{node} " for node in nodes)),

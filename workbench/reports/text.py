@@ -10,10 +10,11 @@ from rich.text import Text
 
 from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
-from workbench.reports import phrases, summary
+from workbench.reports import phrases, summary, verdict
 from workbench.reports.tables import ReportTable, report_tables
 
 _MARK_STYLES = {"✓": "green", "✗": "bold red", "○": "yellow", "■": "yellow"}
+_VERDICT_STYLES = {"PASS": "bold green", "WARN": "bold yellow", "FAIL": "bold red"}
 _UNLIMITED = 10_000
 
 
@@ -29,9 +30,8 @@ def render(report: Report) -> str:
 
 def print_report(report: Report, file: TextIO) -> None:
     console = console_for(file)
-    if verdict := summary.verdict(report):
-        for line in (verdict[0], *verdict[1], ""):
-            console.print(Text(one_line(line), "bold red" if line.startswith("FAIL") else "bold green"))
+    print_verdict(report, console)
+    console.print()
     console.print(Text(one_line(summary.heading(report)), "bold"))
     for table in report_tables(report):
         print_table(table, console)
@@ -41,11 +41,20 @@ def print_report(report: Report, file: TextIO) -> None:
             first, *rest = plain(line).split("\n")
             console.print(Padding(Text(first), (0, 0, 0, 2), expand=False))
             for more in rest:
-                console.print(Text(f"    │ {more}", "dim"), soft_wrap=True)
+                console.print(Text(f"    │ {more}", "" if title == "Findings" else "dim"), soft_wrap=True)
+    if report.suite == "health" and not report.benchmarks:
+        return
     flags = (Text(f"  {flag}", "bold yellow") for flag in phrases.caveats(report))
     console.print(Text.assemble("\n", (summary.score_line(report), "bold"), *flags))
     for line in summary.score_details(report):
         console.print(Padding(Text(one_line(line)), (0, 0, 0, 2), expand=False))
+
+
+def print_verdict(report: Report, console: Console) -> None:
+    simulated = "  SIMULATED" if report.simulated else ""
+    for line in (verdict.headline(report) + simulated, *verdict.lines(report)):
+        word, _, rest = one_line(line).partition(" ")
+        console.print(Text.assemble((word, _VERDICT_STYLES.get(word.rstrip(":"), "")), f" {rest}"))
 
 
 def print_table(table: ReportTable, console: Console) -> None:

@@ -16,7 +16,8 @@ def render(report: Report) -> str:
     if not report.ticks:
         raise InputError("The recording has no ticks sweep: make one with `workbench run ticks`.")
     extra = [key for key in ("bench", "node", "gpu") if len({getattr(row, key) for row in report.ticks}) > 1]
-    extra += ["mode"] * any(row.mode != "eager" for row in report.ticks)
+    if any(row.mode != "eager" for row in report.ticks):
+        extra.append("mode")
     marks = {"simulated": True} if report.simulated else {}
     return (
         json.dumps([{key: getattr(row, key) for key in (*_FIELDS, *extra)} | marks for row in report.ticks], indent=2)

@@ -68,7 +68,6 @@ def _known(value: float) -> float | None:
 
 GPU_HISTORY = Layout(readings.charted_fields(readings.GPU), 150)
 HOST_HISTORY = Layout(readings.charted_fields(readings.HOST), 150)
-RATE_HISTORY = Layout(("rate",), 64)
 
 
 def layout_of(place: Place) -> Layout:

@@ -3,11 +3,13 @@
 import msgspec
 
 from workbench.protocol.events import (
+    Checksum,
     Collective,
     Gpu,
     Job,
     JobEvent,
     JobStatus,
+    Metric,
     Mimic,
     Note,
     Observation,
@@ -16,7 +18,8 @@ from workbench.protocol.events import (
     Summary,
     Ticks,
 )
-from workbench.state.history import RATE_HISTORY, History
+from workbench.protocol.job_names import with_round_and_attempt
+from workbench.state.trace import Trace
 from workbench.state.trimmed_stats import TrimmedStats
 
 
@@ -59,6 +62,17 @@ class Usage(msgspec.Struct, array_like=True):
             self.throttled[reason] = self.throttled.get(reason, 0) + 1
 
 
+class MetricState(msgspec.Struct, array_like=True):
+    latest: Metric
+    values: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
+    trace: Trace = msgspec.field(default_factory=Trace)
+
+    def add(self, event: Metric) -> None:
+        self.latest = event
+        self.values.add(event.value)
+        self.trace.add(event.time, event.value)
+
+
 class JobState(msgspec.Struct, omit_defaults=True):
     bench: str
     node: str
@@ -70,7 +84,9 @@ class JobState(msgspec.Struct, omit_defaults=True):
     progress_time: float | None = None
     rates: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
     rate: Rate | None = None
-    history: History = msgspec.field(default_factory=History)
+    trace: Trace = msgspec.field(default_factory=Trace)  # of the rates
+    metrics: dict[str, MetricState] = {}  # by name, labels, device and peer
+    checksums: dict[str, str] = {}  # by check
     collectives: list[Collective] = []
     mimic: list[Mimic] = []
     ticks: list[Ticks] = []
@@ -80,7 +96,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
 
     @property
     def described(self) -> Job | None:
-        """The latest word on the job. None only if a gap took both its start and its end."""
+        """The job's latest status event. None only if a gap took both its start and its end."""
         return self.end or self.start
 
     @property
@@ -94,11 +110,11 @@ class JobState(msgspec.Struct, omit_defaults=True):
     def add(self, event: JobEvent) -> None:
         match event:
             case Job(status="running"):
-                self.start = event
+                self.start = with_round_and_attempt(event)
             case Job():
-                # The workbench fails the jobs of a node that it has lost. The node's own word, if it comes, is better.
+                # The workbench fails the jobs of a node that it has lost. The node's own outcome, if it comes, wins.
                 if self.end is None or self.end.seq is None:
-                    self.end = event
+                    self.end = with_round_and_attempt(event)
             case Summary():
                 self.summary = event
             case Note(code="sweep_out_of_memory"):
@@ -108,8 +124,14 @@ class JobState(msgspec.Struct, omit_defaults=True):
             case Rate():
                 self.rates.add(event.rate)
                 self.rate = event
-                RATE_HISTORY.append(self.history, event.time, event.rate)
+                self.trace.add(event.time, event.rate)
                 self._advance(event)
+            case Metric():
+                key = f"{event.metric} {event.dtype} {event.labels} {event.gpu} {event.peer}"
+                (self.metrics.get(key) or self.metrics.setdefault(key, MetricState(event))).add(event)
+                self._advance(event)
+            case Checksum():
+                self.checksums[event.check] = event.digest
             case Collective():
                 self.collectives.append(event)
                 self._advance(event)
@@ -123,7 +145,7 @@ class JobState(msgspec.Struct, omit_defaults=True):
     def add_sample(self, sample: Gpu) -> None:
         if (usage := self.usage.get(sample.gpu)) is None:
             usage = self.usage[sample.gpu] = Usage()
-        usage.add(sample, measuring=self.rate is not None)
+        usage.add(sample, measuring=self.rate is not None or bool(self.metrics))
 
     def _advance(self, event: Observation) -> None:
         if event.progress is not None:

@@ -6,19 +6,25 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from workbench.analysis.jobs import job_results
+from workbench.analysis.measurements import Measurement
+from workbench.catalog import Options, options_of
 from workbench.state.fold import State
 
-# A rate means something else when one of these changes. Other settings are listed, and the rates still compared.
-_DECISIVE = re.compile(
-    r"batch|precision|amp$|dtype|datatype|model|image|sequence|layers|num_machines|link_limit|definition|plan\.method"
-    r"|deepspeed|accumulation|arch_|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|[._]width|_dim$|algo$"
-    r"|hyperparams|n_critic|num_indices|plan\.n$|argv\.(b|bs|[mg]bs)$"
+# A rate means something else when one of these changes. Other keys are listed, and the rates still compared.
+_WORK_KEYS = ("definition", "num_machines", "link_limit", "plan.method", "plan.n")
+# A user's command declares nothing about its options, so their names have to tell.
+_WORK_OPTION = re.compile(
+    r"batch|precision|amp$|dtype|datatype|model|^image(s|_size)?$|sequence|layers|deepspeed|accumulation|arch_"
+    r"|synthetic|(tf|fp|bf)(8|16|32)|half|img_size|seq_len|(^|_)width|_dim$|algo$|hyperparams|n_critic|num_indices"
+    r"|^(b|bs|[mg]bs)$"
 )
-_HARMLESS = re.compile(r"^argv\.batch_sizes$|[._](save|log|out|output)[._]|_(dir|folder|out|output)$")
+_OUTPUT_OPTION = re.compile(r"(^|_)(save|log|out|output)_|_(dir|folder|out|output)$")
 _IRRELEVANT = re.compile(
     r"name$|group$|tags$|enabled$|cwd$|argv_rendered$|capabilities|on_cpu\.|dirs\.|matrix\.|weight$"
 )
 _FLAG = re.compile(r"--?[A-Za-z]")
+OTHER_TICKS_MODEL = "our ticks model has the reference's shape, not its code"
+
 Settings = dict[str, Any]
 
 
@@ -46,8 +52,13 @@ def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
     return {key: (base.get(key), new.get(key)) for key in keys if str(base.get(key)) != str(new.get(key))}
 
 
-def is_decisive(key: str) -> bool:
-    return bool(_DECISIVE.search(key.lower())) and not _HARMLESS.search(key.lower())
+def changes_work(key: str, declared: type[Options] | None) -> bool:
+    option = key.removeprefix("argv.")
+    if declared and option in declared.__struct_fields__:
+        return declared.changes_work(option)
+    if option == key:
+        return key in _WORK_KEYS
+    return bool(_WORK_OPTION.search(option.lower())) and not _OUTPUT_OPTION.search(option.lower())
 
 
 def _shown(value: object) -> str:
@@ -88,6 +99,7 @@ class Comparability:
         self.same_source = len({run.source for run in runs if run}) < 2
         before, after = (settings_of(state, as_run=self.same_source) for state in (base, new))
         self.changed = {name: changes(before[name], after[name]) for name in before if name in after}
+        self._declared = {name: options_of(settings.get("definition")) for name, settings in after.items()}
         self._overall = None
         if base.simulated != new.simulated:
             self._overall = "one run is simulated and the other is real"
@@ -104,7 +116,12 @@ class Comparability:
         decisive = (
             f"{key.removeprefix('argv.')} is {_shown(was)} against {_shown(now)}"
             for key, (was, now) in self.changed.get(bench, {}).items()
-            if is_decisive(key)
+            if changes_work(key, self._declared.get(bench))
         )
         altered = "its work was changed in one run" if bench in self._altered else None
         return self._overall or next(decisive, altered)
+
+    def of_measurement(self, measurement: Measurement) -> str | None:
+        if measurement.kind == "ticks" and not self.same_source:
+            return OTHER_TICKS_MODEL
+        return self.incomparable_reason(measurement.bench)

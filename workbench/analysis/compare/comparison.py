@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.comparability import Comparability
+from workbench.analysis.compare.measurement_ratios import MetricRatio, Regression, metric_ratios, regressions
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.compare.sweep_ratios import SweepRatio, collective_ratios, ticks_ratios
 from workbench.analysis.inventory_diff import COMPARED
+from workbench.analysis.measurements import measurements_of
 from workbench.analysis.report import build_report
 from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, Report, Result
 from workbench.state.fold import State
@@ -34,13 +36,16 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
     benchmarks: dict[str, Ratio]
     collectives: tuple[SweepRatio, ...]
     ticks: tuple[SweepRatio, ...]
+    metrics: tuple[MetricRatio, ...]
+    regressions: tuple[Regression, ...]
     differences: tuple[Difference, ...]
 
     def gated(self) -> dict[str, Ratio]:
         """What a gate looks at. Of a sweep that is its largest size, where the noise is least."""
         rows = (row for row in (*self.collectives, *self.ticks) if row.last or row.lapse)
-        sweeps = {f"{row.bench} {row.sweep}{' (its end)' * (not row.last)}": row for row in rows}
+        sweeps = {f"{row.bench} {row.sweep}{'' if row.last else ' (its end)'}": row for row in rows}
         ratios = {"the Score": self.score, "the worst node's Score": self.worst_node_score, **self.benchmarks, **sweeps}
+        ratios |= {each.name: each for each in (*self.metrics, *self.regressions)}
         return {name: each for name, each in ratios.items() if each and (each.verdict != "incomparable" or each.lapse)}
 
 
@@ -64,6 +69,9 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
         if each.verdict != "incomparable" and base.benchmarks[name].weight > 0 and base.benchmarks[name].score
     }
     score, worst = _scores(reports(weights), weights)
+    before, after = (
+        [each for analysis in analyses.values() for each in analysis.derived(measurements_of)] for _, analyses in runs
+    )
     return Comparison(
         score_ratio=score.ratio,
         score=score,
@@ -74,6 +82,8 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
         benchmarks=benchmarks,
         collectives=collective_ratios(base, new, comparability),
         ticks=ticks_ratios(base, new, comparability),
+        metrics=metric_ratios(before, after, comparability.of_measurement),
+        regressions=regressions(before, after, comparability.of_measurement),
         differences=tuple(_differences(base, new, comparability)),
     )
 
@@ -107,7 +117,7 @@ def _benchmark(base: BenchmarkResult | None, new: BenchmarkResult | None, obstac
         return ratio
     if new.status == "cancelled" and base.status == "ok":
         return replace(ratio, reason="it was cut short in the new run", lapse="cut short")
-    if base.score and new.score:
+    if base.score and (new.score or new.observations):
         ratio = Ratio(**ratio_fields(_score_estimate(base), _score_estimate(new)))
     if base.n and new.fail * base.n > base.fail * new.n:
         if not new.score:

@@ -5,9 +5,10 @@ import statistics
 from typing import Any, Literal, NamedTuple
 
 from workbench.analysis.results import Result
+from workbench.analysis.student_t import t_quantile
 
 Verdict = Literal["slower", "faster", "same", "incomparable"]
-# Observations within a run share whatever differs from one run to the next, so their scatter alone flatters.
+# Observations within a run share whatever differs between runs, so their scatter alone understates the error.
 _RUN_TO_RUN = 0.005
 _UNKNOWN_SPREAD = 0.05
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -32,11 +33,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(value: float, error: float | None, count: int) -> Estimate:
-    """Student's t, by its expansion in the degrees of freedom."""
+    """`error` is the standard error of `count` observations, as a fraction."""
     if error is None or count < 2:
         return Estimate(value, _Z * _UNKNOWN_SPREAD)
     freedom = count - 1
-    t = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    t = t_quantile(0.975, freedom)
     return Estimate(value, math.hypot(t * error * math.sqrt(count / freedom), _Z * _RUN_TO_RUN))
 
 

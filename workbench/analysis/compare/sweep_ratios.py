@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from workbench.analysis.compare.comparability import Comparability
+from workbench.analysis.compare.comparability import OTHER_TICKS_MODEL, Comparability
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.results import Report
 from workbench.analysis.rows import CollectiveRow, TicksRow
@@ -32,8 +32,7 @@ def collective_ratios(base: Report, new: Report, comparability: Comparability) -
 
 def ticks_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[SweepRatio, ...]:
     def obstacle(bench: str) -> str | None:
-        other_model = "our ticks model has the reference's shape, not its code"
-        return comparability.incomparable_reason(bench) if comparability.same_source else other_model
+        return comparability.incomparable_reason(bench) if comparability.same_source else OTHER_TICKS_MODEL
 
     return tuple(_sweeps(base.ticks, new.ticks, _tick, obstacle, imported=new.source != "workbench"))
 

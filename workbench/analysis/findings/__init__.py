@@ -3,10 +3,18 @@
 from collections.abc import Callable, Iterable
 from typing import get_args
 
-from workbench.analysis.findings import bottlenecks as bounds
-from workbench.analysis.findings import faults, links, throttling
-from workbench.analysis.findings import stragglers as slowness
-from workbench.analysis.findings import validity as trust
+from workbench.analysis.findings import (
+    availability,
+    below_reference,
+    bottlenecks,
+    correctness,
+    faults,
+    links,
+    stragglers,
+    throttling,
+    validity,
+)
+from workbench.analysis.findings.causes import explained
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import Finding, Severity
@@ -18,19 +26,22 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
     throttling.thermal,
     throttling.power,
     throttling.pcie,
-    slowness.slow_parts,
+    stragglers.slow_parts,
     links.slow_links,
+    below_reference.below_reference,
+    correctness.wrong_results,
+    availability.nodes_down,
     links.socket_fallbacks,
-    trust.foreign_load,
-    trust.noise,
-    trust.mismatches,
-    bounds.input_bound,
-    bounds.ticks_bound,
+    validity.foreign_load,
+    validity.noise,
+    validity.mismatches,
+    bottlenecks.input_bound,
+    bottlenecks.ticks_bound,
 )
 
 
 def find(context: FindingContext) -> tuple[Finding, ...]:
     """The gravest first, then by place."""
     order = get_args(Severity)
-    found = [finding for rule in _RULES for finding in rule(context)]
+    found = explained([finding for rule in _RULES for finding in rule(context)])
     return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))

@@ -26,14 +26,15 @@ def _input_bound(analysis: BenchmarkAnalysis, context: FindingContext) -> list[F
     waiting = [
         (busy, job)
         for job in analysis.jobs
-        if (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
+        if job.leader.rate
+        and (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
         # The busiest GPU, since a job may rightly leave the others idle.
         and (busy := max(usage.util_sum_pct / usage.util_samples for usage in usages)) < _BUSY_PCT
     ]
     if not waiting:
         return []
     busy, jobs = statistics.median(busy for busy, _ in waiting), [job for _, job in waiting]
-    share = f" in {len(jobs)} of {len(analysis.jobs)} jobs" * (len(jobs) < len(analysis.jobs))
+    share = f" in {len(jobs)} of {len(analysis.jobs)} jobs" if len(jobs) < len(analysis.jobs) else ""
     message = f"{analysis.bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
     remedy = "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
     return [Finding("input_bound", "info", message, remedy, *context.span(jobs), *place_of(jobs), analysis.bench)]
@@ -70,7 +71,11 @@ def _bound(sweep: TicksSweep, jobs: Sequence[JobResult]) -> tuple[Code, str, str
             f"From B = {before.batch} to {last.batch}, ticks/s falls from {before.ticks_per_s:.4g} to "
             f"{last.ticks_per_s:.4g}: the device is busy computing."
         )
-        return "compute_bound", why, "A larger B buys little. Fused kernels or a faster device would help."
+        gain = (last.bytes_per_s or 0) / (before.bytes_per_s or 1)
+        larger = (
+            f"That step still gave {gain:.1f}× the bytes/s." if scaling > _STILL_GAINING else "A larger B buys little."
+        )
+        return "compute_bound", why, f"{larger} Fused kernels or a faster device would help."
     points = [point for job in jobs for point in job.leader.ticks if point.mode == sweep.mode]
     shares = [sum(p.cpu_seconds_all) / sum(p.seconds_all) for p in points if p.cpu_seconds_all and p.seconds_all]
     host = f", and CPU time is {statistics.median(shares):.0%} of wall time" if shares else ""

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.jobs import JobResult
+from workbench.analysis.references import References
 from workbench.protocol.events import Node
 from workbench.state.fold import State
 from workbench.state.gpu_health import GpuHealth
@@ -39,6 +40,10 @@ class FindingContext:
         return {name: node.inventory for name, node in sorted(self.state.nodes.items()) if node.inventory}
 
     @cached_property
+    def references(self) -> References:
+        return References(self.state)
+
+    @cached_property
     def peers(self) -> list[list[GpuRecord]]:
         """All GPUs, in groups of one model."""
         groups: dict[str | None, list[GpuRecord]] = defaultdict(list)
@@ -52,6 +57,11 @@ class FindingContext:
 
     def on_cpu(self, node: str) -> bool:
         return node in self.inventories and self.inventories[node].cpu_slots is not None
+
+    def name_of(self, node: str, gpu: int | None) -> str:
+        if gpu is None:
+            return node
+        return f"{node} {'CPU slot' if self.on_cpu(node) else 'GPU'} {gpu}"
 
     def model(self, node: str, gpu: int | None) -> tuple[object, ...]:
         """What must be equal for two devices, or with no `gpu` two nodes, to be peers."""

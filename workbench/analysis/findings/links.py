@@ -1,78 +1,83 @@
 """Nodes and pairs that drag the collectives."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.jobs import JobResult
-from workbench.analysis.pairs import SLOW_SHARE
+from workbench.analysis.measurements import P99_DEVIATIONS, Measurement, measurements_of
+from workbench.analysis.outliers import fastest_group
+from workbench.analysis.pairs import SLOW_SHARE, slow_with_every_partner
 from workbench.analysis.results import Finding
 from workbench.protocol.events import Collective, Mimic, Node
 
-_LEAST_BYTES = 1 << 18  # smaller messages measure latency, which a busy host upsets as much as a bad link
 _MOST_GROUPS = 10
 _MOST_JITTER = 1.5  # of few iterations the p99 is the slowest, and one hiccup must not hide a slow link
-
-
-class _Group(NamedTuple):
-    job: JobResult
-    row: Collective
+_GPU_SHARE = 0.9  # GPUs' own links and training rates vary less than a shared network does
 
 
 def slow_links(context: FindingContext) -> Iterator[Finding]:
-    named: set[tuple[str, ...]] = set()
+    named: set[tuple[object, ...]] = set()
     for groups in context.from_each(_comparisons):
-        # The upper quartile, since with few nodes most pairs include the bad one.
-        usual = sorted(groups, key=lambda group: group.row.time_us)[(len(groups) - 1) // 4].row
-        limit_us = max(usual.time_us / SLOW_SHARE, min(usual.p99_us or 0, _MOST_JITTER * usual.time_us))
-        slow = [group for group in groups if group.row.time_us > limit_us]
-        for nodes, blamed in _blame(slow, groups):
-            if nodes not in named:
-                named.add(nodes)
-                yield _slow_link(context, nodes, blamed, usual)
+        usual = _usual(groups)
+        steady = (len(usual.nodes) == 1 or usual.part == "compute") and not context.on_cpu(usual.node)
+        steady = steady and dict(usual.labels).get("backend") != "gloo"
+        jitter = min(_MOST_JITTER, 1 + P99_DEVIATIONS * (usual.std or 0))
+        least_share = min(_GPU_SHARE if steady else SLOW_SHARE, 1 / jitter)
+        slow = [group for group in groups if group.share_of(usual.value) < least_share]
+        for nodes, blamed in _blame(slow, groups, usual):
+            if (nodes, usual.part) not in named:
+                named.add((nodes, usual.part))
+                yield _slow_group(context, nodes, blamed, usual)
 
 
-def _comparisons(analysis: BenchmarkAnalysis, context: FindingContext) -> list[list[_Group]]:
-    """Groups of nodes that did the same, at the largest size that nearly all have reached."""
-    alike: dict[tuple[object, ...], dict[int, dict[tuple[str, ...], _Group]]] = defaultdict(lambda: defaultdict(dict))
-    for job in analysis.jobs:
-        hardware = frozenset(context.model(node, None)[0] for node in job.nodes) if job.leader.collectives else ()
-        for row in job.leader.collectives:
-            if row.bytes >= _LEAST_BYTES:
-                key = hardware, len(job.nodes), row.op, row.ranks, row.dtype, row.in_place, row.backend
-                known = alike[key][row.bytes].get(job.nodes)
-                if known is None or row.time_us < known.row.time_us:  # of repeats, the best
-                    alike[key][row.bytes][job.nodes] = _Group(job, row)
+def _comparisons(analysis: BenchmarkAnalysis, context: FindingContext) -> list[list[Measurement]]:
+    """Groups of nodes that did the same. Of a sweep, the largest size that nearly all have reached."""
+    alike: dict[tuple[object, ...], dict[int, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
+    for each in analysis.derived(measurements_of):
+        of_a_group = len(each.nodes) > 1 or (each.gpu is None and each.part in ("nvlink", "network"))
+        if each.part and of_a_group and (each.value > 0 or each.kind == "rate"):
+            labels = dict(each.labels)
+            size = int(labels.pop("bytes")) if each.kind == "collective" else 0
+            hardware = frozenset(context.model(node, None)[0] for node in each.nodes)
+            alike[hardware, len(each.nodes), each.jobs[0].ngpu, each.metric, each.unit, *labels.items()][size].append(
+                each
+            )
     return [
-        list(by_size[max(size for size, groups in by_size.items() if len(groups) == most)].values())
+        by_size[max(size for size, groups in by_size.items() if len(groups) == most)]
         for by_size in alike.values()
         if (most := max(map(len, by_size.values()))) > 1
     ]
 
 
-def _blame(slow: Sequence[_Group], groups: Sequence[_Group]) -> Iterator[tuple[tuple[str, ...], list[_Group]]]:
+def _usual(groups: Sequence[Measurement]) -> Measurement:
+    """The middle one of the fastest consistent groups, since with few nodes most pairs include the bad one."""
+    shares = [max(group.share_of(1.0), 1e-300) for group in groups]
+    fastest = fastest_group([math.log(share) for share in shares], -math.log(SLOW_SHARE))
+    return sorted(groups, key=lambda group: -group.share_of(1.0))[(len(fastest) - 1) // 2]
+
+
+def _blame(
+    slow: Sequence[Measurement], groups: Sequence[Measurement], usual: Measurement
+) -> Iterator[tuple[tuple[str, ...], list[Measurement]]]:
     """A node that is slow with every partner is to blame. What is left is between the nodes of a group."""
-    tried: dict[str, int] = defaultdict(int)
-    failed: dict[str, list[_Group]] = defaultdict(list)
-    for group in groups:
-        for node in group.job.nodes:
-            tried[node] += 1
-    for group in slow:
-        for node in group.job.nodes:
-            failed[node].append(group)
-    guilty = [node for node, own in failed.items() if len(own) == tried[node] > 1]
-    yield from (((node,), failed[node]) for node in guilty)
-    rest = sorted((group for group in slow if not set(guilty) & set(group.job.nodes)), key=lambda g: -g.row.time_us)
-    yield from ((group.job.nodes, [group]) for group in rest[: None if len(groups[0].job.nodes) == 1 else _MOST_GROUPS])
+    guilty = slow_with_every_partner([group.nodes for group in slow], [group.nodes for group in groups])
+    yield from (((node,), [group for group in slow if node in group.nodes]) for node in guilty)
+    rest = sorted((group for group in slow if set(guilty).isdisjoint(group.nodes)), key=lambda g: g.share_of(1.0))
+    # In a pairwise sweep one bad switch makes very many slow pairs. Disjoint groups are all named.
+    overlapping = len({node for group in rest for node in group.nodes}) < len(rest) * len(usual.nodes)
+    yield from ((group.nodes, [group]) for group in (rest[:_MOST_GROUPS] if overlapping else rest))
 
 
-def _slow_link(context: FindingContext, nodes: tuple[str, ...], blamed: Sequence[_Group], usual: Collective) -> Finding:
-    row = blamed[0].row
-    share = usual.time_us / statistics.median(group.row.time_us for group in blamed)
-    if len(blamed[0].job.nodes) == 1:
+def _slow_group(
+    context: FindingContext, nodes: tuple[str, ...], blamed: Sequence[Measurement], usual: Measurement
+) -> Finding:
+    value = statistics.median(group.value for group in blamed)
+    share = statistics.median(group.share_of(usual.value) for group in blamed)
+    if len(usual.nodes) == 1:
         where, remedy = f"Inside {nodes[0]}", "Check its NVLink and PCIe: nvidia-smi nvlink -s, and nvidia-smi topo -m."
     elif len(nodes) == 1:
         where = f"Between {nodes[0]} and each of its {len(blamed)} partners"
@@ -80,10 +85,23 @@ def _slow_link(context: FindingContext, nodes: tuple[str, ...], blamed: Sequence
     else:
         where = f"Between {' and '.join(nodes[:8])}"
         remedy = "Check the switches between them. `workbench run collectives` tests every pair."
-    speeds = f" ({usual.busbw_gb_s * share:.3g} against {usual.busbw_gb_s:.3g} GB/s)" if usual.busbw_gb_s else ""
-    message = f"{where}, {row.op} reached {share:.0%} of the usual bus bandwidth{speeds}."
-    span = context.span(group.job for group in blamed)
-    return Finding("slow_link", "warning", message, remedy, *span, nodes[0], None, row.bench, nodes[1:])
+    if usual.kind == "collective":
+        what = f"{dict(usual.labels)['op']} reached {share:.0%} of the usual bus bandwidth"
+    else:
+        what = f"{usual.title} ran at {share:.0%} of the usual speed"
+    unit = f" {usual.unit}" if usual.unit else ""
+    return Finding(
+        "slow_node" if usual.part == "compute" else "slow_link",
+        "error",
+        f"{where}, {what} ({value:.3g} against {usual.value:.3g}{unit}).",
+        remedy,
+        *context.span(job for group in blamed for job in group.jobs),
+        node=nodes[0],
+        bench=usual.bench,
+        others=nodes[1:],
+        action="fix" if len(nodes) == 1 else "retest",
+        part=usual.part,
+    )
 
 
 def socket_fallbacks(context: FindingContext) -> Iterator[Finding]:
@@ -96,7 +114,9 @@ def socket_fallbacks(context: FindingContext) -> Iterator[Finding]:
                 named.add(node)
                 message = f"NCCL used sockets in {bench}, although {node} has {', '.join(ports[:4])}."
                 remedy = "Check NCCL_IB_DISABLE, NCCL_NET and the network plugin; NCCL_DEBUG=INFO says why."
-                yield Finding("socket_fallback", "warning", message, remedy, *context.span([job]), node, None, bench)
+                yield Finding(
+                    "socket_fallback", "warning", message, remedy, *context.span([job]), node, None, bench, action="fix"
+                )
 
 
 def _usable_rdma(node: Node) -> tuple[str, ...]:

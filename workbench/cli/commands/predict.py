@@ -4,14 +4,13 @@ from pathlib import Path
 
 import click
 
+from workbench import api
 from workbench.analysis.predict import prediction
-from workbench.analysis.report import build_report
 from workbench.cli import options
 from workbench.cli.output import print_json
 from workbench.protocol.link_speed import parse_bit_s
 from workbench.protocol.text import one_line
 from workbench.reports import units
-from workbench.session.reading import read_state
 
 
 @click.command()
@@ -24,7 +23,7 @@ from workbench.session.reading import read_state
 def predict(recording: Path, model: str, node_count: int, link: str, dataset: str | None, json: bool) -> None:
     """Predict communication time on a setup that was not measured."""
     link_gbit = parse_bit_s(link) / 1e9
-    report = build_report(read_state(recording))
+    report = api.read(recording).report()
     found = prediction.predict(
         report.mimic, model=model, dataset=dataset, nodes=node_count, link_gbit=link_gbit, simulated=report.simulated
     )
@@ -35,7 +34,7 @@ def predict(recording: Path, model: str, node_count: int, link: str, dataset: st
     setup = f"{found.model} on {found.dataset}, {node_count} nodes at {units.gigabits(link_gbit)}"
     interval = f"90% interval {time(found.low_us)} to {time(found.high_us)}"
     lines = [
-        setup + " (SIMULATED)" * found.simulated,
+        f"{setup} (SIMULATED)" if found.simulated else setup,
         f"  Backward pass and allreduce: {time(found.framework_us)} ({interval})",
         f"  Without the framework (mimic): {time(found.mimic_us)}",
         f"  Bound by {'the network' if found.bound == 'network' else 'compute and the framework, not the link'}.",

@@ -11,12 +11,12 @@ from click.exceptions import Exit
 from workbench.cli import options
 from workbench.cli.commands.suite import chosen_suite
 from workbench.cli.connection import Target, connected
-from workbench.cli.gates import Gates
 from workbench.cli.live import destination, run_live_session
-from workbench.cli.output import INTERRUPTED
+from workbench.cli.output import INTERRUPTED, gate_exit_code
 from workbench.protocol.errors import InputError
 from workbench.recording.files import recording_path
 from workbench.scheduler.run_plan import DEFAULT_GRACE_S, make_pairwise, plan_run
+from workbench.session.gates import Gates
 from workbench.session.live import Destination, LiveSession
 from workbench.session.reading import read_baseline
 from workbench.session.resuming import ResumableRun, read_unfinished
@@ -90,7 +90,7 @@ def run(
         where = replace(where, earlier=earlier.blocks)
         if nodes is None and reaching["launch"] != "slurm":
             nodes, cpu_slots = _recorded_nodes_and_slots(earlier, cpu_slots)
-    plan = replace(plan, run=gates.stored_in(plan.run))
+    plan = replace(plan, run=gates.stored_in(plan.run, plan.benchmarks))
     target = Target(nodes, cpu_slots=cpu_slots, grace_s=grace, **reaching)
     # A node has no position if none of its events had reached the disk. The backlog then covers it.
     with connected(target, backlog=bool(earlier), positions=earlier.positions if earlier else None) as fleet:
@@ -105,8 +105,8 @@ def run(
         raise Exit(session.error.exit_code)
     if session.interrupted:
         raise Exit(INTERRUPTED)
-    if gates.tripped(report) or report.failed:
-        raise Exit(1)
+    code = gate_exit_code(gates.judge(report))
+    raise Exit(1 if report.failed else code)
 
 
 def _recorded_nodes_and_slots(earlier: ResumableRun, cpu_slots: int | None) -> tuple[str | None, int | None]:

@@ -1,0 +1,72 @@
+"""The gates that turn a result into an exit code. One that could not judge says so, and does not pass."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.node_names import join_truncated
+from workbench.analysis.results import Code, Report
+
+_NEED_MEASUREMENTS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference", "wrong_results")
+
+
+class GateResult(NamedTuple):
+    outcome: Literal["passed", "tripped", "unjudged"]
+    messages: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        return {"passed": 0, "tripped": 1, "unjudged": 2}[self.outcome]
+
+
+def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
+    """`any` stands for everything that keeps a node from passing."""
+    found: list[str] = [
+        each.code for each in report.findings if each.code in codes or ("any" in codes and each.severity != "info")
+    ]
+    if "any" in codes and (report.failed or report.failed_nodes("job_failed")):
+        found.append("a job failed")
+    if found:
+        return GateResult("tripped", (f"--fail-on tripped: {', '.join(dict.fromkeys(found))}",))
+    if reason := _why_not_judged(report, codes):
+        return GateResult("unjudged", (f"--fail-on cannot judge: {reason}.",))
+    unfinished = [name for name, result in report.benchmarks.items() if result.status == "cancelled"]
+    if codes and unfinished:
+        return GateResult("passed", (f"--fail-on judged only what had run, without {join_truncated(unfinished)}.",))
+    return GateResult("passed")
+
+
+def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
+    if "any" not in codes and not any(code in codes for code in _NEED_MEASUREMENTS):
+        return None
+    if "any" in codes and not report.benchmarks:  # a watch, which the GPUs' own reports can judge
+        return None if any(node.inventory.gpu_count for node in report.nodes.values()) else "no GPU was seen"
+    unmeasured = [name for name, node in report.nodes.items() if "speed" in node.unchecked]
+    if len(unmeasured) == len(report.nodes):
+        return "nothing was measured"
+    if unmeasured:
+        return f"nothing was measured on {join_truncated(unmeasured)}"
+    if crashed := report.failed_nodes("job_failed"):
+        return f"a job failed on {join_truncated(crashed)}"
+    return None
+
+
+def ratio_gate(comparison: Comparison, least: float) -> GateResult:
+    """It trips on a new failure, and on a ratio under `least` that noise does not explain."""
+    left_out = [name for name, each in comparison.benchmarks.items() if each.verdict == "incomparable"]
+    left_out += [each.name for each in comparison.metrics if each.verdict == "incomparable"]
+    notes = (f"--fail-below does not judge what is incomparable: {join_truncated(left_out)}",) if left_out else ()
+    ratios = comparison.gated()
+    slower = {name: each for name, each in ratios.items() if each.verdict == "slower"}
+    if dropped := [name for name, each in slower.items() if (each.ratio or 0) < least or each.lapse == "failed"]:
+        places = [each.name for each in comparison.regressions if each.name in dropped]
+        whole = join_truncated([name for name in dropped if name not in places])
+        named = "; ".join(filter(None, (whole, join_truncated(places))))
+        return GateResult("tripped", (*notes, f"--fail-below {least:g} tripped: {named}"))
+    if short := [name for name, each in ratios.items() if each.lapse]:
+        reason = f"The new run was cut short in {join_truncated(short)}, so --fail-below cannot judge: finish it."
+    elif not ratios:
+        reason = "Nothing in the two runs is comparable, so --fail-below cannot judge: run the same suite."
+    else:
+        return GateResult("passed", notes)
+    return GateResult("unjudged", (*notes, f"workbench: {reason}"))

@@ -1,0 +1,44 @@
+"""Each metric over the whole fleet, for a default table and chart."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from workbench.analysis.results import MetricResult
+from workbench.protocol.labels import metric_key
+
+
+@dataclass(frozen=True)
+class MetricSummary:
+    bench: str
+    key: str  # the metric with its labels
+    rows: tuple[MetricResult, ...]  # the worst first
+    median: float
+    reference: float | None  # the median of the rows' own
+
+    @property
+    def worst(self) -> MetricResult:
+        return self.rows[0]
+
+    def share(self, row: MetricResult) -> float | None:
+        """Of its reference, or with none of the median. Under 1 is worse."""
+        norm = row.reference or self.median
+        better, worse = (row.value, norm) if row.higher_is_better else (norm, row.value)
+        return better / worse if better >= 0 and worse > 0 else None
+
+
+def metric_summaries(rows: Iterable[MetricResult]) -> list[MetricSummary]:
+    grouped: dict[tuple[str, str, str | None, bool], list[MetricResult]] = defaultdict(list)
+    for row in rows:
+        grouped[row.bench, metric_key(row.metric, row.labels), row.unit, row.higher_is_better].append(row)
+    return [
+        MetricSummary(
+            bench,
+            key,
+            tuple(sorted(same, key=lambda row: row.value, reverse=not higher_is_better)),
+            statistics.median(row.value for row in same),
+            statistics.median(known) if (known := [row.reference for row in same if row.reference]) else None,
+        )
+        for (bench, key, _, higher_is_better), same in grouped.items()
+    ]

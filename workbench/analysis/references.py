@@ -1,0 +1,114 @@
+"""The figure that a healthy part should reach, for each measurement that has one."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+from workbench.analysis.measurements import Measurement
+from workbench.catalog import options_of
+from workbench.catalog.reference import GPU_MODELS, GpuModel, ReferenceFigure, find_model
+from workbench.protocol.events import Device
+from workbench.protocol.labels import key_matches
+from workbench.state.fold import State
+
+_FULL_COLLECTIVE_BYTES = 1 << 30
+_PCIE_LANE_GB_S = {3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
+_PCIE_PAYLOAD_SHARE = 0.8  # healthy A100s and H100s copy at 82% and 81% of their link
+_POWER_TOLERANCE = 0.03
+
+
+class References:
+    """A user's figures come before the shipped ones, and one of 0 withdraws the shipped one."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._own = _decode(state.run.reference if state.run else None)
+        self._found: dict[tuple[object, ...], ReferenceFigure | None] = {}
+
+    def of(self, measurement: Measurement) -> ReferenceFigure | None:
+        node = self._state.nodes.get(measurement.node)
+        if node is None or len(measurement.nodes) > 1 or not self._at_full_size(measurement):
+            return None
+        gpu = node.gpus.get(measurement.gpu) if measurement.gpu is not None else next(iter(node.gpus.values()), None)
+        device = gpu.device if gpu else None
+        if device is None or device.mig or (node.inventory and node.inventory.cpu_slots):
+            return None
+        if measurement.part == "network":
+            return self._port_rate(measurement.node)
+        card = device.model, device.pci_device_id, device.default_power_limit_w, device.max_pcie_gen
+        key = (*card, device.max_pcie_width, measurement.metric, measurement.labels)
+        if key not in self._found:
+            self._found[key] = self._for_model(device, measurement)
+        return self._found[key]
+
+    def _at_full_size(self, measurement: Measurement) -> bool:
+        state, start = self._state, measurement.jobs[0].leader.start
+        entry = state.benchmarks.get(measurement.bench)
+        if measurement.kind not in ("metric", "collective") or not (state.run and entry and start) or state.run.smoke:
+            return False
+        if measurement.kind == "collective":
+            labels = dict(measurement.labels)
+            if (
+                not measurement.headline
+                or int(labels["bytes"]) < _FULL_COLLECTIVE_BYTES
+                or labels.get("backend") != "nccl"
+            ):
+                return False
+        return _is_full_size(entry.definition, start.config)
+
+    def _for_model(self, device: Device, measurement: Measurement) -> ReferenceFigure | None:
+        labels = dict(measurement.labels)
+        for models in (self._own, GPU_MODELS):
+            model = find_model(device.model, device.pci_device_id, models)
+            if model is None or (measurement.part == "compute" and not _same_power(model, device)):
+                continue
+            for key, figure in model.figures.items():
+                if key_matches(key, measurement.metric, labels):
+                    return figure if figure.value else None
+        return _pcie_link(device) if measurement.part == "pcie" else None
+
+    def _port_rate(self, name: str) -> ReferenceFigure | None:
+        """One GPU's share of the node's fastest ports."""
+        node = self._state.nodes[name]
+        rates = [port.latest.link_gbit or 0 for port in node.ports.values() if port.latest.status == "up"]
+        fastest = max(rates, default=0)
+        if not fastest or not node.usable_gpus:
+            return None
+        share = min(1.0, rates.count(fastest) / node.usable_gpus)
+        return ReferenceFigure(fastest * share / 8, f"its ports' rate of {fastest:g} Gbit/s", confirmed=True)
+
+
+@lru_cache(maxsize=4)
+def _decode(text: str | None) -> Sequence[GpuModel]:
+    try:
+        return msgspec.json.decode(text, type=list[GpuModel]) if text else ()
+    except msgspec.DecodeError:
+        return ()
+
+
+@lru_cache(maxsize=64)
+def _is_full_size(definition: str | None, config: str | None) -> bool:
+    kind = options_of(definition)
+    try:
+        return kind is not None and config is not None and msgspec.json.decode(config, type=kind).is_full_size
+    except msgspec.DecodeError:  # options of another version
+        return False
+
+
+def _same_power(model: GpuModel, device: Device) -> bool:
+    """One name covers cards with several default limits, and a lower one computes more slowly."""
+    if model.power_limit_w is None or device.default_power_limit_w is None:
+        return True
+    return abs(device.default_power_limit_w / model.power_limit_w - 1) <= _POWER_TOLERANCE
+
+
+def _pcie_link(device: Device) -> ReferenceFigure | None:
+    if device.max_pcie_gen not in _PCIE_LANE_GB_S or not device.max_pcie_width:
+        return None
+    # A Grace superchip reports a link of ×1, and copies over NVLink.
+    if device.max_pcie_width < 8:
+        return None
+    gb_s = _PCIE_PAYLOAD_SHARE * _PCIE_LANE_GB_S[device.max_pcie_gen] * device.max_pcie_width
+    link = f"PCIe Gen{device.max_pcie_gen} ×{device.max_pcie_width}"
+    return ReferenceFigure(round(gb_s, 1), f"{_PCIE_PAYLOAD_SHARE:.0%} of {link}", confirmed=True)

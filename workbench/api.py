@@ -1,0 +1,79 @@
+"""The public Python surface, which the commands call too. Import it as `workbench.read` and `workbench.compare`."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+import msgspec
+
+from workbench.analysis.compare import comparison
+from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.expectations import Expectation
+from workbench.analysis.report import build_report
+from workbench.analysis.results import Formula, Report
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import KINDS
+from workbench.session.expectation_file import read_expectation
+from workbench.session.timeline import Timeline
+from workbench.state.fold import State
+from workbench.suite.loading import load_suite
+
+if TYPE_CHECKING:
+    import polars as pl
+
+PathLike = str | os.PathLike[str]
+
+
+class Recording:
+    """A recording that `read` has opened."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._timeline = Timeline.of(path)
+
+    def __repr__(self) -> str:
+        return f"workbench.read({str(self.path)!r})"
+
+    @cached_property
+    def _state(self) -> State:
+        return self._timeline.read_all()
+
+    def table(self, kind: str) -> "pl.DataFrame":
+        """The events of one kind in time order, with that kind's columns alone."""
+        from workbench.recording.tables import table_of
+
+        if kind not in KINDS:
+            raise InputError(f"There is no kind of event called {kind!r}: give one of {', '.join(KINDS)}.")
+        return table_of(self.path, self._timeline.blocks, kind)
+
+    def report(
+        self,
+        *,
+        formula: Formula | None = None,
+        suite: PathLike | None = None,
+        expect: PathLike | Expectation | None = None,
+    ) -> Report:
+        """What `workbench report --json` prints, as typed records. The arguments are that command's options."""
+        _check_formula(formula)
+        expected = expect if expect is None or isinstance(expect, Expectation) else read_expectation(Path(expect))
+        loaded = None if suite is None else load_suite(os.fspath(suite))
+        weights = loaded.weights if loaded else None
+        report = build_report(self._state, formula=formula, weights=weights, expected=expected)
+        return msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
+
+
+def read(path: PathLike) -> Recording:
+    """Open a recording. A file that cannot be used raises `workbench.InputError`, with the cause and the remedy."""
+    return Recording(Path(path).expanduser())
+
+
+def compare(base: Recording, new: Recording, *, formula: Formula | None = None) -> Comparison:
+    """What `workbench compare --json` prints. A ratio above 1 means that `new` is faster."""
+    _check_formula(formula)
+    return comparison.compare(base._state, new._state, formula or "plus-one")
+
+
+def _check_formula(formula: str | None) -> None:
+    if formula not in (None, *get_args(Formula)):
+        raise InputError(f"There is no formula {formula!r}: give one of {', '.join(get_args(Formula))}.")

@@ -1,0 +1,55 @@
+"""JUnit XML, for CI systems. A report has a test case for each node."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from workbench.analysis.results import NodeResult, Report
+from workbench.protocol.text import plain
+
+
+class JunitCase(NamedTuple):
+    name: str
+    failure: str | None = None  # one line
+    details: str = ""
+    skipped: str | None = None
+
+
+def render(report: Report) -> str:
+    name = " ".join(filter(None, ("workbench", report.suite, "SIMULATED" if report.simulated else None)))
+    cases = [_case(name, node) for name, node in report.nodes.items()]
+    return junit_xml(name, cases or [JunitCase("nodes", "No node was seen.")], report.duration_s)
+
+
+def _case(name: str, node: NodeResult) -> JunitCase:
+    lines = [f"{each.severity} {each.code}: {' '.join(each.evidence)} {each.remedy}" for each in node.causes]
+    if node.unchecked:
+        lines.append(f"Not checked: {', '.join(node.unchecked)}.")
+    failure = f"{node.action}: {node.reasons[0]}" if node.verdict == "fail" else None
+    return JunitCase(name, failure, "\n".join(lines))
+
+
+def junit_xml(name: str, cases: Sequence[JunitCase], seconds: float = 0.0) -> str:
+    counts = {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.failure is not None for case in cases)),
+        "skipped": str(sum(case.skipped is not None for case in cases)),
+        "errors": "0",
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=_text(name), time=f"{seconds:.3f}")
+    for case in cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=_text(name), name=_text(case.name))
+        if case.failure is not None:
+            ElementTree.SubElement(element, "failure", message=_text(case.failure)).text = _text(case.details)
+        elif case.skipped is not None:
+            ElementTree.SubElement(element, "skipped", message=_text(case.skipped))
+        elif case.details:
+            ElementTree.SubElement(element, "system-out").text = _text(case.details)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"  # type: ignore[no-any-return]
+
+
+def _text(text: str) -> str:
+    """XML forbids two characters more than a terminal does."""
+    return plain(text).translate({0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD})
