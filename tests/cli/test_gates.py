@@ -38,10 +38,12 @@ def test_of_three_real_agents_the_slower_one_is_named_and_fails_its_acceptance(b
     judged = bench.run("report", "x", *expect(bench, rates={"x": 95}))
     assert judged.code == 1
     assert judged.out[:3] == [
-        "FAIL: 1 of 3 nodes short\n",
-        "FAIL b: Its x rate is 80, 15.8% below the expected 95.\n",
-        "PASS a\n",
+        "FAIL: 2 of 3 nodes pass, 1 failed\n",
+        "FAIL b  fix      slow_node: b ran x 20% below its peers. Also: expectation.\n",
+        "PASS a,c\n",
     ]
+    assert "Its x rate is 80, 15.8% below the expected 95." in judged.stdout
+    assert bench.run("report", "x", "--format", "nodes").stdout == "b\n"
 
 
 def test_a_demo_fault_reaches_the_report_through_the_real_link(bench):
@@ -63,18 +65,18 @@ def machine(bench):
     )
     inventory = Node(time=START, node="a", status="up", boot="b", gpu_count=2, gpu_model="NVIDIA A100-SXM4")
     return save(
-        bench, "m.parquet", [*opening({"x": 1}), inventory, *job("x", [60]), *job("x", [39], gpu=1), start, row, end]
+        bench, "m.parquet", [*opening({"x": 1}), inventory, *job("x", [60]), *job("x", [57], gpu=1), start, row, end]
     )
 
 
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"gpu_count": 2, "gpu_model": "a100", "score": 99, "rates": {"x": 39}, "busbw_gb_s": {"fabric": 200}}, None),
+        ({"gpu_count": 2, "gpu_model": "a100", "score": 117, "rates": {"x": 57}, "busbw_gb_s": {"fabric": 200}}, None),
         ({"gpu_count": 8}, "2 working GPUs"),
         ({"gpu_model": "A10"}, "A10 is expected"),
-        ({"score": 50, "formula": "per-gpu"}, "Score is 49.5"),
-        ({"rates": {"x": 40}}, "x rate is 39"),
+        ({"score": 60, "formula": "per-gpu"}, "Score is 58.5"),
+        ({"rates": {"x": 58}}, "x rate is 57"),
         ({"rates": {"t5": 1}}, "was not measured"),
         ({"busbw_gb_s": {"fabric/all_gather": 1}}, "was not measured"),
     ],
@@ -123,10 +125,12 @@ def test_expectations_are_written_from_a_known_good_run_and_shrunk_work_proves_n
     assert "not comparable" in bench.run("report", sample, *expect(bench, score=1)).out[1]
 
 
-def test_a_slip_in_a_gate_is_refused_before_anything_runs(bench):
+def test_a_mistake_in_a_gate_is_refused_before_anything_runs(bench):
     assert_refused(bench.run("run", "--fail-on", "slow_gpus"), 2, "slow_gpu")
     assert_refused(bench.run("run", *expect(bench, gpu_cuont=8)), 2, "gpu_count")
     assert_refused(bench.run("run", *expect(bench, formula="plain")), 2, "expects nothing")
+    assert_refused(bench.run("run", *expect(bench, rates={"resnet5": 1})), 2, "resnet50")
+    assert_refused(bench.run("run", *expect(bench, metrics={"ticks/tick_per_s": 1})), 2, "ticks_per_s")
     (bench.folder / "paid.yaml").write_text("rates: {x: 900}\nrates: {y: 1}\n")
     assert_refused(bench.run("run", "--expect", "paid.yaml"), 2, "line 2", "again")
 

@@ -91,4 +91,4 @@ def test_the_page_stands_alone_with_its_verdict_first(bench):
     shown = in_chromium(bench.folder / "x.html")
     assert not {"src", "href"} & shown.attributes
     assert shown.tags.index("h1") < shown.tags.index("table") < shown.tags.index("polyline")
-    assert {"FAIL: 1 of 1 node short", "resnet50", "Ticks/s against B", "NOT COMPARABLE"} <= set(shown.texts)
+    assert {"FAIL: 0 of 1 nodes pass, 1 failed", "resnet50", "Ticks/s against B", "NOT COMPARABLE"} <= set(shown.texts)

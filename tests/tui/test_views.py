@@ -43,7 +43,7 @@ def test_each_view_shows_its_part_of_a_real_run(sample, size):
         r"Ticks/s against B.*64 +155\.1",
         r"all_reduce +2.*0\.897 GB/s.*Bus bandwidth.*1 KiB",
         r"allreduce ok.*quick finished",
-        r"compute_bound.*Try: A larger B",
+        r"compute_bound.*Try: That step still gave 2.2×",
         r"No mimic results",
     ]
     for pattern, screen in zip(expected, screens(sample, *VIEWS, size=size), strict=True):

@@ -65,7 +65,7 @@ def acceptance_of(nodes: Mapping[str, NodeResult]) -> Acceptance:
             verdict="FAIL" if node.verdict == "fail" else "PASS",
             reasons=tuple(
                 line
-                for cause in node.causes
+                for cause in sorted(node.causes, key=lambda cause: cause.code != "expectation")
                 if cause.severity == "error"
                 for line in (cause.evidence if cause.code == "expectation" else (cause.summary,))
             ),

@@ -21,7 +21,13 @@ def _escaped(text: str) -> str:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield from (f"# {verdict.headline(report)}", "", *(f"- {_escaped(line)}" for line in verdict.lines(report)), "")
+    simulated = "SIMULATED: " if report.simulated else ""
+    yield from (
+        f"# {simulated}{verdict.headline(report)}",
+        "",
+        *(f"- {_escaped(line)}" for line in verdict.lines(report)),
+        "",
+    )
     yield from (f"## {_escaped(summary.heading(report))}", "")
     yield " · ".join(f"**{each}**" for each in (summary.score_line(report), *phrases.caveats(report)))
     yield from ("", *(f"- {_escaped(line)}" for line in summary.score_details(report)))

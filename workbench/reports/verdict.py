@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from workbench.analysis.node_names import fold_names
 from workbench.analysis.results import Action, Cause, NodeResult, Report, Verdict
-from workbench.reports import units
 
 MOST_ROWS = 64
 _ACTIONS: tuple[Action | None, ...] = ("replace", "fix", "retest", None)
@@ -24,7 +23,7 @@ def headline(report: Report) -> str:
     if report.verdict is None:
         return "NO VERDICT: no node was seen"
     counts = Counter(node.verdict for node in report.nodes.values())
-    parts = [f"{counts['pass']:,} of {units.counted(len(report.nodes), 'node')} pass"]
+    parts = [f"{counts['pass']:,} of {len(report.nodes):,} nodes pass"]
     if counts["fail"]:
         parts.append(f"{counts['fail']:,} failed")
     if counts["warn"]:
