@@ -32,6 +32,11 @@ FEWER_REPEATS = {
     "accelerate_opt": {"max_train_steps": 3},
     "torchvision": {"epochs": 1, "no_stdout": True},
     "stargan": {"n_critic": 1},
+    "gemm": {"seconds": 0.001, "warmup_seconds": 0.001},
+    "memory": {"seconds": 0.001, "fill": 0.01},
+    "transfer": {"seconds": 0.001},
+    "rails": {"seconds": 0.001},
+    "burn": {"seconds": 0.001},
 }
 _FEWER_RL_STEPS = {"ppo": ["n_steps:8"], "td3": ["learning_starts:999"]}
 FLEETS = {

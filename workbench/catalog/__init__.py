@@ -5,18 +5,22 @@ from collections.abc import Mapping
 import msgspec
 
 from workbench.catalog.base import MetricSpec, Options
+from workbench.catalog.burn import BurnOptions
 from workbench.catalog.collectives import CollectivesOptions
 from workbench.catalog.dlrm import DlrmOptions
 from workbench.catalog.gemm import GemmOptions
 from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.memory import MemoryOptions
 from workbench.catalog.mimic import MimicOptions
 from workbench.catalog.opt import OptOptions
+from workbench.catalog.rails import RailsOptions
 from workbench.catalog.reinforcement import ReinforcementOptions
 from workbench.catalog.stargan import StarganOptions
 from workbench.catalog.super_slomo import SuperSlomoOptions
 from workbench.catalog.ticks import TicksOptions
 from workbench.catalog.timm import TimmOptions
 from workbench.catalog.torchvision import TorchvisionOptions
+from workbench.catalog.transfer import TransferOptions
 
 __all__ = ["WORKLOADS", "CollectivesOptions", "Options", "TicksOptions", "Workload"]
 
@@ -28,6 +32,7 @@ class Workload(msgspec.Struct, frozen=True):
     module: str  # under `workbench_agent.workloads`; it has `run(job, options)`
     per_device: bool = False  # a job on several devices has one process on each
     min_ranks: int = 1
+    whole_node: bool = False  # one job has all of a node's devices
     reads_keys: bool = False  # its options can also be keys of the entry
     extra: str | None = None  # the optional part of this package that holds its libraries
     cpu_defaults: Mapping[str, object] = {}  # stand in for the options' own defaults on a node with no GPU
@@ -45,6 +50,12 @@ WORKLOADS: dict[str, Workload] = {
     "ticks": Workload(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
     "collectives": Workload(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
     "gemm": Workload(GemmOptions, "hardware.gemm", cpu_defaults={"size": 512, "seconds": 1.0, "warmup_seconds": 0.3}),
+    "memory": Workload(MemoryOptions, "hardware.memory", cpu_defaults={"size": 64 * 2**20, "seconds": 1.0}),
+    "transfer": Workload(TransferOptions, "hardware.transfer", per_device=True, whole_node=True),
+    "rails": Workload(
+        RailsOptions, "hardware.rails", per_device=True, cpu_defaults={"size": 4 * 2**20, "seconds": 1.0}
+    ),
+    "burn": Workload(BurnOptions, "hardware.burn", cpu_defaults={"size": 512, "seconds": 15.0}),
     "mimic": Workload(
         MimicOptions,
         "mimic.experiment",

@@ -70,6 +70,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """Whether the work is large enough to be held against a reference figure."""
         return True
 
+    def planned_seconds(self, devices: int) -> float | None:
+        """About how long it measures on a node with this many devices. None where its observation windows say."""
+        return None
+
     def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """How steps become observations, where the original does not do as the suite asks."""
         return asked

@@ -40,6 +40,9 @@ class GemmOptions(Options, kw_only=True, frozen=True):
     def is_full_size(self) -> bool:
         return self.size >= 8192 and self.seconds >= 1
 
+    def planned_seconds(self, devices: int) -> float:
+        return len(self.dtypes) * (self.warmup_seconds + self.seconds)
+
     def for_smoke(self) -> Self:
         return replace(self, size=min(self.size, 128), seconds=min(self.seconds, 0.1), warmup_seconds=0.02)
 

@@ -5,7 +5,21 @@ from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
 
-KINDS = ("thermal", "power", "pcie", "slow", "lost", "xid", "ecc", "link", "nvlink", "remap", "port")
+KINDS = (
+    "thermal",
+    "power",
+    "pcie",
+    "slow",
+    "lost",
+    "xid",
+    "ecc",
+    "link",
+    "nvlink",
+    "remap",
+    "port",
+    "memory",
+    "corrupt",
+)
 
 
 @dataclass(frozen=True)

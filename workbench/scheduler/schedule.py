@@ -45,11 +45,11 @@ def groups(nodes: Sequence[NodeResources], size: int) -> list[list[Sequence[Node
     return rounds
 
 
-def pairs(nodes: Sequence[NodeResources]) -> list[list[Sequence[NodeResources]]]:
+def pairs(nodes: Sequence[NodeResources], most_rounds: int | None = None) -> list[list[Sequence[NodeResources]]]:
     """Every pair once, disjoint pairs at once: a round-robin tournament, in which an odd node out rests."""
     circle: list[int | None] = [*range(len(nodes)), *[None] * (len(nodes) % 2)]
     rounds: list[list[Sequence[NodeResources]]] = []
-    for _ in range(len(circle) - 1):
+    for _ in range(len(circle) - 1)[:most_rounds]:
         facing = zip(circle[: len(circle) // 2], reversed(circle), strict=False)
         rounds.append([[nodes[min(a, b)], nodes[max(a, b)]] for a, b in facing if a is not None and b is not None])
         circle.insert(1, circle.pop())
@@ -68,7 +68,7 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
         elif size > len(seats):
             refusal = "skipped", f"It needs {size} nodes and the run has {len(seats)}: add more with --nodes."
         else:
-            for index, each in enumerate(pairs(seats) if chosen.pairwise else groups(seats, size)):
+            for index, each in enumerate(pairs(seats, chosen.partners) if chosen.pairwise else groups(seats, size)):
                 yield [
                     job
                     for group in each

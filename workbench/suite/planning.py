@@ -32,6 +32,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     jobs: int
     machines: int | None  # None is the whole fleet
     pairwise: bool  # it runs on every pair of nodes
+    partners: int | None  # how many of those pairs each node is in; None is all
     per_device: bool  # an njobs job has one process per device, rather than one that sees them all
     min_ranks: int
     notes: tuple[str, ...]  # each way in which this is not the entry's normal work
@@ -72,11 +73,11 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         pin_numa=settings.pin_numa,
     )
     if settings.command:
-        per_device, min_ranks = True, 1
+        per_device, min_ranks, whole_node = True, 1, False
         work = msgspec.structs.replace(work, command=(*settings.command, *words), cwd=config.get("cwd"))
     else:
         definition = WORKLOADS[config["definition"]]
-        per_device, min_ranks = definition.per_device, definition.min_ranks
+        per_device, min_ranks, whole_node = definition.per_device, definition.min_ranks, definition.whole_node
         options, problems = read_options(definition.options, words, definition.cpu_defaults if on_cpu else {})
         if options is None:
             raise InputError(problems[0])
@@ -88,14 +89,16 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
             options=msgspec.json.decode(msgspec.json.encode(options)),
             windows=options.windows(work.windows),
         )
-    method = _method(settings, per_device, min_ranks)
-    pairwise = bool(work.options.get("pairwise"))
+    partners = work.options.get("partners")
+    pairwise = bool(partners or work.options.get("pairwise"))
+    method = "njobs" if partners or whole_node else _method(settings, per_device, min_ranks)
     return Plan(
         work=work,
         method=method,
         jobs=settings.jobs if method == "njobs" else 1,
         machines=2 if pairwise else settings.machines,
         pairwise=pairwise,
+        partners=partners,
         per_device=per_device,
         min_ranks=min_ranks,
         notes=(f"On a CPU, {name} runs with {', '.join(differences)}.",) if differences else (),

@@ -27,7 +27,7 @@ class Injection:
         if fault.kind == "link":
             node.link_share = 0.25
         elif fault.kind == "port":
-            node.ports[(fault.gpu or 0) * len(node.ports) // len(node.gpus)].up = False
+            node.port_beside(fault.gpu or 0).up = False
         node.refresh()
         for gpu in node.gpus if fault.gpu is None else [node.gpus[fault.gpu]]:
             match fault.kind:
@@ -39,6 +39,10 @@ class Injection:
                     gpu.pcie_width = 4
                 case "slow":
                     gpu.base_speed *= 0.88
+                case "memory":
+                    gpu.memory_share = 0.6
+                case "corrupt":
+                    gpu.corrupts = True
                 case "lost":
                     gpu.lost = True
                 case "ecc":

@@ -55,6 +55,7 @@ class SimulatedGpu:
         self.remapped_uncorrected = 0
         self.remap_failed = False
         self.lost = False
+        self.corrupts = False  # some of its matrix products are wrong
         self.holder: GpuJob | None = None
         identity = random.getrandbits(128)
         self.device = Device(
@@ -86,6 +87,10 @@ class SimulatedGpu:
     def speed(self) -> float:
         """A healthy GPU's is about 1, at its power cap or not."""
         return self.base_speed * math.sqrt(self.power_limit_w / LIMIT_W) * (HOT_CLOCK_SHARE if self._too_hot else 1)
+
+    @property
+    def nvlink_share(self) -> float:
+        return 1 - len(self.nvlinks_down) / NVLINKS
 
     @property
     def _too_hot(self) -> bool:

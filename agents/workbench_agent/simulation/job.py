@@ -1,16 +1,17 @@
 """A job on simulated nodes. All of them follow one script, so they end together."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 
 import msgspec
 
 from workbench.protocol.events import Emit, JobEvent, JobStatus, Phase
 from workbench.protocol.jobs import JobSpec
-from workbench_agent.simulation.gpu import GpuJob, Load
+from workbench_agent.simulation.gpu import GpuJob, Load, SimulatedGpu
 from workbench_agent.simulation.node import SimulatedNode
-from workbench_agent.simulation.workloads import STARTING, NotSimulated, SimStep, script
+from workbench_agent.simulation.steps import STARTING, NotSimulated, SimStep
+from workbench_agent.simulation.workloads import script
 
 # The job's other nodes may belong to another process, and then never show up in this one.
 RENDEZVOUS_S = 10.0
@@ -21,6 +22,7 @@ class NodeJob:
 
     def __init__(self, spec: JobSpec, node: SimulatedNode, emit: Emit, node_jobs: dict[str, "NodeJob"]) -> None:
         self.spec = spec
+        self.name = spec.nodes[spec.node_rank]
         self.node = node
         self.gpus = [gpu for gpu in node.gpus if gpu.device.gpu in spec.devices and not spec.on_cpu]
         self.ended = False
@@ -80,6 +82,10 @@ class SimulatedJob:
     def link_share(self) -> float:
         return min(node_job.node.link_share for node_job in self._node_jobs)
 
+    @property
+    def members(self) -> Mapping[str, tuple[SimulatedNode, Sequence[SimulatedGpu]]]:
+        return {node_job.name: (node_job.node, node_job.gpus) for node_job in self._node_jobs}
+
     def join(self, node_job: NodeJob, now_s: float) -> None:
         self._node_jobs.append(node_job)
         self._deadline_s = min(self._deadline_s, now_s + self._spec.work.max_duration_s)
@@ -111,6 +117,8 @@ class SimulatedJob:
             node_job.set_load(step.load)
             if step.event and (node_job.spec.node_rank == 0 or isinstance(step.event, Phase)):
                 node_job.emit(step.event)
+            for event in step.by_node.get(node_job.name, ()):
+                node_job.emit(event)
         self.due_s = min(self.due_s + step.seconds, self._deadline_s)
 
     def _end(self, status: JobStatus, message: str | None) -> None:

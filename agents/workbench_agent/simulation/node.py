@@ -55,6 +55,13 @@ class SimulatedNode:
     def _ports_up(self) -> int:
         return max(1, sum(port.up for port in self.ports))
 
+    def port_beside(self, gpu: int) -> SimulatedPort:
+        return self.ports[gpu * len(self.ports) // len(self.gpus)]
+
+    def rail_share(self, gpu: int) -> float:
+        """Of a healthy GPU's bandwidth to another node. With its own port down, it shares a neighbour's."""
+        return self.link_share * (1.0 if self.port_beside(gpu).up else 0.5)
+
     def refresh(self) -> None:
         """The next sample comes with the slow signals."""
         self._until_slow_signals = 0

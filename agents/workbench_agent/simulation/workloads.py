@@ -1,44 +1,20 @@
-"""What each kind of benchmark does over time: a script of beats, read one at a time while the job runs."""
+"""What each kind of benchmark does over time: a script of steps."""
 
 import math
 from collections.abc import Callable, Iterator
 from random import Random
 from statistics import median
-from typing import NamedTuple, Protocol
 
 import msgspec
 
 from workbench.catalog import CollectivesOptions, TicksOptions, options_of
-from workbench.protocol.events import Collective, JobEvent, Metric, Phase, Rate, Ticks
+from workbench.protocol.events import Collective, Phase, Rate, Ticks
 from workbench.protocol.jobs import JobSpec
-from workbench.protocol.labels import parse_labels
 from workbench_agent.simulation.gpu import MEMORY_BYTES, MODEL, Load
+from workbench_agent.simulation.hardware_tests import hardware_test
+from workbench_agent.simulation.steps import MIB, STARTING, SimHardware, SimStep
 
-MIB = 2**20
-_METRIC_OBSERVATIONS = 4
 NVLINK_BYTES_S = 235e9
-STARTING = Load(busy=0.04, effort=0.05, mem_bytes=900 * MIB, pcie_bytes_s=6e8)
-
-
-class SimStep(NamedTuple):
-    """Says `event`, then keeps the GPUs under `load` for `seconds`."""
-
-    event: JobEvent | None
-    load: Load
-    seconds: float
-
-
-class SimHardware(Protocol):
-    """A job goes as fast as its slowest part, at the moment of asking."""
-
-    @property
-    def speed(self) -> float: ...
-
-    @property
-    def link_bytes_s(self) -> float: ...
-
-    @property
-    def link_share(self) -> float: ...
 
 
 def training(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
@@ -155,46 +131,7 @@ SCRIPTS: dict[str | None, Callable[[JobSpec, SimHardware, Random], Iterator[SimS
 }
 
 
-class NotSimulated(Exception):
-    """The job is skipped: made-up figures for it would mean nothing."""
-
-
-def metrics(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
-    """Any workload whose catalog entry says what a healthy GPU gives."""
-    declared = options_of(order.work.definition)
-    series = [
-        (spec, healthy, parse_labels(text))
-        for spec in (declared.metrics if declared else ())
-        for text, healthy in spec.simulated.items()
-    ]
-    # An option with a label's name chooses among its values, as --dtype does.
-    series = [
-        (spec, healthy, labels)
-        for spec, healthy, labels in series
-        if all(value in str(order.work.options.get(name, value)).split(",") for name, value in labels.items())
-    ]
-    if not series:
-        raise NotSimulated(f"The simulator has no model of {order.work.definition or 'a command'}.")
-    yield SimStep(Phase(message="warming up"), STARTING, 0.5)
-    for index, (spec, healthy, labels) in enumerate(series):
-        load = Load(busy=0.99, effort=1.0 if spec.part == "compute" else 0.5, mem_bytes=8000 * MIB)
-        dtype = labels.pop("dtype", None)
-        for number in range(1, _METRIC_OBSERVATIONS + 1):
-            yield SimStep(None, load, 0.25)
-            speed = pace.speed * random.gauss(1, 0.004)
-            observation = Metric(
-                metric=spec.name,
-                value=round(healthy * speed if spec.higher_is_better else healthy / speed, 3),
-                unit=spec.unit,
-                higher_is_better=spec.higher_is_better,
-                dtype=dtype,
-                labels=tuple(f"{name}={value}" for name, value in labels.items()),
-                progress=(index + number / _METRIC_OBSERVATIONS) / len(series),
-            )
-            yield SimStep(observation, load, 0.0)
-
-
 def script(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimStep]:
     declared = options_of(order.work.definition)
-    default = training if declared and declared.gives_rate else metrics
+    default = training if declared and declared.gives_rate else hardware_test
     return SCRIPTS.get(order.work.definition, default)(order, pace, random)

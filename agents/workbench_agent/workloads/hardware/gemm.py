@@ -37,12 +37,16 @@ def run(job: WorkerContext, options: GemmOptions) -> None:
             job.metric("gemm_tflops", 2 * options.size**3 / seconds / 1e12, progress=progress, dtype=dtype)
 
 
+def types_of(device: TorchDevice, wanted: tuple[str, ...]) -> list[str]:
+    """Those that the device has units for."""
+    if not device.is_cuda:
+        return [dtype for dtype in wanted if dtype in _CPU_TYPES]
+    capability = torch.cuda.get_device_capability(device.torch)
+    return [dtype for dtype in wanted if capability >= _LEAST_CAPABILITY.get(dtype, (0, 0))]
+
+
 def supported_types(job: WorkerContext, device: TorchDevice, wanted: tuple[str, ...]) -> list[str]:
-    if device.is_cuda:
-        capability = torch.cuda.get_device_capability(device.torch)
-        dtypes = [dtype for dtype in wanted if capability >= _LEAST_CAPABILITY.get(dtype, (0, 0))]
-    else:
-        dtypes = [dtype for dtype in wanted if dtype in _CPU_TYPES]
+    dtypes = types_of(device, wanted)
     missing, kind = ", ".join(dtype for dtype in wanted if dtype not in dtypes), "GPU" if device.is_cuda else "CPU"
     if not dtypes:
         raise Skip(f"This {kind} has no units for {missing}; try {job.override('--dtype=fp32')}")
