@@ -106,7 +106,7 @@ def samples(count, odd, *, first=0, **usual):
     [
         ({}, {}, None),
         ({"util_pct": 0.0, "pcie_gen": 1, "throttle_reasons": ("idle", "sw_thermal")}, {}, None),
-        ({}, {"throttle_reasons": ("sw_thermal",), "pcie_width": 8}, None),
+        ({}, {"pcie_width": 8}, None),
         ({"pcie_gen": 3}, {}, "pcie_degraded"),
         ({"throttle_reasons": ("power_brake",)}, {}, "power_throttle"),
         ({"throttle_reasons": ("sw_thermal",)}, {}, "thermal_throttle"),

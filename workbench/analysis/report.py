@@ -15,6 +15,7 @@ from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.score import fleet_score, node_score, shares, term
+from workbench.analysis.unchecked import unchecked_hardware
 from workbench.analysis.verdicts import Shortfall, findings_by_node, with_verdict, worst_verdict
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
@@ -158,6 +159,7 @@ def _with_verdicts(
         if accepting and not_started and report.status != "running" and result.inventory != Inventory():
             own.append(Shortfall("not_tested", f"The run ended before {join_truncated(not_started)}."))
         gaps = [
+            *unchecked_hardware(state.nodes[name]),
             *unchecked[name],
             *(not_started if report.status != "running" and "speed" not in unchecked[name] else ()),
         ]

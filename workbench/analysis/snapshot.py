@@ -31,7 +31,7 @@ from workbench.analysis.sweeps import (
     mimic_sweeps,
     ticks_sweeps,
 )
-from workbench.protocol.events import Device, Gpu, Host, Log, Node
+from workbench.protocol.events import Device, Diagnostics, Gpu, Host, Log, Node, Port
 from workbench.state.fold import Notable, State
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place, Series
 from workbench.state.nodes import NodeState
@@ -48,6 +48,7 @@ class GpuView(msgspec.Struct, frozen=True, gc=False):
     device: Device | None
     sample: Gpu | None
     packed: bytes
+    diagnostics: Diagnostics | None = None
 
     @property
     def history(self) -> dict[str, Series]:
@@ -63,6 +64,7 @@ class NodeView:
     host: Host | None
     gpus: tuple[GpuView, ...]
     packed: bytes
+    ports: tuple[Port, ...] = ()
 
     @cached_property
     def history(self) -> dict[str, Series]:
@@ -181,8 +183,9 @@ def _node(name: str, node: NodeState, histories: Mapping[Place, History]) -> Nod
         inventory=node.inventory,
         host=node.host,
         gpus=tuple(
-            GpuView(name, index, gpu.device, gpu.sample, packed(index) if histories else b"")
+            GpuView(name, index, gpu.device, gpu.sample, packed(index) if histories else b"", gpu.diagnostics)
             for index, gpu in sorted(node.gpus.items())
         ),
         packed=packed(None),
+        ports=tuple(port.latest for port in node.ports.values()),
     )

@@ -144,7 +144,7 @@ DIAGNOSTICS = (
         Reading("hw_thermal_s", "s", "Time in hardware thermal slowdown", "hw_thermal_seconds_total", "hardware {}"),
     ),
     _group(
-        "time capped",
+        "time held",
         "Time limited by power",
         Reading("power_cap_s", "s", "Time at the power cap", "power_cap_seconds_total", "cap {}"),
         Reading("power_brake_s", "s", "Time under the power brake", "power_brake_seconds_total", "brake {}"),

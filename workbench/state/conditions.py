@@ -5,6 +5,7 @@ import msgspec
 from workbench.protocol.events import Gpu
 
 _MAX_CONDITIONS = 32
+_OFTEN_SAMPLES, _OFTEN_SHARE = 4, 0.1
 
 
 class ConditionStats(msgspec.Struct, array_like=True, gc=False):
@@ -24,6 +25,13 @@ class ConditionStats(msgspec.Struct, array_like=True, gc=False):
     @property
     def clock_mhz(self) -> float:
         return self.clock_sum_mhz / self.count
+
+    def lasts(self, samples: int, streak_s: float, least: int = 1) -> bool:
+        """Whether it held for `streak_s` on end, or often. In a watch of a few `samples`, most of them is enough."""
+        if self.count < least:
+            return False
+        is_often = self.count >= _OFTEN_SAMPLES and self.count >= _OFTEN_SHARE * samples
+        return self.longest_s >= streak_s or is_often or 2 * self.count > samples
 
     def add(self, time: float, number: int) -> None:
         """Samples with consecutive numbers form a streak."""

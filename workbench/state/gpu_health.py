@@ -9,7 +9,7 @@ from workbench.state.conditions import ConditionStats, CounterRise, count, mark,
 # Display servers and the MPS daemon sit on a GPU all day, and take less than this.
 HARMLESS_BYTES = 256 << 20
 _SAMPLES_TO_BE_SURE = 3
-_COUNTERS = ("nvlink_errors", "sw_thermal_s", "hw_thermal_s", "power_brake_s")
+_COUNTERS = ("nvlink_errors", "hw_thermal_s", "power_brake_s")
 
 
 class GpuProcess(msgspec.Struct, array_like=True, gc=False):
@@ -91,6 +91,10 @@ class GpuHealth(msgspec.Struct, array_like=True):
             mark(self.diagnoses, fault, event.time, self.diagnosed)
             self.evidence[fault] = event
         count(self.counters, event, _COUNTERS, event.time)
+
+    def still_shows(self, fault: str) -> bool:
+        """Whether the latest diagnostics have this fault."""
+        return fault in self.diagnoses and self.diagnoses[fault].last_number == self.diagnosed
 
     def _add_absence(self, sample: Gpu) -> None:
         stats = mark(self.faults, sample.status, sample.time, self.samples)

@@ -32,7 +32,7 @@ class Injection:
         for gpu in node.gpus if fault.gpu is None else [node.gpus[fault.gpu]]:
             match fault.kind:
                 case "thermal":
-                    gpu.heating_c_per_w, gpu.temp_c = 1.1, 88.0  # so bad that it stays hot while idle
+                    gpu.heating_c_per_w, gpu.temp_c = 1.2, 88.0  # so bad that it stays hot while idle
                 case "power":
                     gpu.power_limit_w = 250.0
                 case "pcie":

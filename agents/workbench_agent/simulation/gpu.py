@@ -127,12 +127,11 @@ class SimulatedGpu:
         power_w = (IDLE_W + (FULL_W - IDLE_W) * load.effort) * self._leakage * (1 + 0.03 * wobble)
         clock_mhz = MAX_CLOCK_MHZ if holder else IDLE_CLOCK_MHZ
         reasons: tuple[str, ...] = () if holder else ("idle",)
-        if holder and self._too_hot:
-            clock_mhz, power_w = (
-                CLOCK_STEP_MHZ * int(clock_mhz * HOT_CLOCK_SHARE / CLOCK_STEP_MHZ),
-                power_w * HOT_CLOCK_SHARE**2,
-            )
-            reasons = ("hw_slowdown", "hw_thermal")
+        if self._too_hot:
+            if holder:
+                clock_mhz = CLOCK_STEP_MHZ * int(clock_mhz * HOT_CLOCK_SHARE / CLOCK_STEP_MHZ)
+                power_w *= HOT_CLOCK_SHARE**2
+            reasons = (*reasons, "hw_slowdown", "hw_thermal")
             self._hw_thermal_s += span_s
         elif power_w > self.power_limit_w:
             # Power goes roughly with the square of the clock, since the voltage follows it.

@@ -1,53 +1,143 @@
-"""What the hardware itself reported."""
+"""GPUs that are lost, stalled or missing, and the errors that their driver raised."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.results import Code, Finding
+from workbench.analysis.findings.context import FindingContext, GpuRecord
+from workbench.analysis.findings.remembered import how_long_before, remembered
+from workbench.analysis.results import Action, Finding
+from workbench.protocol.events import Node
+from workbench.protocol.times import spoken_duration
+from workbench.protocol.xids import classify
+from workbench.state.nodes import DRIVER_ALERTS, NodeState, Xid
 
-_CORRECTED_ERRORS = 10
-_ABSENCES: dict[str, tuple[Code, str, str]] = {
-    "lost": (
-        "gpu_lost",
-        "was lost to the driver",
-        "Look for Xid 79 in dmesg; reseat it and its power cables, or return it.",
-    ),
-    "stalled": (
-        "gpu_stalled",
-        "stopped answering the driver",
-        "Look in dmesg for an Xid; reset the GPU or reboot the node.",
-    ),
-}
+_LONG_STALL_S = 10.0
+_OPEN_STALL_S = 3.0  # for one that has not ended
+_XID_FAILS_FOR_S = 3600.0
+_NEARLY_ALL = 0.75
+_RESET = "Drain the node, and do as the driver advises."
 
 
 def absences(context: FindingContext) -> Iterator[Finding]:
     for case in context.cases():
-        for status, spell in case.symptoms.faults.items():
-            if status in _ABSENCES:
-                code, what, remedy = _ABSENCES[status]
-                ending = "and has not come back" if spell.last_number == case.symptoms.samples else "and then came back"
-                message = f"{case.name} {what} for {spell.last - spell.first:.0f} s, {ending}."
-                yield Finding(code, "error", message, remedy, spell.first, spell.last, case.node, case.gpu)
+        if case.symptoms.faults:
+            yield from _lost(case)
+            yield from _stalled(case)
+    for name, alert in remembered(context, "gpu_lost"):
+        gpu = context.state.nodes[name].gpus.get(-1 if alert.gpu is None else alert.gpu)
+        if gpu is None or "lost" not in gpu.symptoms.faults:
+            message = f"{name} GPU {alert.gpu} was lost to the driver {how_long_before(alert)}, and came back."
+            remedy = "Read dmesg around that time, and test it under load."
+            yield Finding(
+                "gpu_lost", "warning", message, remedy, alert.time, alert.time, name, alert.gpu, action="retest"
+            )
+
+
+def missing(context: FindingContext) -> Iterator[Finding]:
+    kinds: dict[tuple[str | None, str | None], Counter[int]] = defaultdict(Counter)
+    for inventory in context.inventories.values():
+        if inventory.gpu_count and not _may_hide_gpus(inventory):
+            kinds[inventory.gpu_model, inventory.cpu_model][inventory.gpu_count] += 1
+    state = context.state
+    for name, inventory in context.inventories.items():
+        count, on_bus = inventory.gpu_count or 0, inventory.pci_gpu_count or 0
+        remedy = "Compare lspci with nvidia-smi, and read dmesg. Power-cycle the node; if that fails, reseat the GPU."
+        if not count and (cause := _driver_fault(state.nodes[name], inventory)):
+            message, remedy = f"{name} shows no GPU. {cause}", "Repair the driver, and restart the agent."
+        elif _may_hide_gpus(inventory):
+            continue
+        elif count < on_bus:
+            message = f"{name}'s driver lists {count} of the {on_bus} GPUs on its PCI bus."
+        elif count and (usual := _usual_count(kinds[inventory.gpu_model, inventory.cpu_model], count)):
+            message = f"{name} has {count} of the {usual} GPUs that other nodes of its kind have."
+        else:
+            continue
+        yield Finding("gpu_missing", "error", message, remedy, inventory.time, state.time, name, action="fix")
 
 
 def xids(context: FindingContext) -> Iterator[Finding]:
     for name, node in sorted(context.state.nodes.items()):
-        for seen in node.xids.values():
-            first = seen.first
-            message = f"{name}: {first.message}" + f" It came {seen.count} times." * (seen.count > 1)
-            remedy = "Read dmesg around that time. If it comes back with other software too, report the GPU."
-            yield Finding("xid", first.level, message, remedy, first.time, seen.latest.time, name, first.gpu)
+        found = [_xid(name, node, seen) for seen in node.xids.values()]
+        yield from found
+        explained = {finding.gpu for finding in found if finding.severity == "error"}
+        for index, gpu in sorted(node.gpus.items()):
+            if index not in explained and (advice := _advice(node, index)):
+                stats = gpu.symptoms.diagnoses["recovery"]
+                message = f'{name} GPU {index} needs recovery. The driver advises: "{advice}".'
+                yield Finding("xid", "error", message, _RESET, stats.first, stats.last, name, index, action="fix")
 
 
-def memory_errors(context: FindingContext) -> Iterator[Finding]:
-    for case in context.cases():
-        symptoms = case.symptoms
-        corrected = symptoms.corrected[1] - symptoms.corrected[0] if symptoms.corrected else 0
-        if spell := symptoms.faults.get("ecc_uncorrected"):
-            message = f"{case.name} has uncorrected ECC errors: {symptoms.uncorrected} since its driver loaded."
-            remedy = "Reset it to retire the rows (nvidia-smi -q -d ROW_REMAPPER); return it if they come back."
-            yield Finding("ecc", "error", message, remedy, spell.first, spell.last, case.node, case.gpu)
-        elif corrected >= _CORRECTED_ERRORS and (spell := symptoms.faults.get("ecc_corrected")):
-            message = f"{case.name} corrected {corrected:,} ECC errors during this recording."
-            remedy = "Results are right so far. Watch the count: a growing one often comes before a failure."
-            yield Finding("ecc", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
+def _lost(case: GpuRecord) -> Iterator[Finding]:
+    if stats := case.symptoms.faults.get("lost"):
+        action: Action = "replace"
+        if stats.last_number == case.symptoms.samples:
+            message = f"{case.name} was lost to the driver, and has not come back."
+        else:
+            length = spoken_duration(stats.last - stats.first)
+            message, action = f"{case.name} was lost to the driver for {length}, and then came back.", "retest"
+        remedy = "Look for Xid 79 in dmesg; reseat it and its power cables, or return it."
+        yield Finding("gpu_lost", "error", message, remedy, stats.first, stats.last, case.node, case.gpu, action=action)
+
+
+def _stalled(case: GpuRecord) -> Iterator[Finding]:
+    """The driver has one lock for all GPUs, and a sampler may restart, so a short wait says nothing about a GPU."""
+    symptoms = case.symptoms
+    if (stats := symptoms.faults.get("stalled")) is None:
+        return
+    if stats.last_number == symptoms.samples and (symptoms.stalled_s >= _OPEN_STALL_S or not symptoms.answered):
+        ending = f"for {spoken_duration(symptoms.stalled_s)}, and has not come back"
+    elif symptoms.longest_stall_s >= _LONG_STALL_S:
+        ending = f"for {spoken_duration(symptoms.longest_stall_s)}, and then came back"
+    else:
+        return
+    message = f"{case.name} stopped answering the driver {ending}."
+    remedy = "Look in dmesg for an Xid; reset the GPU or reboot the node."
+    yield Finding("gpu_stalled", "error", message, remedy, stats.first, stats.last, case.node, case.gpu, action="fix")
+
+
+def _may_hide_gpus(inventory: Node) -> bool:
+    """An agent that does not say so may be in a Slurm job, which sets this variable and hides the other GPUs."""
+    if inventory.gpus_hidden is not None:
+        return inventory.gpus_hidden
+    return any(variable.startswith("CUDA_VISIBLE_DEVICES=") for variable in inventory.env or ())
+
+
+def _driver_fault(node: NodeState, inventory: Node) -> str | None:
+    """What this start of the agent said of its driver. A container that was given no GPU on purpose only warns."""
+    for alert in node.alerts.values():
+        is_fault = alert.level == "error" or alert.code == "driver_starting"
+        if alert.code in DRIVER_ALERTS and is_fault and alert.time >= inventory.time and inventory.pci_gpu_count != 0:
+            return alert.message
+    return None
+
+
+def _usual_count(nodes_by_count: Counter[int], count: int) -> int | None:
+    """A larger number that most nodes have. Seven beside eight is short however many have seven; four may be meant."""
+    for larger in sorted((each for each in nodes_by_count if each > count), reverse=True):
+        if nodes_by_count[larger] > nodes_by_count[count] or count >= _NEARLY_ALL * larger:
+            return larger
+    return None
+
+
+def _xid(name: str, node: NodeState, seen: Xid) -> Finding:
+    first, latest = seen.first, seen.latest
+    severity, action, remedy = classify(first.xid, fatal=seen.fatal, switch=first.code == "sxid")
+    sentences = [f"{name}: {first.message}"]
+    if seen.count > 1:
+        sentences.append(f"It came {seen.count} times.")
+    if latest.age_s is not None and latest.age_s >= 1:
+        sentences.append(f"{'The last' if seen.count > 1 else 'That'} was {how_long_before(latest)}.")
+    if advice := _advice(node, first.gpu):
+        sentences.append(f'The driver advises: "{advice}".')
+    elif severity == "error" and (latest.age_s or 0) > _XID_FAILS_FOR_S:
+        # Nothing records a reset, so an old error would otherwise fail its node for as long as the log holds it.
+        severity, action, remedy = "warning", "retest", "Test it under load, unless it has been reset and tested since."
+    return Finding(
+        "xid", severity, " ".join(sentences), remedy, first.time, latest.time, name, first.gpu, action=action
+    )
+
+
+def _advice(node: NodeState, index: int | None) -> str | None:
+    gpu = None if index is None else node.gpus.get(index)
+    advice = gpu.diagnostics.recovery_action if gpu and gpu.diagnostics else None
+    return None if advice == "none" else advice

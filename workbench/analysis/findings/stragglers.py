@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.drops import Drop, drop_in
 from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.findings.throttling import REASONS
 from workbench.analysis.measurements import Measurement, measurements_of
 from workbench.analysis.outliers import LogValue, PeerComparison, Straggler, find_stragglers
 from workbench.analysis.results import Action, Code, Finding, Severity
 from workbench.catalog.base import Part
+from workbench.protocol.throttling import REASONS
 from workbench.state.history import Place
 
 ERROR_SHARE = 0.1  # this far behind is an error

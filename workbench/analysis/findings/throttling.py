@@ -1,141 +1,150 @@
-"""GPUs held back under load, unlike their peers. An idle GPU's slow link and a busy one's power cap are no faults."""
+"""GPUs held back by heat or by power. Sitting at a normal power cap under load is healthy."""
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from workbench.analysis.findings.context import FindingContext, GpuRecord
-from workbench.analysis.results import Finding
+from workbench.analysis.findings.remembered import how_long_before, remembered
+from workbench.analysis.results import Action, Code, Finding, Severity
+from workbench.protocol.codes import AlertCode
+from workbench.protocol.throttling import REASONS
+from workbench.protocol.times import spoken_duration
 from workbench.state.conditions import ConditionStats
 
-REASONS = {
-    "hw_thermal": "hardware thermal slowdown",
-    "sw_thermal": "software thermal slowdown",
-    "power_brake": "power brake",
-    "hw_slowdown": "hardware slowdown",
-    "power_cap": "power cap",
-}
-_SAMPLES = 4
-_SHARE = 0.1
-_UNLIKE = 3  # times as often as the median peer
+_SLOWDOWN_S = 2.5
+_SOFTWARE_THERMAL_S = 60.0
+_OF_DEFAULT_LIMIT = 0.9
+_OF_PEERS_LIMIT = 0.97
+_OF_PEERS_CLOCK = 0.85
+_LARGE_GROUP = 32
+_COOLING = "Check its fans, airflow and heat sink, and the inlet temperature."
+_POWER_SUPPLY = "Check the node's power supplies and this GPU's cables."
+_COUNTERS = {"hw_thermal": "hw_thermal_s", "power_brake": "power_brake_s"}
 
 
 def thermal(context: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(context):
-        hottest = _PeerMedian(group, lambda case: case.symptoms.under_load["any"].temp_c)
-        for case, reason, spell in _unlike_peers(group, ("hw_thermal", "sw_thermal")):
-            theirs = hottest.without(case)
-            heat = "" if spell.temp_c is None else f", at up to {spell.temp_c:.0f} °C"
-            heat += f" against its peers' {theirs:.0f} °C" if heat and theirs is not None else ""
-            message = (
-                f"{case.name} was in {REASONS[reason]} for {_share(case, reason):.0%} of its time under load{heat}."
-            )
-            remedy = "Check its fans, airflow and heat sink, and the inlet temperature."
-            yield Finding("thermal_throttle", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
+    found = []
+    for case in context.cases():
+        symptoms = case.symptoms
+        software = symptoms.under_load.get("sw_thermal")
+        if finding := _hardware_slowdown(case, "hw_thermal", "thermal_throttle", _COOLING):
+            found.append(finding)
+        elif software and software.lasts(symptoms.loaded, _SOFTWARE_THERMAL_S, least=2):
+            share = software.count / symptoms.loaded
+            what = f"was in {REASONS['sw_thermal']} for {share:.0%} of its time under load{_heat(software)}"
+            found.append(_finding("thermal_throttle", "warning", case, software, what, _COOLING))
+    yield from found
+    yield from _from_before(context, found, "thermal_throttle", _COOLING, ("hw_thermal", "sw_thermal"))
 
 
 def power(context: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(context):
-        braked = set()
-        for case, reason, spell in _unlike_peers(group, ("power_brake", "hw_slowdown")):
-            if reason == "power_brake" or "hw_thermal" not in case.symptoms.under_load:
-                braked.add(case[:2])
-                message = (
-                    f"{case.name} was under {REASONS[reason]} for {_share(case, reason):.0%} of its time under load."
-                )
-                yield _power(case, spell, message, "Check the node's power supplies and this GPU's cables.")
-        limits = _PeerMedian(group, lambda case: case.symptoms.power_limit_w)
-        clocks = _PeerMedian(group, lambda case: _capped_or_any(case).clock_mhz or None)
+    found = []
+    for group in context.peers:
+        loaded = [case for case in group if case.symptoms.loaded]
+        limits = _PeerMedian(loaded, lambda case: case.symptoms.power_limit_w)
+        # Clocks compare only on the same work, which only a run of ours gives.
+        clocks = _PeerMedian(loaded if context.state.run else (), _clock_under_load)
         for case in group:
-            capped = case.symptoms.under_load.get("power_cap")
-            if case[:2] in braked or not capped or not _lasting(case, "power_cap"):
-                continue
-            limit_w, their_limit_w, their_mhz = case.symptoms.power_limit_w, limits.without(case), clocks.without(case)
-            held = f"{case.name} sat at its power cap for {_share(case, 'power_cap'):.0%} of its time under load"
-            if limit_w and their_limit_w and limit_w < 0.97 * their_limit_w:
-                message = f"{held}, with a limit of {limit_w:.0f} W against its peers' {their_limit_w:.0f} W."
-                yield _power(case, capped, message, f"Raise it: nvidia-smi -i {case.gpu} -pl {their_limit_w:.0f}.")
-            # Clocks compare only on the same work, which only a run of ours gives.
-            elif context.state.run and their_mhz and 0 < capped.clock_mhz < 0.85 * their_mhz and not _hot(case):
-                message = f"{held}, at {capped.clock_mhz:,.0f} MHz against its peers' {their_mhz:,.0f} MHz."
-                yield _power(
-                    case, capped, message, "It needs more power for the same clock: check its cooling, or return it."
-                )
+            if finding := _braked(case) or _below_default(context, case) or _capped_unlike_peers(case, limits, clocks):
+                found.append(finding)
+    yield from found
+    yield from _from_before(context, found, "power_throttle", _POWER_SUPPLY, ("power_brake", "hw_slowdown"))
 
 
-def pcie(context: FindingContext) -> Iterator[Finding]:
-    for group in _loaded_groups(context):
-        best = sorted((max(case.symptoms.links, key=_lanes) for case in group if case.symptoms.links), key=_lanes)
-        for case in group:
-            for link, spell in case.symptoms.links.items():
-                usual = best[len(best) // 2]
-                if _lanes(link) < _lanes(usual) and spell.longest >= _SAMPLES:
-                    peers = "its peers have" if len(best) > 1 else "it otherwise has"
-                    message = f"{case.name} ran under load at PCIe {_spelled(link)}, where {peers} {_spelled(usual)}."
-                    remedy = "Reseat the card and its riser, and check the slot's settings in the BIOS."
-                    yield Finding(
-                        "pcie_degraded", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu
-                    )
-                    break
+def _hardware_slowdown(case: GpuRecord, reason: str, code: Code, remedy: str) -> Finding | None:
+    symptoms = case.symptoms
+    stats, counter = symptoms.slowdowns.get(reason), symptoms.counters.get(_COUNTERS.get(reason, ""))
+    # The driver may also set hw_slowdown alone for a moment, while it changes clocks.
+    if stats and stats.lasts(symptoms.answered, _SLOWDOWN_S, least=2 if reason == "hw_slowdown" else 1):
+        share = stats.count / symptoms.answered
+        length = f"{share:.0%} of the time" if share >= 0.1 else spoken_duration(stats.longest_s)
+        heat = _heat(stats) if code == "thermal_throttle" else ""
+        return _finding(code, "error", case, stats, f"was under {REASONS[reason]} for {length}{heat}", remedy)
+    if counter and counter.rises and counter.total >= _SLOWDOWN_S:
+        what = f"was under {REASONS[reason]} for {spoken_duration(counter.total)} in all, by its driver's count"
+        return _finding(code, "error", case, counter.rises, what, remedy)
+    return None
+
+
+def _braked(case: GpuRecord) -> Finding | None:
+    if finding := _hardware_slowdown(case, "power_brake", "power_throttle", _POWER_SUPPLY):
+        return finding
+    slowdowns = case.symptoms.slowdowns
+    if "hw_slowdown" not in slowdowns:
+        return None
+    from_heat = slowdowns["hw_thermal"].count if "hw_thermal" in slowdowns else 0
+    if 2 * from_heat >= slowdowns["hw_slowdown"].count:
+        return None
+    return _hardware_slowdown(case, "hw_slowdown", "power_throttle", _POWER_SUPPLY)
+
+
+def _below_default(context: FindingContext, case: GpuRecord) -> Finding | None:
+    device, limit = context.state.nodes[case.node].gpus[case.gpu].device, case.symptoms.lowest_limit
+    default_w = device.default_power_limit_w if device else None
+    if not (limit and default_w and limit.watts < _OF_DEFAULT_LIMIT * default_w):
+        return None
+    message = f"{case.name} had a power limit of {limit.watts:.0f} W, against its default of {default_w:.0f} W."
+    remedy = f"Unless that is meant, raise it: nvidia-smi -i {case.gpu} -pl {default_w:.0f}."
+    return Finding(
+        "power_throttle", "warning", message, remedy, limit.first, limit.last, case.node, case.gpu, action="fix"
+    )
+
+
+def _capped_unlike_peers(case: GpuRecord, limits: "_PeerMedian", clocks: "_PeerMedian") -> Finding | None:
+    symptoms = case.symptoms
+    capped = symptoms.under_load.get("power_cap")
+    if capped is None or not capped.lasts(symptoms.loaded, _SLOWDOWN_S, least=4):
+        return None
+    limit_w, their_limit_w, their_mhz = symptoms.power_limit_w, limits.without(case), clocks.without(case)
+    held = f"sat at its power cap for {capped.count / symptoms.loaded:.0%} of its time under load"
+    was_hot = "hw_thermal" in symptoms.under_load or "sw_thermal" in symptoms.under_load
+    if limit_w and their_limit_w and limit_w < _OF_PEERS_LIMIT * their_limit_w:
+        what = f"{held}, with a limit of {limit_w:.0f} W against its peers' {their_limit_w:.0f} W"
+        remedy = f"Raise it: nvidia-smi -i {case.gpu} -pl {their_limit_w:.0f}."
+    elif their_mhz and 0 < capped.clock_mhz < _OF_PEERS_CLOCK * their_mhz and not was_hot:
+        what = f"{held}, at {capped.clock_mhz:,.0f} MHz against its peers' {their_mhz:,.0f} MHz"
+        remedy = "It needs more power for the same clock: check its cooling, or return it."
+    else:
+        return None
+    return _finding("power_throttle", "warning", case, capped, what, remedy)
+
+
+def _from_before(
+    context: FindingContext, found: Sequence[Finding], code: Code, remedy: str, reasons: tuple[AlertCode, ...]
+) -> Iterator[Finding]:
+    named = {(finding.node, finding.gpu) for finding in found}
+    for name, alert in sorted(remembered(context, *reasons), key=lambda each: each[1].level == "info"):
+        if (name, alert.gpu) not in named:
+            named.add((name, alert.gpu))
+            message = f"{name}: {alert.message} That was {how_long_before(alert)}."
+            action: Action | None = None if alert.level == "info" else "retest"
+            yield Finding(code, alert.level, message, remedy, alert.time, alert.time, name, alert.gpu, action=action)
 
 
 class _PeerMedian:
     """The median of a reading over a GPU's peers. In a large group one's own reading makes no difference."""
 
     def __init__(self, group: Sequence[GpuRecord], read: Callable[[GpuRecord], float | None]) -> None:
-        self._values = {case[:2]: value for case in group if (value := read(case)) is not None}
-        self._overall = statistics.median(self._values.values()) if len(self._values) > 32 else None
+        self._values = {(case.node, case.gpu): value for case in group if (value := read(case)) is not None}
+        self._overall = statistics.median(self._values.values()) if len(self._values) > _LARGE_GROUP else None
 
     def without(self, case: GpuRecord) -> float | None:
         if self._overall is not None:
             return self._overall
-        others = [value for place, value in self._values.items() if place != case[:2]]
+        others = [value for place, value in self._values.items() if place != (case.node, case.gpu)]
         return statistics.median(others) if others else None
 
 
-def _loaded_groups(context: FindingContext) -> Iterator[list[GpuRecord]]:
-    return ([case for case in group if case.symptoms.loaded] for group in context.peers)
+def _clock_under_load(case: GpuRecord) -> float | None:
+    """At the power cap, if it was ever there."""
+    under_load = case.symptoms.under_load
+    return (under_load.get("power_cap") or under_load["any"]).clock_mhz or None
 
 
-def _unlike_peers(
-    group: Sequence[GpuRecord], reasons: Iterable[str]
-) -> Iterator[tuple[GpuRecord, str, ConditionStats]]:
-    named = set()
-    for reason in reasons:
-        if suspects := [case for case in group if reason in case.symptoms.under_load and _lasting(case, reason)]:
-            usual = _PeerMedian(group, lambda case, reason=reason: _share(case, reason))  # type: ignore[misc]
-            for case in suspects:
-                if case[:2] not in named and _share(case, reason) > _UNLIKE * (usual.without(case) or 0):
-                    named.add(case[:2])
-                    yield case, reason, case.symptoms.under_load[reason]
+def _heat(stats: ConditionStats) -> str:
+    return "" if stats.temp_c is None else f", at up to {stats.temp_c:.0f} °C"
 
 
-def _share(case: GpuRecord, reason: str) -> float:
-    spell = case.symptoms.under_load.get(reason)
-    return spell.count / case.symptoms.loaded if spell else 0.0
-
-
-def _lasting(case: GpuRecord, reason: str) -> bool:
-    spell = case.symptoms.under_load[reason]
-    return spell.longest >= _SAMPLES or (spell.count >= _SAMPLES and _share(case, reason) >= _SHARE)
-
-
-def _hot(case: GpuRecord) -> bool:
-    return not case.symptoms.under_load.keys().isdisjoint(("hw_thermal", "sw_thermal"))
-
-
-def _capped_or_any(case: GpuRecord) -> ConditionStats:
-    return case.symptoms.under_load.get("power_cap") or case.symptoms.under_load["any"]
-
-
-def _power(case: GpuRecord, spell: ConditionStats, message: str, remedy: str) -> Finding:
-    return Finding("power_throttle", "warning", message, remedy, spell.first, spell.last, case.node, case.gpu)
-
-
-def _lanes(link: str) -> float:
-    """Bandwidth, in lanes of the first generation."""
-    generation, width = map(int, link.split())
-    return 2.0 ** min(generation, 16) * width / 2
-
-
-def _spelled(link: str) -> str:
-    return "Gen{} ×{}".format(*link.split())
+def _finding(code: Code, severity: Severity, case: GpuRecord, stats: ConditionStats, what: str, remedy: str) -> Finding:
+    message = f"{case.name} {what}."
+    return Finding(code, severity, message, remedy, stats.first, stats.last, case.node, case.gpu, action="fix")

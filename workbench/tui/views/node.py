@@ -1,6 +1,5 @@
 """One host or GPU in depth."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -11,6 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.containers import Grid, Horizontal
 
 from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.protocol import readings
+from workbench.protocol.readings import Group
 from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
@@ -20,28 +21,8 @@ from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.chart import Chart, over_time, time_axis
 from workbench.tui.widgets.device_details import DeviceDetails, selected_device
 
-
-@dataclass(frozen=True)
-class _Reading:
-    title: str
-    fields: tuple[str, ...]
-    scale: float = 1.0
-    limit: str | None = None  # the sample's field that is the top of the scale
-
-
-_GPU = (
-    _Reading("Utilization, %", ("util_pct",)),
-    _Reading("Power, W", ("power_w",), limit="power_limit_w"),
-    _Reading("Memory, GiB", ("mem_used_bytes",), 2**-30, "mem_total_bytes"),
-    _Reading("Temperature, °C", ("temp_c",)),
-    _Reading("SM clock, MHz", ("sm_clock_mhz",)),
-)
-_HOST = (
-    _Reading("CPU utilization, %", ("cpu_pct",)),
-    _Reading("Memory, GiB", ("mem_used_bytes",), 2**-30, "mem_total_bytes"),
-    _Reading("Network, bytes/s", ("net_rx_bytes_s", "net_tx_bytes_s")),
-)
-_LEGEND = {"net_rx_bytes_s": "in", "net_tx_bytes_s": "out"}
+_GIB = 2**30
+_MAX_CHARTS = max(sum(bool(group.lines) for group in table) for table in (readings.GPU, readings.HOST))
 
 
 class Selector(Canvas, can_focus=True):
@@ -61,11 +42,13 @@ class Selector(Canvas, can_focus=True):
         line = Text.assemble(" ", safe_text(node.name, "bold"), "  ")
         stops = []
         for each in (None, *node.gpus):
-            label = " host " if each is None else f" {'GPU ' * (width >= 120 or each is gpu)}{each.index} "
+            label = _label(each, in_full=width >= 120 or each is gpu)
             line.append(label, f"bold {palette.background} on {palette.primary}" if each is gpu else palette.muted)
             stops.append((line.cell_len, DeviceId(node.name, each.index if each else None)))
         self._stops = tuple(stops)
-        keys = ["↑↓ device"] * bool(node.gpus) + ["PgUp PgDn node"] * (len(frame.snapshot.nodes) > 1)
+        keys = ["↑↓ device"] if node.gpus else []
+        if len(frame.snapshot.nodes) > 1:
+            keys.append("PgUp PgDn node")
         return [left_right(line, Text("  ".join(keys) + " ", palette.muted), width)]
 
     def action_device(self, step: int) -> None:
@@ -94,7 +77,7 @@ class NodeDetail(View):
     KEYS: ClassVar[dict[str, str]] = {
         "↑ ↓": "the host and each GPU",
         "PgUp PgDn": "other nodes",
-        "Tab": "scroll the facts",
+        "Tab": "scroll the details",
     }
 
     def compose(self) -> ComposeResult:
@@ -102,31 +85,54 @@ class NodeDetail(View):
         with Horizontal():
             yield DeviceDetails()
             with Grid():
-                for index in range(len(_GPU)):
+                for index in range(_MAX_CHARTS):
                     yield Chart(partial(_plot, index))
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         self.query_one(DeviceDetails).styles.width = 58 if width >= 130 else 44
-        readings = len(_GPU if selected_device(frame)[1] else _HOST)
-        across = 2 if width >= 150 and readings > 3 else 1
-        down = min(3, max(1, height // 9))
+        node, gpu = selected_device(frame)
+        charts = len(_charts(gpu or node)) if node else 0
+        across = 2 if width >= 150 and charts > 3 else 1
+        down = min(4, max(1, height // 9))
         self.query_one(Grid).styles.grid_size_columns = across
+        shown = min(charts, across * down)
         for index, chart in enumerate(self.query(Chart)):
-            chart.display = index < min(readings, across * down - (across - 1))
-            chart.styles.column_span = across if index == 0 else 1
+            chart.display = index < shown
+            # The first chart takes the whole row where the last row would otherwise be half empty.
+            chart.styles.column_span = across if index == 0 and shown % across else 1
+
+
+def _label(gpu: GpuView | None, *, in_full: bool) -> str:
+    if gpu is None:
+        return " host "
+    return f" GPU {gpu.index} " if in_full else f" {gpu.index} "
+
+
+def _charts(source: NodeView | GpuView) -> list[Group]:
+    """Those with a reading in the recent past. The first stays, so that an empty view still has its axes."""
+    history = source.history
+    first, *others = (
+        group for group in (readings.GPU if isinstance(source, GpuView) else readings.HOST) if group.lines
+    )
+
+    def has_data(group: Group) -> bool:
+        return any(value is not None for line in group.lines for value in history[line.field].values)
+
+    return [first, *filter(has_data, others)]
 
 
 def _plot(index: int, frame: Frame) -> Plot:
     node, gpu = selected_device(frame)
-    source: NodeView | GpuView | None = gpu or node
-    readings = _GPU if gpu else _HOST
-    if node is None or source is None or index >= len(readings):
+    if node is None or index >= len(charts := _charts(gpu or node)):
         return Plot("", ())
-    reading = readings[index]
+    group, history = charts[index], (gpu or node).history
+    unit = group.lines[0].unit
+    label, scale = ("GiB", 1 / _GIB) if unit == "bytes" else (unit, 1.0)
     lines = tuple(
-        Line(over_time(source.history[field], frame.snapshot.start, reading.scale), _LEGEND.get(field, ""), index + n)
-        for n, field in enumerate(reading.fields)
+        Line(over_time(history[line.field], frame.snapshot.start, scale), line.legend, index + number)
+        for number, line in enumerate(group.lines)
     )
-    limit = getattr(gpu.sample if gpu else node.host, reading.limit or "", None)
-    high = 100 if reading.title.endswith("%") else limit * reading.scale if limit else None
-    return Plot(reading.title, lines, time_axis(lines), Axis(high=high))
+    latest = gpu.sample if gpu else node.host
+    limit = readings.value_of(latest, group.limit) if latest and group.limit else None
+    high = 100 if unit == "%" else limit * scale if limit else None
+    return Plot(f"{group.title}, {label}", lines, time_axis(lines), Axis(high=high))

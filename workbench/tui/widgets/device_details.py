@@ -1,11 +1,16 @@
-"""Everything known of one host or GPU, a line a fact."""
+"""Everything that is known about one host or GPU. What is not known has no row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from workbench.analysis.snapshot import GpuView, NodeView
-from workbench.protocol.events import Device, Gpu, Host, Node
+from workbench.protocol import readings
+from workbench.protocol.events import Device, Diagnostics, Event, Gpu, Node
+from workbench.protocol.readings import Group, Reading, Unit
+from workbench.protocol.times import spoken_duration
 from workbench.reports import units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
@@ -13,6 +18,17 @@ from workbench.tui.widgets.devices import trouble
 from workbench.tui.widgets.table import Column, Table
 
 Fact = tuple[str, str | None]
+
+_FORMATS: dict[Unit, Callable[[float], str]] = {
+    "%": lambda value: units.format_int(value, "%"),
+    "°C": lambda value: units.format_int(value, "°C"),
+    "bytes": units.size,
+    "bytes/s": units.throughput,
+    "J": units.energy,
+    "Gbit/s": units.gigabits,
+    "s": spoken_duration,
+    "": units.format_int,
+}
 
 
 def selected_device(frame: Frame) -> tuple[NodeView | None, GpuView | None]:
@@ -38,78 +54,116 @@ class DeviceDetails(Table[Fact]):
         here = (node.name, gpu.index if gpu else None)
         status += [("finding", each.code) for each in frame.report.findings if (each.node, each.gpu) == here]
         own = [*_gpu_facts(gpu), ("", " "), ("HOST", node.name)] if gpu else []
-        return [*status, *own, *_host_facts(node)]
+        return [fact for fact in (*status, *own, *_host_facts(node)) if fact[1]]
 
     def empty(self, frame: Frame) -> str:
         return "Waiting for the first node to answer."
 
     def columns(self, frame: Frame, items: Sequence[Fact]) -> Sequence[Column]:
-        return [Column("name", "", 9), Column("value", "", 10, grow=1)]
+        return [Column("name", "", 10), Column("value", "", 10, grow=1)]
 
     def cells(self, frame: Frame, item: Fact, widths: dict[str, int]) -> dict[str, Text | str]:
         name, value = item
-        colour = (
-            frame.palette.status(value or "") if name in ("status", "finding") else "bold" if name == "HOST" else ""
-        )
-        return {"name": Text(name, frame.palette.muted), "value": safe_text(value or units.UNKNOWN, colour)}
+        style = "bold" if name == "HOST" else ""
+        if name in ("status", "finding"):
+            style = frame.palette.status(value or "")
+        return {"name": Text(name, frame.palette.muted), "value": safe_text(value or "", style)}
 
 
-def _traffic(rx: float | None, tx: float | None) -> str | None:
-    return None if rx is None and tx is None else f"↓ {units.throughput(rx)}  ↑ {units.throughput(tx)}"
+def _reading_rows(groups: Sequence[Group], event: Event | None) -> Iterator[Fact]:
+    if event is not None:
+        for group in groups:
+            yield (
+                group.label,
+                _joined(*(_worded(reading, event) for reading in group.readings)).replace(", of ", " of "),
+            )
+
+
+def _worded(reading: Reading, event: Event) -> str | None:
+    value = readings.value_of(event, reading)
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        text = "yes" if value else "no"
+    elif reading.unit in _FORMATS:
+        text = _FORMATS[reading.unit](value)
+    else:
+        text = units.format_int(value, f" {reading.unit}")
+    return reading.caption.format(text)
+
+
+def _joined(*parts: str | None) -> str:
+    return ", ".join(part for part in parts if part)
+
+
+def _link(generation: int | None, width: int | None) -> str | None:
+    return f"Gen{generation} ×{width}" if generation and width else None
 
 
 def _gpu_facts(gpu: GpuView) -> Iterator[Fact]:
-    now, device, whole = (
-        gpu.sample or Gpu(gpu=gpu.index, status="ok"),
-        gpu.device or Device(gpu=gpu.index),
-        units.format_int,
-    )
+    now, device = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.device or Device(gpu=gpu.index)
     yield "model", device.model
-    yield "running", now.bench or ("nothing of ours" if device.usable else "not allocated to us")
-    yield "util", f"{whole(now.util_pct, '%')}, memory bus {whole(now.mem_util_pct, '%')}"
-    yield "activity", f"SM {whole(now.sm_active_pct, '%')}, tensor {whole(now.tensor_active_pct, '%')}"
-    yield "memory", units.gibibytes(now.mem_used_bytes, now.mem_total_bytes)
-    yield "power", f"{whole(now.power_w, ' W')} of {whole(now.power_limit_w, ' W')}"
-    yield "temp", f"{whole(now.temp_c, '°C')}, fan {whole(now.fan_pct, '%')}"
-    yield "SM clock", f"{whole(now.sm_clock_mhz)} of {whole(device.max_sm_clock_mhz, ' MHz')}"
+    yield "running", now.bench or ("no benchmark" if device.usable else "not allocated to us")
+    yield from _process_rows(now)
     yield "throttle", None if now.throttle_reasons is None else ", ".join(now.throttle_reasons) or "none"
-    yield "ECC", f"{whole(now.ecc_corrected)} corrected, {whole(now.ecc_uncorrected)} not"
-    link = f"Gen{whole(now.pcie_gen)} ×{whole(now.pcie_width)}"
-    yield "PCIe", f"{link} of Gen{whole(device.max_pcie_gen)} ×{whole(device.max_pcie_width)}"
-    yield "", _traffic(now.pcie_rx_bytes_s, now.pcie_tx_bytes_s)
-    yield "NVLink", _traffic(now.nvlink_rx_bytes_s, now.nvlink_tx_bytes_s)
-    processes = list(zip(now.process_ids or (), now.process_names or (), now.process_mem_bytes or (), strict=False))
-    if not processes:
-        yield "processes", None if now.process_ids is None else "none"
-    for index, (pid, name, used) in enumerate(processes):
-        yield "" if index else "processes", f"{name or '?'} ({pid}) {units.size(used)}"
-    yield "energy", units.energy(now.energy_j)
-    yield "mem clock", whole(now.mem_clock_mhz, " MHz")
-    yield "replays", whole(now.pcie_replays)
+    yield from _reading_rows(readings.GPU, now)
+    if gpu.diagnostics:
+        yield from _diagnostic_rows(gpu.diagnostics)
+    allowed = _link(device.max_pcie_gen, device.max_pcie_width)
+    card = _link(device.card_pcie_gen or device.max_pcie_gen, device.card_pcie_width or device.max_pcie_width)
+    yield "PCIe max", allowed if card == allowed else _joined(allowed, card and f"the card's own {card}")
+    yield "max clock", None if device.max_sm_clock_mhz is None else units.format_int(device.max_sm_clock_mhz, " MHz")
+    yield "TDP", None if device.default_power_limit_w is None else units.format_int(device.default_power_limit_w, " W")
     yield "MIG", None if device.mig is None else "on" if device.mig else "off"
-    yield "bus", device.pci_bus_id
+    yield "bus", _joined(device.pci_bus_id, device.pci_device_id and f"id {device.pci_device_id}")
+    yield "near CPUs", device.cpu_affinity
     yield "VBIOS", device.vbios
+    yield "serial", device.serial
     yield "UUID", device.uuid
 
 
+def _diagnostic_rows(diagnostics: Diagnostics) -> Iterator[Fact]:
+    if diagnostics.nvlinks_up == 0 and not diagnostics.nvlinks_down:
+        diagnostics = replace(diagnostics, nvlinks_up=None, nvlinks_down=None)
+    yield from _reading_rows(readings.DIAGNOSTICS, diagnostics)
+    yield "fabric", None if diagnostics.fabric == "none" else diagnostics.fabric
+    yield "recovery", "none needed" if diagnostics.recovery_action == "none" else diagnostics.recovery_action
+
+
+def _process_rows(sample: Gpu) -> Iterator[Fact]:
+    if sample.process_ids == ():
+        yield "processes", "none"
+    columns = (sample.process_ids, sample.process_names, sample.process_mem_bytes, sample.process_users)
+    for index, (pid, name, used, user) in enumerate(zip_longest(*(column or () for column in columns))):
+        size = None if used is None else units.size(int(used))
+        yield "" if index else "processes", _joined(f"{name or '?'} ({pid})", size, None if user is None else str(user))
+
+
+def _port_rows(node: NodeView) -> Iterator[Fact]:
+    for port in node.ports:
+        rows = [text for _, text in _reading_rows(readings.PORT, port)]
+        state = port.status if port.status == "up" else _joined(port.status, port.state)
+        yield "port", _joined(f"{port.port} {state}", rows[0])
+        yield from (("", text) for text in rows[1:])
+
+
 def _host_facts(node: NodeView) -> Iterator[Fact]:
-    now, known = node.host or Host(), node.inventory or Node(status="down")
+    known = node.inventory or Node(status="down")
     yield "CPU", known.cpu_model
-    yield "cores", f"{units.format_int(known.cpu_count)} at {units.format_int(now.cpu_clock_mhz, ' MHz')}"
-    yield "util", units.format_int(now.cpu_pct, "%")
-    yield (
-        "memory",
-        f"{units.gibibytes(now.mem_used_bytes, now.mem_total_bytes)}, swap {units.size(now.swap_used_bytes)}",
-    )
-    yield "network", _traffic(now.net_rx_bytes_s, now.net_tx_bytes_s)
-    yield "disk", _traffic(now.disk_read_bytes_s, now.disk_write_bytes_s)
-    slots = known.cpu_slots and units.counted(known.cpu_slots, "CPU slot")
-    yield "devices", slots or (f"{known.gpu_count} × {known.gpu_model}" if known.gpu_count else None)
+    yield "cores", None if known.cpu_count is None else str(known.cpu_count)
+    yield from _reading_rows(readings.HOST, node.host)
+    if known.cpu_slots:
+        yield "devices", units.counted(known.cpu_slots, "CPU slot")
+    elif known.gpu_count:
+        yield "devices", f"{known.gpu_count} × {known.gpu_model or 'GPU'}"
+    yield from _port_rows(node)
+    if not node.ports and known.rdma_devices is not None:
+        yield "RDMA", ", ".join(known.rdma_devices) or "none"
+    yield "kernel log", None if known.kernel_log is None else "watched" if known.kernel_log else "not readable"
     yield "driver", known.driver
     yield "torch", known.torch
     yield "CUDA", known.cuda
     yield "NCCL", known.nccl
-    yield "RDMA", None if known.rdma_devices is None else ", ".join(known.rdma_devices) or "none"
     yield "Python", known.python
     yield "system", known.os
     yield "host name", known.hostname

@@ -1,0 +1,67 @@
+"""NVLinks that are down or noisy, and a fabric that did not come up."""
+
+import re
+from collections.abc import Iterator
+
+from workbench.analysis.findings.context import FindingContext, GpuRecord
+from workbench.analysis.results import Finding, Severity
+from workbench.protocol.times import spoken_duration
+from workbench.state.conditions import ConditionStats
+from workbench.state.nodes import NodeState
+
+_ERROR_RISES = 2  # in consecutive readings
+_ERRORS = 10
+_TAKES_A_BRIDGE = re.compile(r"PCIe|NVL|RTX|A30|A40", re.IGNORECASE)
+_RESET = "Drain the node and reset its GPUs. If that does not cure it, report the GPU, its bridge or its baseboard."
+_FABRIC = {
+    "not started": "has not joined its NVLink fabric",
+    "starting": "is still waiting to join its NVLink fabric",
+    "failed": "failed to join its NVLink fabric",
+    "unhealthy": "reports its NVLink fabric as unhealthy",
+}
+
+
+def nvlink(context: FindingContext) -> Iterator[Finding]:
+    for case in context.cases():
+        symptoms = case.symptoms
+        if symptoms.still_shows("fabric"):
+            state = symptoms.evidence["fabric"].fabric or ""
+            what = _FABRIC.get(state, f"reports its NVLink fabric as {state}")
+            remedy = "Check that Fabric Manager runs, and that its version is the driver's: CUDA fails without it."
+            yield _finding(case, "error", symptoms.diagnoses["fabric"], what, remedy)
+        elif "nvlinks_down" in symptoms.diagnoses and (finding := _down(case, context.state.nodes[case.node])):
+            yield finding
+        errors = symptoms.counters.get("nvlink_errors")
+        if errors and errors.rises and errors.rises.longest >= _ERROR_RISES and errors.total >= _ERRORS:
+            span = spoken_duration(errors.rises.last - errors.rises.first)
+            yield _finding(case, "error", errors.rises, f"keeps counting NVLink errors: {errors.total:,.0f} in {span}")
+
+
+def _down(case: GpuRecord, node: NodeState) -> Finding | None:
+    symptoms = case.symptoms
+    stats, shown = symptoms.diagnoses["nvlinks_down"], symptoms.evidence["nvlinks_down"]
+    down = shown.nvlinks_down or ()
+    if not symptoms.most_nvlinks_up and shown.nvlinks_up is not None and not _should_have_links(case, node):
+        return None
+    total = len(down) + (shown.nvlinks_up or 0)
+    which = f"{len(down)} of its {total} NVLinks down" if shown.nvlinks_up is not None else "NVLinks down"
+    if shown.nvlinks_up != 0:
+        which += f" (link{'s' if len(down) > 1 else ''} {', '.join(map(str, down))})"
+    if symptoms.still_shows("nvlinks_down"):
+        return _finding(case, "error", stats, f"has {which}")
+    return _finding(case, "warning", stats, f"had {which}, and they came back")
+
+
+def _should_have_links(case: GpuRecord, node: NodeState) -> bool:
+    """A card with no bridge has none up. So has a baseboard's GPU that is passed alone to a virtual machine."""
+    device = node.gpus[case.gpu].device
+    if device is None or _TAKES_A_BRIDGE.search(device.model or ""):
+        return False
+    return any(
+        gpu.symptoms.most_nvlinks_up for gpu in node.gpus.values() if gpu.device and gpu.device.model == device.model
+    )
+
+
+def _finding(case: GpuRecord, severity: Severity, stats: ConditionStats, what: str, remedy: str = _RESET) -> Finding:
+    message = f"{case.name} {what}."
+    return Finding("nvlink", severity, message, remedy, stats.first, stats.last, case.node, case.gpu, action="fix")
