@@ -16,6 +16,7 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS
 from workbench.session.expectation_file import read_expectation
 from workbench.session.timeline import Timeline
+from workbench.session.window import state_between
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 
@@ -53,13 +54,17 @@ class Recording:
         formula: Formula | None = None,
         suite: PathLike | None = None,
         expect: PathLike | Expectation | None = None,
+        since: str | None = None,
+        until: str | None = None,
     ) -> Report:
         """What `workbench report --json` prints, as typed records. The arguments are that command's options."""
         _check_formula(formula)
         expected = expect if expect is None or isinstance(expect, Expectation) else read_expectation(Path(expect))
         loaded = None if suite is None else load_suite(os.fspath(suite))
         weights = loaded.weights if loaded else None
-        report = build_report(self._state, formula=formula, weights=weights, expected=expected)
+        is_whole = since is None and until is None
+        state = self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until)
+        report = build_report(state, formula=formula, weights=weights, expected=expected)
         return msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
 
 

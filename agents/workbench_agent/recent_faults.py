@@ -9,7 +9,7 @@ from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert, Event, Gpu, Port
 from workbench.protocol.throttling import LOADED_PCT, REASONS
 from workbench.protocol.times import spoken_duration
-from workbench_agent.telemetry.kernel_log import RECENT_S
+from workbench.protocol.xids import RECENT_S
 
 _REMEMBER_S = 3600.0  # Xids are kept for as long as the kernel log's are
 _MAX_KINDS = 256

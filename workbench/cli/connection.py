@@ -15,6 +15,7 @@ from workbench.fleet.launch.process import AgentLaunchConfig, Launch
 from workbench.fleet.launch.slurm import Slurm
 from workbench.fleet.launch.ssh import Ssh
 from workbench.fleet.node_files import parse_nodes
+from workbench.fleet.recall import Window
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
@@ -50,7 +51,11 @@ class Target:
 
 @contextmanager
 def connected(
-    target: Target, *, backlog: bool = False, positions: Mapping[str, Position] | None = None
+    target: Target,
+    *,
+    backlog: bool = False,
+    positions: Mapping[str, Position] | None = None,
+    window: Window | None = None,
 ) -> Iterator[Fleet]:
     fleet = None
     with ExitStack() as stack:
@@ -80,7 +85,7 @@ def connected(
             endpoints = ssh.endpoints
         else:
             endpoints = [Endpoint(address.label, address) for address in addresses]
-        fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions)))
+        fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions, window=window)))
         fleet.connect()
         for alert in fleet.check_allocation():
             print_stderr(f"{alert.node}: {alert.message}")

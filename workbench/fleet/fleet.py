@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.link import Link, LinkContext
+from workbench.fleet.recall import Window
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import LinkError
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Gpu, JobEvent, Run
@@ -29,15 +30,21 @@ class Fleet:
         *,
         backlog: bool = False,
         positions: Mapping[str, Position] | None = None,
+        window: Window | None = None,
     ) -> None:
         """With `backlog`, a run in progress is read from its start. `positions` are where an earlier reader stopped."""
         context = open_context(len(endpoints))
         self._prober = ThreadPoolExecutor(PROBES_AT_ONCE, thread_name_prefix="probe")
-        self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}))
+        self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}), window)
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
         self.links = [Link(endpoint, self._shared) for endpoint in endpoints]
+
+    @property
+    def finished(self) -> bool:
+        """Whether all of a window that has an end has been polled."""
+        return not self._shared.events and all(link.finished for link in self.links)
 
     def own(self, run: str | None) -> None:
         """While we own a run, our heartbeats say so, and what is left of other runs is not passed on."""

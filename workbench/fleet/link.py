@@ -12,6 +12,7 @@ import zmq
 
 from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.connect import Endpoint, Problem, dial, probe
+from workbench.fleet.recall import Window
 from workbench.fleet.rpc import Call, Calls
 from workbench.fleet.stream import Position, Stream
 from workbench.protocol import messages
@@ -24,6 +25,7 @@ from workbench.protocol.text import one_line
 STALE_S = 2.5
 _RETRY_S = 1.0
 _LONGEST_PATIENCE_S = 20.0
+_GIVE_UP_S = 20.0  # on an agent that goes silent while its past is read
 _NO_WAIT = int(zmq.NOBLOCK)
 _log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class LinkContext:
     prober: Executor
     backlog: bool
     positions: dict[str, Position]  # by node
+    window: Window | None = None
     poller: zmq.Poller = field(default_factory=zmq.Poller)
     sockets: "dict[zmq.Socket[bytes], Link]" = field(default_factory=dict)
     names: "dict[str, Link]" = field(default_factory=dict)
@@ -73,6 +76,13 @@ class Link:
     def why_not_up(self) -> str:
         return self.problem.message if self.problem else "it does not answer; check the node and its agent"
 
+    @property
+    def finished(self) -> bool:
+        """Whether there is no more to read of a window that has an end."""
+        if self._shared.window is None or self._shared.window.until is None:
+            return False
+        return self._stream.finished if self._stream else self.status == "down"
+
     def call(self, run: str, command: Command) -> Call:
         """Queue a command. The next poll sends all that are queued."""
         _log.debug("%s: sending %s", self.name, type(command).__name__)
@@ -86,6 +96,11 @@ class Link:
                 self._calls.refuse_all(str(error))
 
     def tick(self, now: float) -> None:
+        if window := self._shared.window:
+            if self._stream and window.until is not None and not self.finished and now - self.heard > _GIVE_UP_S:
+                self._shared.events += self._stream.give_up()
+            if self.finished:
+                return
         if self.status == "up":
             if now - self.heard < STALE_S:
                 return
@@ -138,9 +153,12 @@ class Link:
                     return
                 name = f"{name}@{label}"
             shared.names[name] = self
-            self._stream = Stream(name, backlog=shared.backlog, position=shared.positions.get(name))
+            self._stream = Stream(
+                name, backlog=shared.backlog, position=shared.positions.get(name), window=shared.window
+            )
         if self.welcome is None or self.welcome.boot != welcome.boot:
-            if self._stream.boot not in (None, welcome.boot):
+            was_starting = self.welcome is not None and self.welcome.starting
+            if self._stream.boot not in (None, welcome.boot) and not was_starting:
                 self._emit(Alert(message="Its agent was restarted.", code="restarted"))
             _log.info("%s: agent %s at %s, start %s", self.name, welcome.node.version, label, welcome.boot)
             self.welcome, self.running = welcome, None
@@ -149,11 +167,14 @@ class Link:
             shared.events += inventory
             if self.status == "connecting":
                 self.status = "up"
-            self._stamps.next(inventory[0].time)
+            if inventory:
+                self._stamps.next(inventory[0].time)
             self._calls.refuse_all("it was restarted")
         self._on_answer()
 
     def _read(self, batch: Batch) -> None:
+        if self._stream and self._shared.run:
+            self._stream.runs.allow(self._shared.run)
         if self._stream and (events := self._stream.batch(batch)) is not None:
             self._shared.events += events
             self.running = None if batch.more else batch.running
@@ -204,11 +225,22 @@ class Link:
             self._emit(Node(status=status, message=message, address=self.endpoint.label))
 
     def _emit(self, event: Node | Alert) -> None:
-        self._shared.events.append(msgspec.structs.replace(event, time=self._stamps.next(), node=self.name))
+        window = self._shared.window
+        if window is None or window.until is None:
+            moment = self._stamps.next()
+        elif self._stream is None:
+            moment = window.until
+        else:
+            return  # how the link fares today is no part of the past
+        self._shared.events.append(msgspec.structs.replace(event, time=moment, node=self.name))
 
     def _pull(self) -> None:
         boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
-        self._send(Pull(sent_at=time.time(), boot=boot, after=after, run=self._shared.run))
+        window, now = self._shared.window, time.time()
+        recall_from = self._stream.recall_from if self._stream else window.since if window else None
+        recall_s = None if recall_from is None else now - recall_from
+        if not self.finished or self._stream is None:
+            self._send(Pull(sent_at=now, boot=boot, after=after, run=self._shared.run, recall_s=recall_s))
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

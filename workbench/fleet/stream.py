@@ -1,16 +1,28 @@
 """Turns one node's batches into events: each once, in order, on our clock, with every loss counted."""
 
 import logging
+import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
 from workbench.fleet.clock import MonotonicTimestamps, Offset
-from workbench.protocol.events import AnyEvent, Event, Gap
+from workbench.fleet.recall import Coverage, Window
+from workbench.fleet.run_filter import RunFilter
+from workbench.protocol.events import Alert, AnyEvent, Device, Event, Gap, Host, Node
 from workbench.protocol.messages import Batch, Welcome
+from workbench.protocol.times import local_time
 
+_OLD_AGENT = Alert(
+    code="old_agent",
+    message=(
+        "Its agent is an older release. It does not report row remapping, NVLink or RDMA port health, the kernel log, "
+        "the owners of processes or faults from before we connected, and keeps no history on disk: upgrade it."
+    ),
+)
 _decoder: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(AnyEvent)
 _log = logging.getLogger(__name__)
 
@@ -25,43 +37,91 @@ class Position:
 
 
 class Stream:
-    def __init__(self, node: str, *, backlog: bool, position: Position | None = None) -> None:
+    """With `backlog`, a run in progress is read from its start. With a `window`, so is the agent's past."""
+
+    def __init__(
+        self, node: str, *, backlog: bool, position: Position | None = None, window: Window | None = None
+    ) -> None:
         self.node = node
+        self.boot = position.boot if position else None
+        self.after = position.seq if position else 0
+        self.runs = RunFilter()
+        self.finished = False  # all of a window with an end has been read
         self._backlog = backlog
+        self._until = window.until if window else None
+        self._coverage = Coverage(window.since) if window else None  # until the present is reached
+        self._floor = -math.inf  # earlier events were not asked for
+        self._held: list[Event] = []  # an inventory that waits for the window's first event
+        self._address = ""
+        self._simulated = False
         self._offset = Offset()
         self._stamps = MonotonicTimestamps()
         self._stamps.last = position.time if position else 0.0
-        self.boot = position.boot if position else None
-        self.after = position.seq if position else 0
+
+    @property
+    def recall_from(self) -> float | None:
+        """Where the past is to be read from, should the agent restart."""
+        return self._coverage.reached if self._coverage else None
 
     def welcome(self, welcome: Welcome, address: str) -> list[Event]:
-        """Returns the inventory, stamped just before the first event to come."""
-        if welcome.boot != self.boot:
+        """Returns the inventory and the recent faults, stamped just before the first event to come."""
+        is_new = welcome.boot != self.boot
+        if is_new:
             self._offset = Offset()
         self._offset.measure(welcome, time.time())
-        start = self._stamps.last
-        if welcome.boot != self.boot:
-            self.boot = welcome.boot
-            self.after, start = (
-                (welcome.since, welcome.since_time) if self._backlog else (welcome.recent, welcome.recent_time)
-            )
-            start += self._offset.seconds
-        node = replace(
-            welcome.node, boot=welcome.boot, address=address, clock_offset_s=-round(self._offset.seconds * 1000) / 1000
-        )
-        moment = self._stamps.next(start)
-        return [
-            replace(event, time=moment, node=self.node, simulated=welcome.simulated)
-            for event in (node, *welcome.details)
-        ]
+        self._address, self._simulated = address, welcome.simulated
+        opening: list[Event] = [replace(welcome.node, boot=welcome.boot), *welcome.details]
+        if not is_new:
+            return self._stamped(opening, self._stamps.last)
+        self.boot = welcome.boot
+        self.runs.connect(welcome, join_run=self._backlog)
+        if self._backlog or self._coverage:
+            self.after, start = welcome.since, welcome.since_time
+        else:
+            self.after, start = welcome.recent, welcome.recent_time
+        start += self._offset.seconds
+        remarks = [_OLD_AGENT] if welcome.revision == 0 else []
+        if self._coverage is None:
+            missed = [fault for fault in welcome.faults if (fault.seq or 0) <= self.after]
+            return self._stamped([*opening, *remarks, *self._on_our_clock(missed)], start)
+        self._coverage.interval_s = welcome.node.interval_s or 1.0
+        self._floor = self._coverage.reached
+        missed = []
+        if self._until is None:
+            self._floor = min(self._floor, start)  # a run in progress may have begun earlier
+            missed = [fault for fault in self._on_our_clock(list(welcome.faults)) if fault.time < self._floor]
+        if welcome.revision == 0:
+            self.after = 0  # it cannot look a time up, but gives whatever its spool holds
+        self._held = [*(welcome.earlier_inventory or opening), *remarks, *missed]
+        return []
 
     def batch(self, batch: Batch) -> list[Event] | None:
         """None for the answer to an earlier request, which is dropped and requested again."""
-        if batch.boot != self.boot or batch.after != self.after or batch.upto < self.after:
+        if batch.boot != self.boot or batch.after != self.after or batch.upto < self.after or self.finished:
             return None
         self._offset.measure(batch, time.time())
-        events: list[Event] = []
-        last = self.after
+        received = list(self._decoded(batch))
+        self.after = batch.upto
+        if self._coverage:
+            return self._recalled(received, self._coverage, batch)
+        events = [event for each in received if (event := self._passed(each, keep_bench=False))]
+        if lost := batch.upto - batch.after - len(received):
+            _log.warning("%s: %d events were lost after number %d", self.node, lost, batch.after)
+            message = f"{lost} events were lost: the agent's spool no longer held them, or they could not be read."
+            events.append(Gap(time=self._stamps.last, node=self.node, seq=batch.upto, count=lost, message=message))
+        return events
+
+    def give_up(self) -> list[Event]:
+        """Ends a window whose agent has stopped answering."""
+        self.finished = True
+        if self._coverage is None:
+            return []
+        reached = self._coverage.reached
+        message = f"Its agent stopped answering, so nothing after {local_time(reached)} was read: try again."
+        return self._after_inventory(Gap(message=message), reached)
+
+    def _decoded(self, batch: Batch) -> Iterator[Event]:
+        last = batch.after
         for raw in batch.events:
             try:
                 event = _decoder.decode(raw)
@@ -69,11 +129,61 @@ class Stream:
                 continue
             if event.seq is not None and last < event.seq <= batch.upto and abs(event.time) < 1e11:
                 last = event.seq
-                moment = self._stamps.next(event.time + self._offset.seconds)
-                events.append(replace(event, time=moment, node=event.node and self.node))
-        if lost := batch.upto - self.after - len(events):
-            _log.warning("%s: %d events were lost after number %d", self.node, lost, self.after)
-            message = f"{lost} events were lost: the agent's spool no longer held them, or they could not be read."
-            events.append(Gap(time=self._stamps.last, node=self.node, seq=batch.upto, count=lost, message=message))
-        self.after = batch.upto
+                yield event
+
+    def _passed(self, event: Event, *, keep_bench: bool) -> Event | None:
+        kept = self.runs.apply(event, keep_bench=keep_bench)
+        if kept is None:
+            return None
+        if type(kept) is Node:
+            kept = self._located(kept)
+        return replace(kept, time=self._stamps.next(kept.time + self._offset.seconds), node=kept.node and self.node)
+
+    def _recalled(self, received: list[Event], coverage: Coverage, batch: Batch) -> list[Event]:
+        """What is missing from the past is told by its times. A count of lost events would say little."""
+        events: list[Event] = []
+        is_complete = not batch.more
+        for event in received:
+            moment = event.time + self._offset.seconds
+            if self._until is not None and moment > self._until:
+                is_complete = True
+                break
+            if moment < self._floor:
+                if isinstance(event, Node | Device):  # the agent restarted just before the window
+                    self._held.append(event)
+                continue
+            if self._held:
+                events += self._after_inventory(None, moment)
+            if isinstance(event, Host) and (gap := coverage.sample_at(moment)):
+                events += self._stamped([gap], self._stamps.last)
+            if passed := self._passed(event, keep_bench=True):
+                events.append(passed)
+        if is_complete:
+            end = batch.agent_time + self._offset.seconds if self._until is None else self._until
+            reached = coverage.reached
+            events += self._after_inventory(coverage.end_at(end), reached)
+            self._coverage, self.finished = None, self._until is not None
         return events
+
+    def _after_inventory(self, gap: Gap | None, moment: float) -> list[Event]:
+        """The inventory if it is still held, and then the gap."""
+        events, self._held = [*self._held, *filter(None, [gap])], []
+        return self._stamped(events, moment)
+
+    def _on_our_clock(self, faults: list[Alert]) -> list[Alert]:
+        return [replace(fault, time=fault.time + self._offset.seconds, age_s=fault.age_s or 0.0) for fault in faults]
+
+    def _stamped(self, events: list[Event], moment: float) -> list[Event]:
+        """A fault from the past gets its age in place of its time, so that a recording starts when it was asked to."""
+        moment = self._stamps.next(moment)
+        stamped = []
+        for event in events:
+            if isinstance(event, Node):
+                event = self._located(event)
+            elif isinstance(event, Alert) and event.age_s is not None:
+                event = replace(event, age_s=round(event.age_s + max(0.0, moment - event.time), 1))
+            stamped.append(replace(event, time=moment, node=self.node, seq=None, simulated=self._simulated))
+        return stamped
+
+    def _located(self, node: Node) -> Node:
+        return replace(node, address=self._address, clock_offset_s=-round(self._offset.seconds * 1000) / 1000)

@@ -42,16 +42,18 @@ def clock_time(text: str, *, before: float | None = None, after: float | None = 
         return None
 
 
-def parse_window(since: str, until: str | None, now: float) -> tuple[float, float | None]:
+def parse_window(
+    since: str | None, until: str | None, now: float, *, earliest: float = 0.0, now_is: str = "now"
+) -> tuple[float, float | None]:
     """The Unix times of --since and --until. Durations count back from `now`, and the end is `now` at the latest."""
-    start = _moment("--since", since, now, after=None)
+    start = earliest if since is None else _moment("--since", since, now, after=None)
     if start > now:
-        raise InputError(f"--since {since} is in the future: give a time that has passed.")
+        raise InputError(f"--since {since} is later than {now_is}, {local_time(now)}: give an earlier time.")
     if until is None:
         return start, None
     end = _moment("--until", until, now, after=start)
     if end <= start:
-        raise InputError(f"--until {until} is not after --since {since}: durations count back from now.")
+        raise InputError(f"--until {until} is not after {local_time(start)}: durations count back from {now_is}.")
     return start, min(end, now)
 
 

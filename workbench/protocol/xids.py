@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 from workbench.protocol.events import Alert, Level
 
+RECENT_S = 24 * 3600.0  # an Xid from before a recording is reported for this long
+
 
 class XidClass(NamedTuple):
     level: Level

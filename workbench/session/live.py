@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
+from workbench.protocol.xids import RECENT_S
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder, RecordingLost
@@ -21,6 +22,7 @@ from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import WIDE
 from workbench.session.input_priority import SCREEN
 from workbench.session.timeline import Timeline
+from workbench.state.nodes import happened_at
 
 _POLL_S = 0.2
 
@@ -164,6 +166,14 @@ class LiveSession:
             for event in dict.fromkeys((node.inventory, node.link, *(gpu.device for gpu in node.gpus.values())))
             if event is not None
         ]
+        xids = [
+            replace(
+                seen.latest, age_s=round(max(0.0, run.time - happened_at(seen.latest)), 1), fatal=seen.fatal or None
+            )
+            for node in self.timeline.head.nodes.values()
+            for seen in node.xids.values()
+            if run.time - happened_at(seen.latest) <= RECENT_S
+        ]
         self._destination = self._destination.for_next_run()
         try:
             recorder = self._destination.open(run.suite)
@@ -173,7 +183,7 @@ class LiveSession:
         self._saving.append(threading.Thread(target=self._save, args=(self.recorder,)))
         self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=WIDE)
         self._saving[-1].start()
-        return self._record([replace(event, time=run.time) for event in known])
+        return self._record([replace(event, time=run.time) for event in (*known, *xids)])
 
     def _save(self, recorder: Recorder) -> None:
         indexer = Indexer()

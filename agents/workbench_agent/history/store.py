@@ -59,7 +59,9 @@ class HistoryStore:
 
     def append(self, events: Sequence[msgspec.Raw], inventory: Sequence[Event]) -> None:
         """On an OSError nothing was added, and the same events can be offered again."""
-        if self._lock_fd is None:
+        if self._lock_fd is None or (self._open and not self._open.path.exists()) or not self.folder.exists():
+            self.close()  # someone has cleared the folder, or there was no room to make it
+            self._files, self._open = tuple(file for file in self._files if file.path.exists()), None
             self._take_folder()
         data = segments.frame(events)
         if self._open and (not self._is_ours or self._open.size + len(data) > self.segment_bytes):
@@ -76,13 +78,11 @@ class HistoryStore:
         self._files = (*(each for each in self._files if each is not before), self._open)
         self.last = last.seq
 
-    def _drop_oldest(self) -> bool:
-        """False if there is no sealed segment to delete."""
-        if not self._files or self._files[0] is self._open:
-            return False
-        self._files[0].path.unlink(missing_ok=True)
-        self._files = self._files[1:]
-        return True
+    def close(self) -> None:
+        """Lets another agent have the folder."""
+        if self._lock_fd is not None:
+            os.close(self._lock_fd)
+            self._lock_fd = None
 
     def seq_before(self, moment: float) -> int | None:
         """The number before the first segment that reaches `moment`."""
@@ -118,6 +118,7 @@ class HistoryStore:
         try:
             fcntl.flock(self._lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            self.close()
             raise InputError(f"Another agent keeps its history in {self.folder}: give it another --node.") from None
         except OSError:
             pass  # this file system has no locks
@@ -144,12 +145,7 @@ class HistoryStore:
         self._make_room(0)
 
     def _seal(self, file: _File) -> None:
-        try:
-            data = segments.seal(segments.read_open(file.path.read_bytes()))
-        except FileNotFoundError:  # someone has cleared the folder
-            self._files, self._open = self._files[:-1], None
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return
+        data = segments.seal(segments.read_open(file.path.read_bytes()))
         self._make_room(len(data))
         last_time = int(file.last_time) + 1
         draft, path = self.folder / _DRAFT, self.folder / f"{file.first:012}-{file.last:012}-{last_time}.json.zst"
@@ -166,10 +162,10 @@ class HistoryStore:
 
     def _make_room(self, needed_bytes: int) -> None:
         used = sum(_on_disk(file.size) for file in self._files)
-        while self._files and used + _on_disk(needed_bytes) > self._limit_bytes:
-            used -= _on_disk(self._files[0].size)
-            if not self._drop_oldest():
-                break
+        while self._files and self._files[0] is not self._open and used + _on_disk(needed_bytes) > self._limit_bytes:
+            oldest, self._files = self._files[0], self._files[1:]
+            oldest.path.unlink(missing_ok=True)
+            used -= _on_disk(oldest.size)
 
 
 def _on_disk(size: int) -> int:

@@ -11,10 +11,9 @@ from typing import Literal
 import msgspec
 
 from workbench.protocol.events import Alert
-from workbench.protocol.xids import sxid_alert, xid_alert
+from workbench.protocol.xids import RECENT_S, sxid_alert, xid_alert
 from workbench_agent.telemetry.pci import short_address
 
-RECENT_S = 24 * 3600.0
 _RECORD_BYTES = 8192  # /dev/kmsg refuses a smaller read
 _MAX_BYTES_AT_ONCE = 32 << 20
 _MAX_ALERTS_AT_ONCE = 200  # of one kind

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 from click.exceptions import Exit
@@ -11,6 +13,7 @@ from workbench import api
 from workbench.analysis.expectations import expectation_from
 from workbench.analysis.results import Formula
 from workbench.cli import options
+from workbench.cli.commands.watch import since_option, until_option
 from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, write_file
 from workbench.protocol.errors import InputError
 from workbench.reports.formats import render
@@ -19,7 +22,9 @@ from workbench.session.gates import Gates
 
 
 @click.command()
-@click.argument("recording", type=options.PATH, metavar="REC")
+@click.argument("recording", type=options.PATH, required=False, metavar="[REC]")
+@since_option
+@until_option
 @options.report_format
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write it to a file.")
 @options.weights
@@ -33,10 +38,13 @@ from workbench.session.gates import Gates
     metavar="SHARE",
     help="What --write-expect takes off (0.05).",
 )
+@options.reaching
 @options.force
 @options.json
 def report(
-    recording: Path,
+    recording: Path | None,
+    since: str | None,
+    until: str | None,
     style: str,
     output: Path | None,
     suite: str | None,
@@ -47,12 +55,28 @@ def report(
     margin: float,
     force: bool,
     json: bool,
+    **reaching: Any,
 ) -> None:
-    """Print a recording's results and findings."""
+    """Print a recording's results and findings.
+
+    With --since or --until, only of that stretch: durations count back from its end. Without REC, --since asks the
+    agents for what they remember.
+    """
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
     gates = Gates(fail_on, expect)
-    result = api.read(recording).report(formula=formula, suite=suite, expect=gates.expected)
+    with ExitStack() as stack:
+        if recording is None:
+            if since is None:
+                raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
+            from workbench.cli.recall import recalled
+
+            recording, since, until = stack.enter_context(recalled(reaching, since, until)), None, None
+        elif any(reaching.values()):
+            raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
+        result = api.read(recording).report(
+            formula=formula, suite=suite, expect=gates.expected, since=since, until=until
+        )
     if write_expect is not None:
         write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
     if output is not None:

@@ -1,5 +1,6 @@
 """`workbench` with no command."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,18 @@ from workbench.cli.output import INTERRUPTED
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
 
+since_option = click.option(
+    "--since", metavar="TIME", help="Start this long ago, or at this time: 90s, 10m, 8h, 22:00 or an ISO time."
+)
+until_option = click.option("--until", metavar="TIME", help="End there, written likewise.")
+
 
 @click.group(cls=LazyCommandGroup, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
 @options.reaching
 @options.cpu_slots
 @options.live
+@since_option
+@until_option
 @options.log_file
 @click.version_option(VERSION, message="%(version)s", help="Print the version.")
 @click.pass_context
@@ -28,11 +36,14 @@ def watch(
     force: bool,
     duration: float | None,
     json: bool,
+    since: str | None,
+    until: str | None,
     **reaching: Any,
 ) -> None:
     """Benchmark GPU machines, watch them live, and replay every run.
 
-    With no command, it shows the nodes live, and suites can be started from there.
+    With no command, it shows the nodes live, and suites can be started from there. With --since it starts from what
+    their agents remember, and with --until too it replays that time.
     """
     if context.invoked_subcommand:
         if any(context.params.values()):
@@ -41,10 +52,22 @@ def watch(
     # This function is the entry to every command, and most of them need none of these.
     from workbench.cli.connection import Target, connected
     from workbench.cli.live import destination, run_live_session
+    from workbench.fleet.recall import Window
+    from workbench.protocol.times import parse_window
     from workbench.session.live import LiveSession
 
+    if until is not None and since is None:
+        raise InputError("--until needs a start: add --since.")
+    if until is not None and duration is not None:
+        raise InputError("--until and --duration both say when to end: give one.")
+    window = None if since is None else Window(*parse_window(since, until, time.time()))
     where = destination(record, no_record, force)
-    with connected(Target(**reaching), backlog=True) as fleet:
+    if window and window.until is not None:
+        from workbench.cli.recall import replay_window
+
+        replay_window(Target(**reaching), window, where, json=json)
+        return
+    with connected(Target(**reaching), backlog=True, window=window) as fleet:
         fleet.require(everyone=False)
         session = LiveSession(fleet, where, None, duration)
         run_live_session(session, json=json, leave_after_run=False)

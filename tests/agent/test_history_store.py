@@ -1,0 +1,89 @@
+import shutil
+
+import msgspec
+import pytest
+
+from tests.stories import sources
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import AnyEvent, Gpu, Node
+from workbench_agent.history import segments
+from workbench_agent.history.store import HistoryStore
+
+INVENTORY = (Node(status="up", boot="first"),)
+decode = msgspec.msgpack.Decoder(AnyEvent).decode
+
+
+def raw(events):
+    return [msgspec.Raw(msgspec.msgpack.encode(event)) for event in events]
+
+
+def fill(store, seconds, inventory=INVENTORY):
+    for _ in range(seconds):
+        numbers = range(store.last + 1, store.last + 41)
+        events = (Gpu(time=1000.0 + n // 40, seq=n, gpu=n % 8, status="ok", power_w=n * n % 7001 / 10) for n in numbers)
+        store.append(raw(events), inventory)
+
+
+def numbers(store):
+    found, after = [], 0
+    while after < store.last:
+        events, after = store.read(after)
+        found += [decode(event).seq for event in events]
+    return found
+
+
+def reopened(store, root, limit):
+    store.close()
+    return HistoryStore(root, "a", limit)
+
+
+def test_sealing_keeps_every_event_as_it_was():
+    events = sources(0, nodes=1)[1]
+    events += [Gpu(time=2e9 + n, seq=1000 + n, gpu=1, status="ok", energy_j=123456789.1 + n * 0.3) for n in (0, 10)]
+    unsealed = segments.read_sealed(segments.seal(segments.Segment(raw(INVENTORY), raw(events))))
+    assert (tuple(map(decode, unsealed.inventory)), list(map(decode, unsealed.events))) == (INVENTORY, events)
+
+
+def test_the_oldest_go_first_and_the_limit_holds(tmp_path):
+    store = HistoryStore(tmp_path, "a", 100_000)
+    (store.folder / "notes.txt").touch()
+    for _ in range(30):
+        fill(store, 10)
+        assert sum(path.stat().st_size for path in store.folder.iterdir()) <= 100_000
+    kept = numbers(store)
+    assert 1 < kept[0] < 9000 and kept == list(range(kept[0], 12_001))
+    assert (store.folder / "notes.txt").exists()
+    start = store.seq_before(1280)
+    assert 280 * 40 - 500 < start < 280 * 40
+
+
+def test_a_crash_or_a_damaged_file_costs_only_what_it_touched(tmp_path):
+    store = HistoryStore(tmp_path, "a", 200_000)
+    fill(store, 50)
+    open_segment, first_sealed = store.folder / "open.frames", min(store.folder.glob("*.zst"))
+    open_segment.write_bytes(open_segment.read_bytes()[:-5])
+    data = first_sealed.read_bytes()
+    first_sealed.write_bytes(data[:100] + bytes([data[100] ^ 1]) + data[101:])
+    store = reopened(store, tmp_path, 200_000)
+    assert store.last == 49 * 40
+    fill(store, 2, [Node(status="up", boot="second")])
+    lost = int(first_sealed.name.split("-")[1])
+    assert numbers(store) == list(range(lost + 1, 51 * 40 + 1))
+    assert [store.inventory_at(seq)[0].boot for seq in (49 * 40, 49 * 40 + 1)] == ["first", "second"]
+
+
+def test_a_folder_that_is_cleared_is_begun_again(tmp_path):
+    store = HistoryStore(tmp_path, "a", 200_000)
+    fill(store, 30)
+    shutil.rmtree(store.folder)
+    fill(store, 3)
+    assert numbers(store) == list(range(30 * 40 + 1, 33 * 40 + 1))
+
+
+def test_a_folder_serves_one_agent_and_a_name_stays_inside_it(tmp_path):
+    assert HistoryStore(tmp_path, "../..", 10**6).folder.parent == tmp_path
+    with pytest.raises(InputError, match="Another agent"):
+        HistoryStore(tmp_path, "../..", 10**6)
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Not a directory"):
+        HistoryStore(tmp_path / "file", "a", 10**6)

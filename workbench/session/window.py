@@ -1,0 +1,45 @@
+"""The state of a stretch of a recording."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, takewhile
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Benchmark, Device, Event, Job, Node, Run
+from workbench.protocol.times import local_time, parse_window
+from workbench.recording.blocks import Block, in_time_order
+from workbench.state.fold import State
+
+
+def state_between(recording: Path, blocks: Sequence[Block], since: str | None, until: str | None) -> State:
+    """Durations count back from the recording's end, and a time of day is the last such before it."""
+    first, last = min(block.start for block in blocks), max(block.end for block in blocks)
+    start, end = parse_window(since, until, last, earliest=first, now_is=f"the end of {recording}")
+    end = last if end is None else end
+    if end < first:
+        raise InputError(f"{recording} runs from {local_time(first)} to {local_time(last)}: give times within that.")
+    state = State()
+    events = (event for batch in in_time_order([block for block in blocks if block.start <= end]) for event in batch)
+    state.apply(_between(events, start, end))
+    return state
+
+
+def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Event]:
+    """Of what came before `start`, it keeps what describes the fleet, the run and the jobs that are still running."""
+    setting: list[Event] = []
+    running: dict[tuple[str, str | None], Job] = {}
+    following: list[Event] = []
+    for event in events:
+        if event.time >= start:
+            following.append(event)
+            break
+        if isinstance(event, Run | Benchmark | Node | Device):
+            setting.append(event)
+        elif isinstance(event, Job) and event.status == "running":
+            running[event.job, event.node] = event
+        elif isinstance(event, Job):
+            running.pop((event.job, event.node), None)
+    yield from (replace(event, time=start) for event in (*setting, *running.values()))
+    yield from takewhile(lambda event: event.time <= end, chain(following, events))
