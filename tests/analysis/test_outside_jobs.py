@@ -6,6 +6,7 @@ import pytest
 
 from tests.stories import START, arrivals, folded
 from workbench.analysis.report import build_report
+from workbench.analysis.snapshot import SnapshotBuilder
 from workbench.protocol.events import Gpu
 
 
@@ -105,3 +106,16 @@ def test_what_a_healthy_job_does_gives_no_finding(change):
 
 def test_a_rank_that_stays_idle_for_minutes_is_named():
     assert [f.gpu for f in stragglers(job(450, lambda rank, s: IDLE if rank == 1 and s > 100 else {}, every=2))] == [1]
+
+
+def test_a_snapshot_lists_every_process_and_names_each_gpus_job():
+    changes = {
+        1: {"process_ids": (7, 8), "process_names": ("Xorg", "vllm"), "process_mem_bytes": (1 << 20, 9 << 30)},
+        2: {"process_mem_bytes": (1 << 20,)},
+        3: {"bench": "resnet50"},
+    }
+    state = folded(job(2, lambda rank, second: changes.get(rank, {}), nodes=1)[0])
+    snapshot = SnapshotBuilder().take(state, start=START, now=START + 2, focus=None, ongoing=True)
+    assert [(row.gpu, row.pid) for row in snapshot.processes] == [(0, 100), (1, 7), (1, 8), (2, 102), (3, 103)]
+    labels = [gpu.outside_job and gpu.outside_job.job_label for gpu in snapshot.nodes[0].gpus]
+    assert labels == ["ana: python (job 4711)", "vllm", None, None]

@@ -36,7 +36,7 @@ def test_a_bad_recording(bench, cause):
     [
         (("replay", "x.parquet", "--json"), "no recording at"),
         (("replay",), "name one"),
-        (("replay", SAMPLE, "--at", "9:00"), "is only 1:0"),
+        (("replay", SAMPLE, "--at", "90:00"), "give a time within it"),
         (("replay", SAMPLE, "--speed", "0"), "0.25 to 64"),
         (("run", "broken.yaml"), "broken.yaml"),
         (("run", "nosuch"), "quick"),

@@ -5,6 +5,7 @@ import pytest
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.times import clock_time, duration_s, parse_window
+from workbench.session.playback import parse_moment
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +57,26 @@ def test_iso_times_are_local_unless_they_name_a_zone():
 def test_what_is_refused(since, until, words):
     with pytest.raises(InputError, match=words):
         parse_window(since, until, utc(10, 8))
+
+
+@pytest.mark.parametrize(
+    ("text", "clock_first", "moment"),
+    [
+        ("3:15", False, utc(9, 21) + 20 + 195),
+        ("3:15", True, utc(10, 2, 15)),
+        ("T3:15", False, utc(10, 2, 15)),
+        ("03:15:00", False, utc(10, 0, 15) + 20),
+        ("23:52:50", False, utc(9, 22, 52) + 50),
+        ("12:30", True, utc(9, 21) + 20 + 750),
+        ("T22:00", False, utc(9, 21) + 20),
+        ("2026-03-10T01:00", False, utc(10, 0)),
+    ],
+)
+def test_a_time_in_a_recording_is_an_offset_or_on_the_clock(text, clock_first, moment):
+    assert parse_moment(text, utc(9, 21) + 20, utc(10, 5), clock_first=clock_first) == moment
+
+
+@pytest.mark.parametrize("text", ["17:52:50", "T12:30", "99999", "2026-03-08T23:00"])
+def test_a_time_outside_the_recording_is_refused_with_its_span(text):
+    with pytest.raises(InputError, match="from 2026-03-09 22:00:00 to 2026-03-10 06:00:00"):
+        parse_moment(text, utc(9, 21), utc(10, 5))

@@ -21,6 +21,7 @@ from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.pairs import PairMatrix, pair_matrices
+from workbench.analysis.processes import ProcessRow, outside_job, processes_of
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report
 from workbench.analysis.sweeps import (
@@ -53,6 +54,10 @@ class GpuView(msgspec.Struct, frozen=True, gc=False):
     @property
     def history(self) -> dict[str, Series]:
         return GPU_HISTORY.series(self.packed)
+
+    @property
+    def outside_job(self) -> ProcessRow | None:
+        return outside_job(self.node, self.sample)
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,11 @@ class Snapshot:
     @cached_property
     def gpus_out(self) -> int:
         return sum(gpu.sample is not None and gpu.sample.status != "ok" for node in self.nodes for gpu in node.gpus)
+
+    @cached_property
+    def processes(self) -> tuple[ProcessRow, ...]:
+        """By node, then GPU."""
+        return tuple(row for node in self.nodes for gpu in node.gpus for row in processes_of(node.name, gpu.sample))
 
     def node(self, name: str | None) -> NodeView | None:
         return next((node for node in self.nodes if node.name == name), self.nodes[0] if self.nodes else None)

@@ -8,7 +8,7 @@ from workbench.protocol.errors import InputError
 _NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?"
 _DURATION = re.compile(rf"(?:{_NUMBER}d ?)?(?:{_NUMBER}h ?)?(?:{_NUMBER}m(?:in)? ?)?(?:{_NUMBER}s?)?", re.IGNORECASE)
 _UNITS_S = (86400, 3600, 60, 1)
-_CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
+_CLOCK = re.compile(r"[Tt]?([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 

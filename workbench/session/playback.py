@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
+from workbench.protocol.times import clock_time, local_time, spoken_duration
 from workbench.session.timeline import Timeline
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
@@ -15,10 +16,39 @@ _CAUGHT_UP_S = 1.0
 
 def parse_offset(text: str) -> float:
     """Seconds from the start, written as 90, 12:30 or 1:02:30."""
-    found = re.fullmatch(r"(?:(?:([0-9]{1,6}):)?([0-9]{1,6}):)?([0-9]{1,9}(?:\.[0-9]*)?)s?", text.strip())
-    if not found:
+    if (offset_s := _offset_s(text)) is None:
         raise InputError(f"{text[:40]!r} is not a time: write seconds (90), minutes (12:30) or hours (1:02:30).")
-    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3])
+    return offset_s
+
+
+def parse_moment(text: str, start: float, end: float, *, clock_first: bool = False) -> float:
+    """The Unix time that `text` names in a recording from `start` to `end`.
+
+    12:30 and 1:02:30 can be an offset or a time of day. The one that lies within the recording is taken, and if both
+    do, `clock_first` decides. T12:30 and an ISO time are always on the clock.
+    """
+    offset_s = _offset_s(text)
+    # 17:52 names a whole minute, in which the recording may have begun.
+    slack_s = 60 if text.count(":") == 1 else 1
+    on_clock = clock_time(text, after=start - start % slack_s)
+    if offset_s is None and on_clock is None:
+        raise InputError(
+            f"{text[:40]!r} is not a time: write how far in (90, 12:30, 1:02:30), "
+            "or a clock time (T17:52, 2026-03-01T17:52)."
+        )
+    meanings = (None if offset_s is None else start + offset_s, on_clock)
+    for moment in reversed(meanings) if clock_first else meanings:
+        if moment is not None and start - slack_s < moment <= end:
+            return max(start, moment)
+    raise InputError(
+        f"The recording is only {spoken_duration(end - start)} long, from {local_time(start)} to {local_time(end)}: "
+        "give a time within it."
+    )
+
+
+def _offset_s(text: str) -> float | None:
+    found = re.fullmatch(r"(?:(?:([0-9]{1,6}):)?([0-9]{1,6}):)?([0-9]{1,9}(?:\.[0-9]*)?)s?", text.strip())
+    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3]) if found else None
 
 
 class Playback:

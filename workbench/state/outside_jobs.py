@@ -5,13 +5,14 @@ different GPUs line up whatever order their events come in. When a job outgrows 
 """
 
 import struct
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from workbench.protocol.events import Gpu
 from workbench.state.gpu_health import HARMLESS_BYTES
 
+_Value = TypeVar("_Value")
 _MAX_BUCKETS = 128
 _MAX_JOBS = 8
 _BUCKET = struct.Struct("<4f")
@@ -81,15 +82,14 @@ def add_sample(jobs: list[JobActivity], sample: Gpu) -> None:
     pid = sample.process_ids[place]
     job = jobs[-1] if jobs and jobs[-1].pid == pid else next((each for each in jobs if each.pid == pid), None)
     owner = JobOwner(
-        *(_item(each, place) for each in (sample.process_jobs, sample.process_users, sample.process_names))
+        *(item_at(each, place) for each in (sample.process_jobs, sample.process_users, sample.process_names))
     )
     if owner.slurm_job is None and (owner.user is None or owner.process is None):
         return
     if job is None or job.owner.slurm_job != owner.slurm_job:
         if len(jobs) >= _MAX_JOBS:
             jobs.remove(min(jobs, key=lambda each: each.last - each.first))
-        ages_s = sample.process_ages_s or ()
-        age_s = ages_s[place] if place < len(ages_s) else None
+        age_s = item_at(sample.process_ages_s, place)
         job = JobActivity(owner, pid, None if age_s is None else sample.time - age_s, sample.time, sample.time)
         jobs.append(job)
     job.owner = owner  # a process may rename itself
@@ -108,5 +108,6 @@ def _largest_process(sample: Gpu) -> int | None:
     return best
 
 
-def _item(values: tuple[str | None, ...] | None, place: int) -> str | None:
+def item_at(values: tuple[_Value | None, ...] | None, place: int) -> _Value | None:
+    """From one of a sample's process lists, which an older agent may not send."""
     return values[place] if values and place < len(values) else None

@@ -13,8 +13,7 @@ from workbench.cli.output import Printer, on_terminal
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block, in_time_order
 from workbench.recording.files import list_recordings, recordings_folder
-from workbench.reports import units
-from workbench.session.playback import SPEEDS, parse_offset
+from workbench.session.playback import SPEEDS, parse_moment
 from workbench.session.reading import read_baseline
 from workbench.session.timeline import Timeline
 from workbench.state.fold import State
@@ -22,13 +21,14 @@ from workbench.state.fold import State
 
 @click.command()
 @click.argument("recording", type=options.PATH, required=False, metavar="[REC]")
-@click.option("--at", default="0", metavar="TIME", help="Start this far in: 90, 12:30 or 1:02:30.")
+@click.option(
+    "--at", default="0", metavar="TIME", help="Start this far in (90, 12:30, 1:02:30), or at a clock time (T17:52)."
+)
 @click.option("--speed", type=float, metavar="X", help="From 0.25 to 64.")
 @options.baseline
 @options.json
 def replay(recording: Path | None, at: str, speed: float | None, baseline: Path | None, json: bool) -> None:
     """Show a recording in the same screens as a live run. Without REC, you pick one."""
-    offset_s = parse_offset(at)
     if speed is not None and not SPEEDS[0] <= speed <= SPEEDS[-1]:
         raise InputError(f"A speed of {speed:g} is out of range: give --speed from {SPEEDS[0]:g} to {SPEEDS[-1]:g}.")
     on_screen = not json and on_terminal()
@@ -38,8 +38,7 @@ def replay(recording: Path | None, at: str, speed: float | None, baseline: Path 
     timeline, behind = Timeline.of(recording), read_baseline(baseline)
     blocks = timeline.blocks
     start = min(block.start for block in blocks)
-    if offset_s > (length_s := max(block.end for block in blocks) - start):
-        raise InputError(f"{recording} is only {units.clock(length_s)} long: give --at a time within it.")
+    offset_s = parse_moment(at, start, max(block.end for block in blocks)) - start
     if on_screen:
         from workbench.tui.replay_app import play
 
