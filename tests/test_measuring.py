@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -7,9 +8,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from tests.harness import BIN, ROOT, nodes
+from tests.harness import BIN, ROOT, free_port, nodes
 from workbench import measure, measuring
 from workbench.protocol.jobs import ORDER_VARIABLE, JobSpec, ObservationWindows, WorkloadSpec
+from workbench.suite.planning import Unrunnable, plan
 
 EXAMPLES = ROOT / "examples"
 
@@ -41,14 +43,14 @@ class Machine:
 @pytest.fixture
 def machine(monkeypatch):
     made = Machine()
-    monkeypatch.setattr(measuring, "perf_counter", lambda: made.now)
+    monkeypatch.setattr(measuring.meter, "perf_counter", lambda: made.now)
     return made
 
 
 @pytest.fixture
 def in_a_run(monkeypatch, capfd):
+    """Sets the job's windows, and gives a function that returns the lines printed since."""
     monkeypatch.setattr(measuring, "_meters", {})
-    """Sets the order's windows, and gives a function that returns the lines printed since."""
 
     def in_a_run(rank=0, ranks=1, **windows):
         order = JobSpec(
@@ -120,12 +122,100 @@ def test_a_gpus_queue_is_charged_to_the_epoch_that_filled_it(in_a_run, machine, 
     assert (rates(printed()), machine.waits) == ([3, 3], 3)
 
 
-def test_the_loss_is_read_once_a_window(in_a_run):
+def test_the_loss_is_read_once_a_window(in_a_run, machine):
     printed, reads = in_a_run(interval_steps=10, skip=0), []
     loader = measure(range(30), batch_size=1)
     for step in loader:
+        machine.now += 1
         loader.loss(SimpleNamespace(item=lambda step=step: reads.append(step) or step))
     assert reads == [line["loss"] for line in printed()] == [9, 19, 29]
+
+
+@pytest.mark.parametrize("windows", [{"interval_steps": 4}, {"interval_steps": 20}, {"interval_s": 0.05}])
+def test_no_window_closes_inside_a_burst_of_gradient_accumulation(in_a_run, machine, windows):
+    def fetch():
+        for _ in range(16 * 5):
+            machine.now += 0.01
+            yield
+
+    printed = in_a_run(skip=0, **windows)
+    for _ in range(2):
+        batches = iter(measure(fetch(), batch_size=8))
+        for burst in range(5):
+            for index, _ in enumerate(itertools.islice(batches, 16)):
+                if (burst, index) == (2, 5):  # preempted, and faster afterwards
+                    machine.now += 0.004
+            machine.now += 0.636 if burst == 2 else 0.64
+        batches.close()
+    found = rates(printed())
+    assert len(found) > 2
+    assert found == pytest.approx([160] * len(found))
+
+
+def test_a_loop_that_only_reads_its_data_is_measured(in_a_run, machine):
+    def fetch():
+        while True:
+            machine.now += 1
+            yield
+
+    printed, batches = in_a_run(interval_steps=2, skip=1), iter(measure(fetch(), batch_size=8))
+    list(itertools.islice(batches, 41))
+    assert rates(printed()) == [8] * 19
+
+
+@pytest.mark.parametrize(
+    ("command", "refused"),
+    [
+        ("/opt/bin/torchrun --standalone --nproc-per-node 2 t.py", True),
+        ("python -m torch.distributed.run --nproc_per_node=8 t.py", True),
+        ("uv run accelerate launch --num_processes 4 t.py", True),
+        ("torchrun --standalone --nproc-per-node 1 t.py", False),
+        ("deepspeed --num_gpus 8 t.py", True),
+        ("python t.py --num_processes 4", False),
+        ("python t.py --strategy deepspeed --num_gpus 8", False),
+    ],
+)
+def test_a_launcher_of_several_ranks_in_the_command_is_refused(command, refused):
+    if refused:
+        with pytest.raises(Unrunnable, match="drop the launcher"):
+            plan("x", {"command": command.split()}, on_cpu=True, smoke=False)
+    else:
+        assert plan("x", {"command": command.split()}, on_cpu=True, smoke=False).work.command
+
+
+@pytest.mark.parametrize("line", ["torchrun --nproc-per-node gpu t.py", "accelerate launch t.py"])
+def test_a_launcher_that_would_take_all_of_a_jobs_devices_is_refused(line):
+    entry = {"command": ["bash", "-c", line]}
+    assert plan("x", entry, on_cpu=True, smoke=False).work.command
+    with pytest.raises(Unrunnable, match="drop the launcher"):
+        plan("x", entry | {"plan": {"method": "njobs"}}, on_cpu=True, smoke=False)
+
+
+def test_a_launcher_inside_a_script_is_refused_too(in_a_run, monkeypatch):
+    in_a_run(ranks=2)
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "torchrun's own")
+    with pytest.raises(RuntimeError, match="drop the launcher"):
+        measure([1])
+
+
+def test_accelerate_and_lightning_still_shard_a_measured_loader_and_it_reports(bench):
+    job = {"job": "j", "work": {"windows": {"interval_s": 0, "interval_steps": 1, "skip": 0}}}
+    env = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    env |= {"TORCHELASTIC_RUN_ID": "j", "GLOO_SOCKET_IFNAME": "lo", "GROUP_RANK": "0", "OMP_NUM_THREADS": "1"}
+    # Rank 1 is outside a run.
+    ranks = [
+        bench.spawn(
+            sys.executable, ROOT / "tests" / "frameworks.py", env=env | {"RANK": rank, "LOCAL_RANK": rank} | own
+        )
+        for rank, own in (("0", {ORDER_VARIABLE: json.dumps(job)}), ("1", {}))
+    ]
+    first, second = ([json.loads(line) for line in rank.finish().out if line.startswith("{")] for rank in ranks)
+    loops = ["before", "after", "pickled", "fit", "hook"]
+    shards = [{line["loop"]: line["items"] for line in lines if "loop" in line} for lines in (first, second)]
+    for loop in loops:
+        assert sorted(shards[0][loop] + shards[1][loop]) == list(range(64)), loop
+    assert list(dict.fromkeys(line["unit"] for line in first if "rate" in line)) == loops
+    assert all(0 < line["rate"] <= 1600 for line in first if line.get("unit") in loops[:3])
 
 
 class Batches(list):

@@ -17,6 +17,7 @@ class EventBuilder:
         self._benchmarks: dict[str, Benchmark] = {}
         self._nodes: dict[str, Node] = {}
         self._timed: list[Event] = []
+        self._notes: set[Note] = set()
         self._jobs = 0
         self._clock = 0.0
 
@@ -40,10 +41,12 @@ class EventBuilder:
         self._opening.append(Alert(message=message, code="unweighed"))
 
     def note(self, bench: str, message: str) -> None:
-        self._opening.append(Note(bench=bench, message=message))
+        if (note := Note(bench=bench, message=message)) not in self._notes:
+            self._notes.add(note)
+            self._opening.append(note)
 
     def remark(self, message: str) -> None:
-        """About the import as a whole."""
+        """A note on the import as a whole."""
         self._opening.append(Alert(message=message, level="info", code="import"))
 
     def next_job(self, bench: str) -> str:
@@ -53,7 +56,7 @@ class EventBuilder:
         return f"import/{self._jobs:06}/{bench}/"
 
     def add(self, events: Sequence[Event]) -> None:
-        """Events that have their times."""
+        """Add events that already have their times."""
         self._timed += [replace(event, time=round(event.time, 3)) for event in events]
 
     def job(
@@ -72,7 +75,8 @@ class EventBuilder:
             self.node(node)
         start = Job(status="running", nodes=tuple(nodes), ngpu=ngpu)
         for event in (start, *results, replace(start, status=status, message=message)):
-            self._clock += not isinstance(event, Job)
+            if not isinstance(event, Job):
+                self._clock += 1
             self._timed.append(replace(event, time=self._clock, node=nodes[0], bench=bench, job=job, gpu=gpu))
 
     def events(self) -> list[Event]:

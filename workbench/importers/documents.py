@@ -1,26 +1,33 @@
-"""Files, folders and zips as text, however they were saved."""
+"""A foreign file as text, and checks on the values in it."""
 
 import json
 import math
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from workbench.protocol.decoding import decode_text
 
 MAX_FILE_BYTES = 256 << 20
-MAX_RUN_BYTES = 2 << 30
-MAX_RUN_FILES = 20_000
 _MAX_BROKEN_VALUES = 200
 # A web page's code view, copied as text, puts each line in a table row.
 _TABLE_ROW = re.compile(r"(?m)^\| ?(.*?)(?: \|)? \|[ \t]*$")
+_COLOUR_OR_PADDING = re.compile(r"\x1b\[[0-9;]*m|\x00+")
 _VALUE_START = re.compile(r"(?m)^[ \t]*[\[{]")
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u201c": '"', "\u201d": '"', "\u2212": "-", "\ufeff": None})
+_BINARY_FORMATS = {
+    b"PAR1": "it is a Parquet file; if it is a recording, `workbench report` reads it as it is",
+    b"workbench-journal": "it is a recording's journal; name it NAME.parquet.journal, and `workbench report` reads it",
+    b"\x1f\x8b": "it is compressed with gzip; unpack it first",
+    b"\xfd7zXZ": "it is compressed with xz; unpack it first",
+    b"\x28\xb5\x2f\xfd": "it is compressed with zstd; unpack it first",
+    b"BZh9": "it is compressed with bzip2; unpack it first",
+    b"%PDF": "it is a PDF; copy its text into a file",
+    b"\xd0\xcf\x11\xe0": "it is an office document; save its table as CSV",
+}
 
 
 class Unusable(Exception):
@@ -33,11 +40,13 @@ class Document:
     text: str
 
     def opening(self) -> str:
+        """Its first words, to quote in a message."""
         lines = (line.strip() for line in self.text[:4000].splitlines())
         return " ".join(line for line in lines if any(map(str.isalnum, line)))[:160]
 
     @cached_property
     def unwrapped(self) -> str:
+        """Without the table cells of a pasted code view."""
         return _TABLE_ROW.sub(r"\1", self.text)
 
     def json_values(self) -> Iterator[tuple[int, Any]]:
@@ -80,16 +89,8 @@ def mapping(value: object) -> dict[str, Any]:
 
 
 def label(value: object) -> str:
+    """Any value as short text that can be stored: JSON allows lone surrogates, and Parquet does not."""
     return str(value)[:500].encode(errors="replace").decode()
-
-
-def is_collection(path: Path) -> bool:
-    if path.is_dir():
-        return True
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(2) == b"PK"
 
 
 def read_document(path: Path) -> Document:
@@ -97,47 +98,17 @@ def read_document(path: Path) -> Document:
         data = b"" if path.stat().st_size > MAX_FILE_BYTES else file.read(MAX_FILE_BYTES + 1)
     if max(len(data), path.stat().st_size) > MAX_FILE_BYTES:
         raise Unusable(f"it is over {MAX_FILE_BYTES >> 20} MiB, which is the limit; cut it down to the results")
-    if data.startswith(b"PAR1"):
-        raise Unusable("it is a Parquet file; if it is a recording, `workbench report` reads it as it is")
-    if data.startswith(b"\x1f\x8b"):
-        raise Unusable("it is compressed with gzip; unpack it first")
+    for magic, refusal in _BINARY_FORMATS.items():
+        if data.startswith(magic):
+            raise Unusable(refusal)
+    if data[257:262] == b"ustar":
+        raise Unusable("it is a tar archive; unpack it and name the folder")
     if not data.strip():
         raise Unusable("it is empty; copy it again")
-    return _document(path.name, data)
+    return to_document(path.name, data)
 
 
-def run_files(path: Path) -> Iterator[Document]:
-    """The `.data` files of a milabench run, in a folder or a zip."""
-    if path.is_dir():
-        files = sorted(file for file in path.rglob("*.data") if _wanted(file.relative_to(path)) and file.is_file())
-        _check_size([file.stat().st_size for file in files])
-        yield from (_document(str(file.relative_to(path)), file.read_bytes()) for file in files)
-        return
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = [each for each in archive.infolist() if _wanted(PurePath(each.filename.replace("\\", "/")))]
-            _check_size([member.file_size for member in members])
-            for member in sorted(members, key=lambda each: each.filename):
-                yield _document(member.filename.replace("\\", "/"), archive.read(member))
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError) as error:
-        raise Unusable(f"the zip cannot be read ({error}); copy it again, or unpack it and name the folder") from None
-
-
-def _wanted(name: PurePath) -> bool:
-    set_up = any(folder.startswith(("install", "prepare", "__MACOSX")) for folder in name.parts[:-1])
-    return name.suffix == ".data" and not set_up and not name.name.startswith("._")
-
-
-def _check_size(sizes: list[int]) -> None:
-    if not sizes:
-        raise Unusable("it holds no .data file; name a milabench run folder, or one file of another format")
-    if len(sizes) > MAX_RUN_FILES or sum(sizes) > MAX_RUN_BYTES or max(sizes) > MAX_FILE_BYTES:
-        raise Unusable(
-            f"it is over the limit of {MAX_RUN_FILES:,} files, {MAX_FILE_BYTES >> 20} MiB each and "
-            f"{MAX_RUN_BYTES >> 30} GiB in all; import one run at a time"
-        )
-
-
-def _document(name: str, data: bytes) -> Document:
+def to_document(name: str, data: bytes) -> Document:
     text = decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
+    text = _COLOUR_OR_PADDING.sub("", text)
     return Document(label(name), text if text.isascii() else text.translate(_LOOKALIKES))

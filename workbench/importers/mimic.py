@@ -24,25 +24,25 @@ _DERIVED = {
 def read(document: Document) -> list[Event] | None:
     if '"mimic_coll_ops_time"' not in document.text:
         return None
-    script, results = EventBuilder("mimic", "mimic"), 0
+    builder, results = EventBuilder("mimic", "mimic"), 0
     for line, value in document.json_values():
         if value is None:
-            script.problem(f"The result at line {line} is not whole JSON, so it is left out.")
+            builder.problem(f"The result at line {line} is not whole JSON, so it is left out.")
         for entry in value if isinstance(value, list) else [value]:
             if isinstance(entry, dict):
                 try:
-                    _add(script, entry)
+                    _add(builder, entry)
                     results += 1
                 except Unusable as error:
-                    script.problem(f"The result at line {line} is left out: {error}.")
+                    builder.problem(f"The result at line {line} is left out: {error}.")
     for folder, complaint in _NOTICE.findall(document.unwrapped):
-        script.problem(f"The run {label(folder)} failed: {label(complaint.strip())}.")
+        builder.problem(f"The run {label(folder)} failed: {label(complaint.strip())}.")
     if not results:
         raise Unusable("it names mimic results, but none is whole; copy the raw file again")
-    return script.events()
+    return builder.events()
 
 
-def _add(script: EventBuilder, entry: dict[str, Any]) -> None:
+def _add(builder: EventBuilder, entry: dict[str, Any]) -> None:
     folder = label(entry.get("folder"))
     setup = _FOLDER.fullmatch(folder.lower())
     if not setup:
@@ -68,11 +68,11 @@ def _add(script: EventBuilder, entry: dict[str, Any]) -> None:
     for key, field in _DERIVED.items():
         stated, ours = number(entry.get(key)), getattr(result, field)
         if key in entry and (stated is None or not math.isclose(stated, ours, rel_tol=1e-6, abs_tol=1e-9)):
-            script.problem(f"{folder}: {key} is {label(entry[key])}, but its inputs give {ours:.9g}, which is used.")
+            builder.problem(f"{folder}: {key} is {label(entry[key])}, but its inputs give {ours:.9g}, which is used.")
     bench = f"{result.model}-{dataset}"
     if dataset != setup["data"]:
-        script.note(bench, f"Its author marked the run {folder} as deprecated.")
-    script.job(bench, [setup["machine"]], [result])
+        builder.note(bench, f"Its author marked the run {folder} as deprecated.")
+    builder.job(bench, [setup["machine"]], [result])
 
 
 def _measured(entry: dict[str, Any], key: str) -> float:

@@ -14,24 +14,24 @@ _NODE = "imported"
 def read(document: Document) -> list[Event] | None:
     if '"seconds_all"' not in document.text:
         return None
-    script, points = EventBuilder("ticks", "ticks"), []
+    builder, points = EventBuilder("ticks", "ticks"), []
     values = list(document.json_values())
     entries = [each for _, value in values for each in (value if isinstance(value, list) else [value])]
     for entry in entries:
         if isinstance(entry, dict):
             try:
-                points.append(_point(script, entry))
+                points.append(_point(builder, entry))
             except Unusable as error:
-                script.problem(f"The point B = {label(entry.get('B'))} is left out: {error}.")
+                builder.problem(f"The point B = {label(entry.get('B'))} is left out: {error}.")
     if not points:
         raise Unusable("it names a ticks sweep, but no point is whole; copy the raw file again")
     if broken := [line for line, value in values if value is None]:
-        script.problem(f"The JSON from line {broken[-1]} is cut off or broken, so points may be missing.")
-    script.job("ticks", [_NODE], points, gpu=0, ngpu=1)
-    return script.events()
+        builder.problem(f"The JSON from line {broken[-1]} is cut off or broken, so points may be missing.")
+    builder.job("ticks", [_NODE], points, gpu=0, ngpu=1)
+    return builder.events()
 
 
-def _point(script: EventBuilder, entry: dict[str, Any]) -> Ticks:
+def _point(builder: EventBuilder, entry: dict[str, Any]) -> Ticks:
     streams, ticks = whole(positive(entry.get("B"))), whole(positive(entry.get("ticks")))
     seconds, cpu_seconds = _seconds(entry.get("seconds_all")), _seconds(entry.get("cpu_seconds_all"))
     if not (streams and ticks and seconds):
@@ -58,7 +58,7 @@ def _point(script: EventBuilder, entry: dict[str, Any]) -> Ticks:
     for field in ("ticks_per_s", "bytes_per_s", "bytes_per_s_median", "bytes_per_cpu_s"):
         stated, ours = number(entry.get(field)), getattr(point, field)
         if stated is not None and ours is not None and not math.isclose(stated, ours, rel_tol=1e-6):
-            script.problem(f"B = {streams}: {field} is {stated:g}, but its times give {ours:g}, which is used.")
+            builder.problem(f"B = {streams}: {field} is {stated:g}, but its times give {ours:g}, which is used.")
     return point
 
 

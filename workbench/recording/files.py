@@ -48,6 +48,19 @@ def recording_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix == ".journal" else path
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether it is a file or folder that neither its name nor its first bytes make a recording."""
+    try:
+        if path.suffix in (".parquet", ".journal") or (path.name and journal_path(path).exists()):
+            return False
+        if path.is_file():
+            with path.open("rb") as file:
+                return not b"PAR1".startswith(file.read(4))
+        return path.is_dir() or path.is_fifo()
+    except OSError:
+        return False
+
+
 def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
     """The blocks of a recording. A journal left by a crash is finished first, where that is possible."""
     from workbench.recording.parquet import read_parquet

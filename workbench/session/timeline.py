@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.protocol.events import Event
-from workbench.recording.blocks import Block
-from workbench.recording.files import open_recording, recording_path
+from workbench.recording.blocks import Block, blocks_of
+from workbench.recording.files import is_foreign, open_recording, recording_path
 from workbench.recording.journal import journal_path
 from workbench.session.checkpoint_cache import Indexer, load_index
 from workbench.session.checkpoints import CLOSE, Checkpoint, Kept, Spacing
@@ -27,7 +27,11 @@ class Timeline:
 
     @classmethod
     def of(cls, recording: Path) -> "Timeline":
-        """A finished recording's index is used, or made by `read_all`."""
+        """A finished recording's index is used, or made by `read_all`. Another program's file is imported in memory."""
+        if is_foreign(recording):
+            from workbench.importers import import_events
+
+            return cls(blocks_of(import_events(recording)))
         path = recording_path(recording)
         index = load_index(path)
         timeline = cls(open_recording(path, index.spans if index else None))

@@ -11,6 +11,7 @@ from workbench.protocol.jobs import ObservationWindows, WorkloadSpec
 from workbench.suite.errors import repr_short
 from workbench.suite.flags import flag_of, read_options
 from workbench.suite.key_options import option_words
+from workbench.suite.launchers import refuse_launcher
 from workbench.suite.merging import leaves, value_at
 from workbench.suite.requirements import unmet_requirement
 from workbench.suite.settings import Settings, is_foreign, read_settings, weight_of, with_cpu_overlay
@@ -73,6 +74,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         pin_numa=settings.pin_numa,
     )
     if settings.command:
+        refuse_launcher((*settings.command, *words), on_one_device=_method(settings, True, 1) == "per_gpu")
         per_device, min_ranks, whole_node = True, 1, False
         work = msgspec.structs.replace(work, command=(*settings.command, *words), cwd=config.get("cwd"))
     else:

@@ -32,7 +32,8 @@ def import_(
 ) -> None:
     """Make a recording of another program's results.
 
-    PATH is a milabench run folder or zip, or a file of milabench, nccl-tests, mimic or ticks results.
+    PATH is a file of milabench, nccl-tests, mimic or ticks results, or a folder or zip of a milabench run
+    or of nccl-tests logs.
     The format is told from the content.
     """
     from workbench.importers import import_events
@@ -45,7 +46,7 @@ def import_(
         raise InputError(f"{output} is the file to import: write the recording to another name.")
     events = import_events(path)
     if suite is not None:
-        events = list(_reweighed(events, load_suite(suite)))
+        events = list(_with_weights(events, load_suite(suite)))
     try:
         write_parquet(blocks_of(events), output)
         journal_path(output).unlink(missing_ok=True)
@@ -57,7 +58,7 @@ def import_(
     print_stderr(f"Saved {output}")
 
 
-def _reweighed(events: Sequence[Event], suite: Suite) -> Iterator[Event]:
+def _with_weights(events: Sequence[Event], suite: Suite) -> Iterator[Event]:
     """Only the suite's enabled entries count, whether the run has them or not."""
     weights = suite.weights
     present = {event.bench for event in events if isinstance(event, Benchmark)}

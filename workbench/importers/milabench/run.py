@@ -25,27 +25,38 @@ def read_one(document: Document) -> list[Event] | None:
     return read_all([document]) if re.search(r'(?m)^\s*\{\s*"event"\s*:', document.text[:10_000]) else None
 
 
-def read_all(documents: Iterable[Document]) -> list[Event]:
+def is_data_file(name: PurePath) -> bool:
+    is_set_up = any(folder.startswith(("install", "prepare")) for folder in name.parts[:-1])
+    return name.suffix == ".data" and not is_set_up
+
+
+def read_all(documents: Iterable[Document]) -> list[Event] | None:
     found = [(document.name, parse(document)) for document in documents]
+    if not found:
+        return None
     usable = [(name, each) for name, each in found if each.config.get("name") and not each.fault()]
     if not usable:
-        raise Unusable("no process in it has a config, a start and an end; import a run that got further")
+        name, first = found[0]
+        cause = first.fault() if first.config.get("name") else "it has no config event"
+        raise Unusable(f"no process in it has a config, a start and an end ({name}: {cause}); import a whole run")
     usable.sort(key=lambda item: item[1].span)
-    script = EventBuilder("milabench", label(usable[0][1].config.get("run_name", "milabench")).partition(".")[0])
-    gpus = _Gpus()
+    builder = EventBuilder("milabench", label(usable[0][1].config.get("run_name", "milabench")).partition(".")[0])
+    gpus = _GpuIndex()
     estimated = False
     for _, process in usable:
         estimated |= any("time" not in metric for metric in process.metrics if "rate" in metric or "gpudata" in metric)
-        _add(script, process, gpus)
-    script.node(NODE, *_inventory(next((each.meta for _, each in usable if each.meta), {}), gpus))
+        _add(builder, process, gpus)
+    builder.node(NODE, *_inventory(next((each.meta for _, each in usable if each.meta), {}), gpus))
     if estimated:
-        script.remark("Times within a process are estimated from the order of its lines: milabench stored few or none.")
+        builder.remark(
+            "Times within a process are estimated from the order of its lines: milabench stored few or none."
+        )
     for name, process in found:
-        _account_for(script, PurePath(name).name, process, at=usable[-1][1].span[1])
-    return script.events()
+        _report_unused(builder, PurePath(name).name, process, at=usable[-1][1].span[1])
+    return builder.events()
 
 
-class _Gpus:
+class _GpuIndex:
     """milabench names a GPU by its index, as a number or as text, or by its UUID."""
 
     def __init__(self) -> None:
@@ -60,7 +71,7 @@ class _Gpus:
         return index
 
 
-def _enter(script: EventBuilder, config: dict[str, Any]) -> str:
+def _add_benchmark(builder: EventBuilder, config: dict[str, Any]) -> str:
     """Add the benchmark of a process's config, and give its name."""
     bench = label(config["name"])
     settings = json.dumps(
@@ -68,19 +79,19 @@ def _enter(script: EventBuilder, config: dict[str, Any]) -> str:
         | {key: config[key] for key in _SETTINGS if key in config}
     )
     weight = positive(config.get("weight")) or 0.0
-    script.benchmark(bench, weight=weight, enabled=config.get("enabled") is not False, config=settings)
+    builder.benchmark(bench, weight=weight, enabled=config.get("enabled") is not False, config=settings)
     return bench
 
 
-def _add(script: EventBuilder, process: Process, gpus: _Gpus) -> None:
+def _add(builder: EventBuilder, process: Process, gpus: _GpuIndex) -> None:
     config = process.config
-    bench = _enter(script, config)
+    bench = _add_benchmark(builder, config)
     gpu = None if config.get("device") is None else gpus.index(config["device"])
     listed = config.get("devices")
     devices = (gpu,) if gpu is not None else tuple(map(gpus.index, listed if isinstance(listed, list) else ()))
     shared = mapping(config.get("plan")).get("method") == "njobs"
     ngpu = min(whole(config.get("num_machines")) or 1, 10**6) * (len(devices) if shared else 1)
-    ids: dict[str, Any] = {"node": NODE, "bench": bench, "job": script.next_job(bench)}
+    ids: dict[str, Any] = {"node": NODE, "bench": bench, "job": builder.next_job(bench)}
 
     rates: list[Rate] = []
     samples: list[Gpu] = []
@@ -97,10 +108,10 @@ def _add(script: EventBuilder, process: Process, gpus: _Gpus) -> None:
     status, message = process.outcome(len(rates))
     start = Job(time=process.span[0], status="running", gpu=gpu, nodes=(NODE,), gpus=devices, ngpu=ngpu, **ids)
     counted = [replace(rate, progress=round(done / len(rates), 4)) for done, rate in enumerate(rates, 1)]
-    script.add([start, *counted, *samples, replace(start, time=process.span[1], status=status, message=message)])
+    builder.add([start, *counted, *samples, replace(start, time=process.span[1], status=status, message=message)])
 
 
-def _samples(metric: dict[str, Any], own: int | None, gpus: _Gpus) -> Iterator[Gpu]:
+def _samples(metric: dict[str, Any], own: int | None, gpus: _GpuIndex) -> Iterator[Gpu]:
     for name, reading in mapping(metric.get("gpudata")).items():
         if own is None or gpus.index(name) == own:
             reading, gpu = mapping(reading), gpus.index(name)
@@ -123,7 +134,7 @@ def _bytes(mib: float | None) -> int | None:
     return round(mib * 2**20) if mib is not None and 0 <= mib < 2**40 else None
 
 
-def _inventory(meta: dict[str, Any], gpus: _Gpus) -> tuple[Node, list[Device]]:
+def _inventory(meta: dict[str, Any], gpus: _GpuIndex) -> tuple[Node, list[Device]]:
     def text(section: str, key: str) -> str | None:
         value = mapping(meta.get(section)).get(key)
         return label(value) if value else None
@@ -143,23 +154,23 @@ def _inventory(meta: dict[str, Any], gpus: _Gpus) -> tuple[Node, list[Device]]:
     return node, [Device(gpu=gpu, model=model, mem_total_bytes=size) for gpu, size in gpus.total_bytes.items()]
 
 
-def _account_for(script: EventBuilder, name: str, process: Process, at: float) -> None:
-    """Say what became of a file that adds less than all it holds."""
+def _report_unused(builder: EventBuilder, name: str, process: Process, at: float) -> None:
+    """Record why a file, or a part of it, is not counted."""
 
-    def conclude(bench: str, status: JobStatus, message: str) -> None:
-        job = script.next_job(bench)
-        script.add([Job(time=at, node=NODE, bench=bench, job=job, status=status, message=message, nodes=(NODE,))])
+    def end_job(bench: str, status: JobStatus, message: str) -> None:
+        job = builder.next_job(bench)
+        builder.add([Job(time=at, node=NODE, bench=bench, job=job, status=status, message=message, nodes=(NODE,))])
 
     if not process.config.get("name"):
         bench = name.removesuffix(".data")
         if skip := next((message for message in process.messages if message.startswith("Skip")), None):
-            conclude(bench, "skipped", skip)
-            script.unweighed(bench)
+            end_job(bench, "skipped", skip)
+            builder.unweighed(bench)
         else:
-            script.problem(f"{name} has no config event, so it is ignored.")
+            builder.problem(f"{name} has no config event, so it is ignored.")
     elif fault := process.fault():
-        script.problem(f"{name} is dropped, as milabench drops it: {fault}.")
-        # It is no failure and adds no rate, but its weight stands, and the Score must not pass for whole.
-        conclude(_enter(script, process.config), "cancelled", f"{name} is dropped: {fault}.")
+        builder.problem(f"{name} is dropped, as milabench drops it: {fault}.")
+        # It is no failure and adds no rate, but it keeps its weight, so that the Score is incomplete.
+        end_job(_add_benchmark(builder, process.config), "cancelled", f"{name} is dropped: {fault}.")
     elif process.unreadable:
-        script.problem(f"{name}: {process.unreadable} of its lines could not be read, and no rate in them counts.")
+        builder.problem(f"{name}: {process.unreadable} of its lines could not be read, and no rate in them counts.")
