@@ -43,11 +43,7 @@ def noise(context: FindingContext) -> list[Finding]:
 
 
 def _noise(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
-    spreads = [
-        (own.std / own.mean, job)
-        for job in analysis.jobs
-        if job.counts and job.leader.rates.count >= _OBSERVATIONS and (own := job.leader.rates.summary()) and own.mean
-    ]
+    spreads = [(spread, job) for job in analysis.jobs if job.counts and (spread := _spread(job)) is not None]
     wide = [(spread, job) for spread, job in spreads if spread >= _WIDE]
     if wide:  # A device's own drop is a finding about that device.
         dropped = {job.job for each in analysis.derived(measurements_of) if drop_in(each) for job in each.jobs}
@@ -55,9 +51,17 @@ def _noise(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding
     if not wide:
         return []
     spread, jobs = statistics.median(spread for spread, _ in wide), [job for _, job in wide]
-    message = f"The rates of {analysis.bench} scatter by {spread:.0%} within a job ({len(wide)} of {len(spreads)})."
+    where = "in the table" if jobs[0].leader.summary else f"within a job ({len(wide)} of {len(spreads)})"
+    message = f"The rates of {analysis.bench} scatter by {spread:.0%} {where}."
     remedy = "Its mean is uncertain. Look for other load on the host, and take more samples with --repeat."
     return [Finding("noisy", "info", message, remedy, *context.span(jobs), *place_of(jobs), analysis.bench)]
+
+
+def _spread(job: JobResult) -> float | None:
+    if table := job.leader.summary:
+        return table.std
+    own = job.leader.rates.summary()
+    return own.std / own.mean if own and own.mean and job.leader.rates.count >= _OBSERVATIONS else None
 
 
 def mismatches(context: FindingContext) -> Iterator[Finding]:
