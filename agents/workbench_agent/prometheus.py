@@ -19,6 +19,13 @@ from workbench_agent.agent import Agent
 
 _TO_BASE_UNIT: dict[Unit, float] = {"%": 0.01, "MHz": 1e6, "Gbit/s": 1e9 / 8}
 _MAX_METRICS = 10_000
+_DEVICE_LIMITS = {
+    "max_pcie_gen": ("gpu_pcie_max_generation", "The best PCIe generation that both card and slot allow"),
+    "max_pcie_width": ("gpu_pcie_max_lanes", "The most PCIe lanes that both card and slot allow"),
+    "card_pcie_gen": ("gpu_pcie_card_generation", "The card's own best PCIe generation"),
+    "card_pcie_width": ("gpu_pcie_card_lanes", "The card's own PCIe lanes"),
+    "default_power_limit_w": ("gpu_default_power_limit_watts", "Default power limit"),
+}
 _Labels = dict[str, str]
 
 
@@ -91,6 +98,9 @@ class _NodeExporter:
             if isinstance(device, Device):
                 identity = {name: getattr(device, name) or "" for name in ("model", "uuid", "serial", "pci_bus_id")}
                 yield _Sample("gpu_info", "What the GPU is", {"gpu": str(device.gpu), **identity}, 1)
+                for field, (name, title) in _DEVICE_LIMITS.items():
+                    if (limit := getattr(device, field)) is not None:
+                        yield _Sample(name, title, {"gpu": str(device.gpu)}, limit)
         for (index, xid), count in self._xids.items():
             yield _Sample("gpu_xid_errors_total", "Xid errors", {"gpu": _label(index), "xid": _label(xid)}, count)
         for sxid, count in self._sxids.items():

@@ -146,6 +146,15 @@ def test_no_link_up_is_a_fault_on_a_baseboard_but_not_on_a_card_with_no_bridge(m
     assert [each.gpu for each in findings(*parts)] == named
 
 
+@pytest.mark.parametrize(
+    ("model", "gpus", "severities"),
+    [("A100-SXM4-80GB", 8, {"error"}), ("H200", 4, {"warning"}), ("H200", 1, set()), ("H200 NVL", 8, set())],
+)
+def test_a_baseboard_with_no_link_up_at_all(model, gpus, severities):
+    parts = node(gpus=gpus, device={"model": model}), *(diagnostics(ALL_DOWN, gpu=gpu) for gpu in range(gpus))
+    assert {each.severity for each in findings(*parts)} == severities
+
+
 def alerts(*each, **fields):
     return [replace(alert, time=START + 1, node="a", **fields) for alert in each]
 
@@ -208,6 +217,22 @@ def test_a_broken_driver_fails_its_node_until_an_agent_finds_the_gpus():
     [finding] = findings(*broken)
     assert (finding.code, finding.severity) == ("gpu_missing", "error") and "They differ." in finding.message
     assert findings(*broken, node()) == ()
+
+
+@pytest.mark.parametrize(
+    ("level", "inventory", "words"),
+    [
+        ("error", {"pci_gpu_count": 8, "gpus_hidden": True}, "It is broken."),
+        ("warning", {"pci_gpu_count": 8}, "It is broken."),
+        (None, {"pci_gpu_count": 8}, "no NVIDIA driver is running"),
+        ("warning", {"pci_gpu_count": 8, "gpus_hidden": True}, None),
+        ("error", {"pci_gpu_count": 0}, None),
+    ],
+)
+def test_a_driver_that_does_not_start_is_an_error_where_the_bus_lists_gpus(level, inventory, words):
+    said = alerts(Alert(level=level, code="driver_library", message="It is broken.")) if level else []
+    result = findings(node(gpus=0, **inventory), said)
+    assert [(each.severity, words in each.message) for each in result] == ([("error", True)] if words else [])
 
 
 UP, UNPLUGGED = {}, {"status": "down", "link_gbit": None, "state": "DOWN, Polling"}

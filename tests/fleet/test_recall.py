@@ -1,21 +1,18 @@
 """What a viewer learns of the time before it connected, from real agents."""
 
 import contextlib
-import io
 import signal
-import subprocess
 import sys
-import tarfile
 import time
 from datetime import datetime
 
 import pytest
 
-from tests.harness import ROOT, assert_refused, nodes, steady, wait_for
-from tests.standin.driver import CRASH, DRIVER, HANG, StandIn, build
+from tests.harness import assert_refused, nodes, steady, wait_for
+from tests.released import released_variables
+from tests.standin.driver import CRASH, DRIVER, HANG, MISMATCH, StandIn, build
 from tests.standin.sysfs import add_pci_device, add_port, log, write
 
-RELEASED = "7c66597"
 FAST = ("--interval", 0.1)
 
 
@@ -91,7 +88,9 @@ def test_faults_that_were_over_before_a_viewer_came(bench, nvml):
     assert found(report) == [("thermal_throttle", "error", 1), ("xid", "error", 1)]
     assert [len(each.events("alert", code="xid")) for each in (plain, recalling)] == [1, 1]
     assert any("does not reach" in problem for problem in report["problems"])
-    assert report["duration_s"] < 300
+    assert report["duration_s"] < 300 and "part of the time" in report["nodes"]["a"]["unchecked"]
+    forgotten = bench.run("report", "--nodes", agent.address, "--since", "9h", "--until", "8h", "--fail-on", "xid")
+    assert forgotten.code == 2 and "gave no reading" in forgotten.stderr
 
 
 def test_history_outlasts_kill_9_and_replays_as_an_ordinary_recording(bench, nvml):
@@ -134,13 +133,7 @@ def test_a_full_disk_does_not_stop_the_agent_and_its_history_catches_up(bench, s
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASED, "agents", "workbench"], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"git does not have the released commit {RELEASED} here")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return {"PYTHONPATH": f"{folder}:{folder / 'agents'}"}
+    return released_variables(tmp_path_factory.mktemp("released"))
 
 
 def test_a_released_agent_is_watched_and_recalled_and_what_it_lacks_is_said(bench, nvml, released):
@@ -184,6 +177,16 @@ def test_an_agent_whose_driver_hangs_says_so_serves_its_host_and_can_be_stopped(
     watching.until("device", gpu=1)
     watching.until("gpu", gpu=1)
     assert found(ended(watching)) == [] and not watching.events("alert", code="restarted")
+
+
+def test_a_driver_that_does_not_start_fails_a_node_whose_bus_lists_gpus(bench, nvml):
+    nvml.fail(DRIVER, MISMATCH, "init")
+    add_pci_device(bench.folder / "sys", 0x10)
+    watching = viewer(bench, bench.agent("a", "--sysfs", bench.folder / "sys"))
+    watching.until("host")
+    report = ended(watching)
+    assert (report["verdict"], found(report)) == ("fail", [("gpu_missing", "error", None)])
+    assert "differ in version" in report["findings"][0]["message"]
 
 
 def test_a_short_wait_on_the_driver_and_a_sampler_crash_blame_no_healthy_gpu(bench, nvml):

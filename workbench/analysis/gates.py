@@ -37,6 +37,9 @@ def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
 
 
 def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
+    unread = [name for name, node in report.nodes.items() if "GPU readings" in node.unchecked]
+    if codes and unread and not report.benchmarks:
+        return f"the GPUs of {join_truncated(unread)} gave no reading"
     if "any" not in codes and not any(code in codes for code in _NEED_MEASUREMENTS):
         return None
     if "any" in codes and not report.benchmarks:  # a watch, which the GPUs' own reports can judge

@@ -14,6 +14,8 @@ def unchecked_hardware(node: NodeState) -> tuple[str, ...]:
     gaps = [gap for gpu in node.gpus.values() for gap in _of_gpu(gpu)]
     if not node.gpus and inventory.gpu_count:
         gaps.append("GPU readings")
+    if node.has_gap:
+        gaps.append("part of the time")
     if inventory.gpus_hidden:
         gaps.append("hidden GPUs")
     if not inventory.kernel_log:

@@ -163,7 +163,9 @@ class LiveSession:
         known = [
             event
             for node in self.timeline.head.known_nodes().values()
-            for event in dict.fromkeys((node.inventory, node.link, *(gpu.device for gpu in node.gpus.values())))
+            for event in dict.fromkeys(
+                (node.inventory, node.link, *(gpu.device for gpu in node.gpus.values()), *node.driver_alerts)
+            )
             if event is not None
         ]
         xids = [

@@ -7,10 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Benchmark, Device, Event, Job, Node, Run
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Node, Run
 from workbench.protocol.times import local_time, parse_window
 from workbench.recording.blocks import Block, in_time_order
 from workbench.state.fold import State
+from workbench.state.nodes import DRIVER_ALERTS
 
 
 def state_between(recording: Path, blocks: Sequence[Block], since: str | None, until: str | None) -> State:
@@ -35,7 +36,9 @@ def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Even
         if event.time >= start:
             following.append(event)
             break
-        if isinstance(event, Run | Benchmark | Node | Device):
+        if isinstance(event, Run | Benchmark | Node | Device) or (
+            isinstance(event, Alert) and event.code in DRIVER_ALERTS
+        ):
             setting.append(event)
         elif isinstance(event, Job) and event.status == "running":
             running[event.job, event.node] = event

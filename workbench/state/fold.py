@@ -103,6 +103,8 @@ class State(msgspec.Struct):
     def _apply_result(self, event: Event) -> None:
         if isinstance(event, Alert) and event.code in HARDWARE_ALERTS:
             self._node(event).add_alert(event)
+        elif isinstance(event, Gap) and event.node:
+            self._node(event).has_gap = True
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})

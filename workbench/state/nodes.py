@@ -91,11 +91,18 @@ class NodeState(msgspec.Struct):
     ports: dict[str, PortState] = {}
     xids: dict[str, Xid] = {}  # by kind, GPU and number
     alerts: dict[str, Alert] = {}  # the agent's latest of each other code, at each GPU and port
+    has_gap: bool = False  # some of its events were lost, or its agent does not remember them
 
     @property
     def usable_gpus(self) -> int | None:
         usable = [gpu.device.usable for gpu in self.gpus.values() if gpu.device]
         return sum(usable) if usable else self.inventory.gpu_count if self.inventory else None
+
+    @property
+    def driver_alerts(self) -> list[Alert]:
+        """What this start of its agent said of a driver that did not start."""
+        since = self.inventory.time if self.inventory else 0.0
+        return [alert for alert in self.alerts.values() if alert.code in DRIVER_ALERTS and alert.time >= since]
 
     def gpu(self, index: int) -> GpuState:
         return self.gpus.get(index) or self.gpus.setdefault(index, GpuState())

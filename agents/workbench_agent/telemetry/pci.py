@@ -8,6 +8,7 @@ from workbench_agent.telemetry.processes import in_pid_namespace
 from workbench_agent.telemetry.sysfs import parse_count, read_text
 
 _NVIDIA = "0x10de"
+_HOST_DRIVERS = ("nvidia", "nouveau")  # the second keeps the first from starting
 _GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers; an NVSwitch is a bridge
 
 
@@ -26,7 +27,7 @@ def card_width(sysfs: Path, address: str | None) -> int | None:
 
 
 def count_gpus(sysfs: Path) -> int | None:
-    """Virtual functions are left out, and so are GPUs that another driver holds, as vfio-pci does for a guest."""
+    """Virtual functions are left out, and so are GPUs that a driver such as vfio-pci holds for a guest."""
     try:
         devices = list((sysfs / "bus/pci/devices").iterdir())
     except OSError:
@@ -55,4 +56,4 @@ def _is_gpu(device: Path) -> bool:
     if read_text(device / "vendor") != _NVIDIA or not (read_text(device / "class") or "").startswith(_GPU_CLASSES):
         return False
     driver = device / "driver"
-    return not (device / "physfn").exists() and (not driver.is_symlink() or driver.readlink().name == "nvidia")
+    return not (device / "physfn").exists() and (not driver.is_symlink() or driver.readlink().name in _HOST_DRIVERS)

@@ -75,7 +75,8 @@ def test_the_bus_lists_gpus_but_not_switches_or_a_guests(tmp_path):
     (add_pci_device(tmp_path, 0x20) / "driver").symlink_to("../../drivers/vfio-pci")
     add_pci_device(tmp_path, 0x28, "0x068000")
     write(add_pci_device(tmp_path, 0x30, "0x030000"), vendor="0x1a03")
-    assert pci.count_gpus(tmp_path) == 2
+    (add_pci_device(tmp_path, 0x38) / "driver").symlink_to("../../drivers/nouveau")
+    assert pci.count_gpus(tmp_path) == 3
     assert [pci.card_width(tmp_path, f"00000000:{bus}:00.0") for bus in ("10", "FF")] == [8, None]
 
 

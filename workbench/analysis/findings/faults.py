@@ -9,7 +9,7 @@ from workbench.analysis.results import Action, Finding
 from workbench.protocol.events import Node
 from workbench.protocol.times import spoken_duration
 from workbench.protocol.xids import classify
-from workbench.state.nodes import DRIVER_ALERTS, NodeState, Xid
+from workbench.state.nodes import NodeState, Xid
 
 _LONG_STALL_S = 10.0
 _OPEN_STALL_S = 3.0  # for one that has not ended
@@ -103,11 +103,15 @@ def _may_hide_gpus(inventory: Node) -> bool:
 
 
 def _driver_fault(node: NodeState, inventory: Node) -> str | None:
-    """What this start of the agent said of its driver. A container that was given no GPU on purpose only warns."""
-    for alert in node.alerts.values():
-        is_fault = alert.level == "error" or alert.code == "driver_starting"
-        if alert.code in DRIVER_ALERTS and is_fault and alert.time >= inventory.time and inventory.pci_gpu_count != 0:
+    """A warning counts only with GPUs on the bus that nothing hides: a container may be given none on purpose."""
+    if inventory.pci_gpu_count == 0:
+        return None
+    should_see_gpus = inventory.pci_gpu_count and not _may_hide_gpus(inventory)
+    for alert in node.driver_alerts:
+        if should_see_gpus or alert.level == "error" or alert.code == "driver_starting":
             return alert.message
+    if should_see_gpus and inventory.driver is None:
+        return f"Its PCI bus lists {inventory.pci_gpu_count}, and no NVIDIA driver is running."
     return None
 
 

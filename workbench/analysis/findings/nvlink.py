@@ -12,6 +12,9 @@ from workbench.state.nodes import NodeState
 _ERROR_RISES = 2  # in consecutive readings
 _ERRORS = 10
 _TAKES_A_BRIDGE = re.compile(r"PCIe|NVL|RTX|A30|A40", re.IGNORECASE)
+_ON_A_BASEBOARD = re.compile(r"SXM|HBM|\b(?:H20|H200|H800|G?B[23]00)\b")
+_WHOLE_BASEBOARD = 8
+_MAY_BE_A_GUEST = "Unless this is a virtual machine without NVLink, check Fabric Manager and reset the node's GPUs."
 _RESET = "Drain the node and reset its GPUs. If that does not cure it, report the GPU, its bridge or its baseboard."
 _FABRIC = {
     "not started": "has not joined its NVLink fabric",
@@ -41,25 +44,30 @@ def _down(case: GpuRecord, node: NodeState) -> Finding | None:
     symptoms = case.symptoms
     stats, shown = symptoms.diagnoses["nvlinks_down"], symptoms.evidence["nvlinks_down"]
     down = shown.nvlinks_down or ()
-    if not symptoms.most_nvlinks_up and shown.nvlinks_up is not None and not _should_have_links(case, node):
+    was_never_up = not symptoms.most_nvlinks_up and shown.nvlinks_up is not None
+    severity = _severity_with_no_link(case, node) if was_never_up else "error"
+    if severity is None:
         return None
     total = len(down) + (shown.nvlinks_up or 0)
     which = f"{len(down)} of its {total} NVLinks down" if shown.nvlinks_up is not None else "NVLinks down"
     if shown.nvlinks_up != 0:
         which += f" (link{'s' if len(down) > 1 else ''} {', '.join(map(str, down))})"
     if symptoms.still_shows("nvlinks_down"):
-        return _finding(case, "error", stats, f"has {which}")
+        return _finding(case, severity, stats, f"has {which}", _RESET if severity == "error" else _MAY_BE_A_GUEST)
     return _finding(case, "warning", stats, f"had {which}, and they came back")
 
 
-def _should_have_links(case: GpuRecord, node: NodeState) -> bool:
-    """A card with no bridge has none up. So has a baseboard's GPU that is passed alone to a virtual machine."""
+def _severity_with_no_link(case: GpuRecord, node: NodeState) -> Severity | None:
+    """A card with no bridge has none up. So may a virtual machine that is given only some of a baseboard's GPUs."""
     device = node.gpus[case.gpu].device
     if device is None or _TAKES_A_BRIDGE.search(device.model or ""):
-        return False
-    return any(
-        gpu.symptoms.most_nvlinks_up for gpu in node.gpus.values() if gpu.device and gpu.device.model == device.model
-    )
+        return None
+    alike = [gpu for gpu in node.gpus.values() if gpu.device and gpu.device.model == device.model]
+    if any(gpu.symptoms.most_nvlinks_up for gpu in alike):
+        return "error"
+    if len(alike) == 1 or not _ON_A_BASEBOARD.search(device.model or ""):
+        return None
+    return "error" if len(alike) >= _WHOLE_BASEBOARD else "warning"
 
 
 def _finding(case: GpuRecord, severity: Severity, stats: ConditionStats, what: str, remedy: str = _RESET) -> Finding:
