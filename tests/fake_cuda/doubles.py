@@ -166,7 +166,10 @@ def install(patch, mode, *, gpus, world_size, gpu):
     patch.setattr(torch.nn.parallel, "DistributedDataParallel", DataParallel)
     patch.setattr(FakeWork, "get_future", _finished_future, raising=False)
     patch.setattr(dist.Work, "get_future", _finished_future)
-    # Adam allows `capturable` only on the devices that it lists.
+    # Adam allows `capturable` and `fused` only on the devices that it lists.
+    patch.setattr(
+        sys.modules["torch.optim.optimizer"], "_get_fused_kernels_supported_devices", lambda: ["cuda", "lazy"]
+    )
     patch.setattr(sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cuda", "lazy"])
     init_process_group = dist.init_process_group
 

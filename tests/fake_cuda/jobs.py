@@ -23,6 +23,7 @@ from workbench.scheduler.schedule import NodeResources, schedule
 from workbench.suite.model import Entry, Suite
 from workbench_agent.worker import device, stop_signal
 from workbench_agent.worker.context import WorkerContext
+from workbench_agent.worker.memory import check
 
 # Options that only say how often the same work is repeated. Every model, batch and buffer keeps its full size.
 FEWER_REPEATS = {
@@ -31,6 +32,9 @@ FEWER_REPEATS = {
     "ticks": {"ticks": 2, "window": 2, "repeat": 1},
     "accelerate_opt": {"max_train_steps": 3},
     "torchvision": {"epochs": 1, "no_stdout": True},
+    "llm": {"gradient_accumulation_steps": 1},
+    "llama": {"new_tokens": 2},
+    "flops": {"number": 1},
     "stargan": {"n_critic": 1},
     "gemm": {"seconds": 0.001, "warmup_seconds": 0.001},
     "memory": {"seconds": 0.001, "fill": 0.01},
@@ -39,11 +43,7 @@ FEWER_REPEATS = {
     "burn": {"seconds": 0.001},
 }
 _FEWER_RL_STEPS = {"ppo": ["n_steps:8"], "td3": ["learning_starts:999"]}
-FLEETS = {
-    "2x2": [NodeResources(name, (0, 1), on_cpu=False, can_shape=True) for name in "ab"],
-    "8x8": [NodeResources(name, tuple(range(8)), on_cpu=False, can_shape=True) for name in "abcdefgh"],
-    "1x1": [NodeResources("a", (0,), on_cpu=False)],
-}
+_FLEETS = ((2, 2), (8, 8), (1, 1))  # nodes, and GPUs on each
 
 
 def suite_of(name, config):
@@ -52,12 +52,14 @@ def suite_of(name, config):
     return Suite(name="default", entries=(entry,), warnings=())
 
 
-def gpu_jobs(suite, fleets=tuple(FLEETS)):
+def gpu_jobs(suite, fleets=_FLEETS):
     """The first job of each of the suite's entries, disabled ones too, on each fleet where it runs on GPUs."""
     plan = plan_run(suite)
     for entry in plan.benchmarks:
-        for fleet in fleets:
-            [first, *_] = next(schedule(plan.run, entry, FLEETS[fleet], 0))
+        for nodes, gpus in fleets:
+            shared = {"on_cpu": False, "can_shape": True, "gpu_bytes": doubles.H100.memory_bytes}
+            fleet = [NodeResources(f"n{node}", tuple(range(gpus)), **shared) for node in range(nodes)]
+            [first, *_] = next(schedule(plan.run, entry, fleet, 0))
             if first.specs and not first.specs[0].on_cpu:
                 yield first.specs[0]
 
@@ -77,8 +79,8 @@ class _NeedsBackward(Exception):
     pass
 
 
-def run_on_fake_gpu(spec, run=None, gpu=doubles.H100):
-    """Returns rank 0's events. `run` stands in for the workload's own.
+def run_on_fake_gpu(spec, run=None, gpu=doubles.H100, *, check_memory=False):
+    """Returns rank 0's events. `run` stands in for the workload's own. The memory check would take as long again.
 
     The job runs on `cuda`, with CUDA's autocast and shape rules, until its first backward pass: autograd asks the
     driver for streams there. It then starts again on `lazy`, a device that has none.
@@ -86,9 +88,12 @@ def run_on_fake_gpu(spec, run=None, gpu=doubles.H100):
     workload = WORKLOADS[spec.work.definition]
     run = run or importlib.import_module(f"workbench_agent.workloads.{workload.module}").run
     options = msgspec.convert(spec.work.options, workload.options)
-    with suppress(_NeedsBackward):
-        return _attempt(spec, run, options, "cuda", gpu)
-    return _attempt(spec, run, options, "lazy", gpu)
+    with pytest.MonkeyPatch.context() as patch:
+        if not check_memory:
+            patch.setattr(check, "_check_gpu", lambda *_: None)
+        with suppress(_NeedsBackward):
+            return _attempt(spec, run, options, "cuda", gpu)
+        return _attempt(spec, run, options, "lazy", gpu)
 
 
 def _attempt(spec, run, options, device_type, gpu):

@@ -7,9 +7,14 @@ import msgspec
 from workbench.catalog.base import MetricSpec, Options
 from workbench.catalog.burn import BurnOptions
 from workbench.catalog.collectives import CollectivesOptions
+from workbench.catalog.ddp_classifier import LightningOptions, TorchvisionDdpOptions
+from workbench.catalog.diffusion import DiffusionOptions
 from workbench.catalog.dlrm import DlrmOptions
+from workbench.catalog.flops import FlopsOptions
 from workbench.catalog.gemm import GemmOptions
 from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.llama import LlamaOptions
+from workbench.catalog.llm import LlmOptions
 from workbench.catalog.memory import MemoryOptions
 from workbench.catalog.mimic import MimicOptions
 from workbench.catalog.opt import OptOptions
@@ -47,6 +52,12 @@ WORKLOADS: dict[str, Workload] = {
     "super-slomo": Workload(SuperSlomoOptions, "training.super_slomo"),
     "dlrm": Workload(DlrmOptions, "training.dlrm"),
     "stable_baselines3": Workload(ReinforcementOptions, "training.stable_baselines3", extra="rl"),
+    "llm": Workload(LlmOptions, "llm.training", per_device=True),
+    "llama": Workload(LlamaOptions, "llm.generation"),
+    "diffusion": Workload(DiffusionOptions, "training.diffusion", per_device=True),
+    "lightning": Workload(LightningOptions, "training.ddp_classifier", per_device=True),
+    "torchvision_ddp": Workload(TorchvisionDdpOptions, "training.ddp_classifier", per_device=True),
+    "flops": Workload(FlopsOptions, "flops"),
     "ticks": Workload(TicksOptions, "ticks.sweep", cpu_defaults={"batch_sizes": (1, 4, 16, 64), "threads": 0}),
     "collectives": Workload(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
     "gemm": Workload(GemmOptions, "hardware.gemm", cpu_defaults={"size": 512, "seconds": 1.0, "warmup_seconds": 0.3}),

@@ -3,7 +3,7 @@
 A field `batch_size` is the flag `--batch-size`. A type's description completes "must be ..." in an error.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar, get_args
 
@@ -57,6 +57,7 @@ def value_type(annotation: Any) -> Any:
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     aliases: ClassVar[Mapping[str, str]] = {}  # other flags for a field
+    ignored: ClassVar[tuple[str, ...]] = ()  # the original's options for what we do not have, such as a data folder
     gives_rate: ClassVar[bool] = True  # only a rate can count in the Score
     metrics: ClassVar[tuple[MetricSpec, ...]] = ()
 
@@ -86,6 +87,15 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """A `--flag=value` that needs less memory, if there is one."""
         raise NotImplementedError
 
+    def fitted_to(self, gpu_bytes: int | None) -> Self:
+        """Settles an option that depends on a GPU's memory. None is a CPU, or a GPU whose size is not known."""
+        return self
+
+    @classmethod
+    def as_flags(cls, words: Sequence[str]) -> list[str]:
+        """Translates a command line that is not made of flags. Raises ValueError with the reason if it cannot."""
+        return list(words)
+
 
 class BatchedOptions(Options, kw_only=True, frozen=True):
     """Work whose memory grows with a batch."""
@@ -94,7 +104,14 @@ class BatchedOptions(Options, kw_only=True, frozen=True):
 
     @property
     def batch(self) -> int:
-        return int(getattr(self, self.batch_flag.removeprefix("--").replace("-", "_")))
+        return int(getattr(self, self._batch_field()))
+
+    def with_batch(self, batch: int) -> Self:
+        return msgspec.structs.replace(self, **{self._batch_field(): batch})
+
+    @classmethod
+    def _batch_field(cls) -> str:
+        return cls.batch_flag.removeprefix("--").replace("-", "_")
 
     def lower_memory_flag(self) -> str | None:
         return f"{self.batch_flag}={self.batch // 2}" if self.batch > 1 else None

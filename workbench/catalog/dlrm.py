@@ -18,6 +18,7 @@ def sizes(dashed: str) -> list[int]:
 
 class DlrmOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_flag: ClassVar[str] = "--mini-batch-size"
+    ignored: ClassVar[tuple[str, ...]] = ("num_workers",)
 
     mini_batch_size: Count  # on all devices together
     arch_mlp_bot: Dashed

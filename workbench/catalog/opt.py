@@ -11,6 +11,7 @@ _STEPS_PER_OBSERVATION = 3
 
 class OptOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_flag: ClassVar[str] = "--per_gpu_batch_size"
+    ignored: ClassVar[tuple[str, ...]] = ("cache",)
 
     model_name: Literal[
         "facebook/opt-125m", "facebook/opt-350m", "facebook/opt-1.3b", "facebook/opt-2.7b", "facebook/opt-6.7b"

@@ -8,6 +8,14 @@ from workbench.catalog.base import BatchedOptions, Count, Neutral, Whole
 
 class StarganOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_flag: ClassVar[str] = "--batch_size"
+    ignored: ClassVar[tuple[str, ...]] = (
+        "dataset",
+        "celeba_image_dir",
+        "log_dir",
+        "model_save_dir",
+        "sample_dir",
+        "result_dir",
+    )
 
     batch_size: Count = 16
     image_size: Annotated[int, msgspec.Meta(ge=64, le=2**20, multiple_of=64, description="a multiple of 64")] = 128

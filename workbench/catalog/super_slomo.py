@@ -8,6 +8,7 @@ from workbench.catalog.base import BatchedOptions, Count, Neutral, Positive, Who
 
 class SuperSlomoOptions(BatchedOptions, kw_only=True, frozen=True):
     batch_flag: ClassVar[str] = "--train_batch_size"
+    ignored: ClassVar[tuple[str, ...]] = ("dataset_root", "loader")
 
     train_batch_size: Count = 6
     init_learning_rate: Neutral[Positive] = 1e-4

@@ -1,4 +1,4 @@
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from msgspec.structs import replace
 
@@ -12,6 +12,8 @@ _SMALLER_MODELS = {
 
 
 class TimmOptions(BatchedOptions, kw_only=True, frozen=True):
+    ignored: ClassVar[tuple[str, ...]] = ("device", "data_dir", "dataset", "val_split")
+
     model: str
     batch_size: Count = 128  # on each device
     amp: bool = False

@@ -1,5 +1,6 @@
-from typing import Self
+from typing import ClassVar, Literal, Self, TypeAlias
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from workbench.catalog.base import Count, Neutral, Positive, TrainingOptions
@@ -10,9 +11,12 @@ _SMALLER_MODELS = {
     **dict.fromkeys(("convnext_large", "convnext_base"), "convnext_tiny"),
     **dict.fromkeys(("vit_h_14", "vit_l_16", "vit_l_32"), "vit_b_32"),
 }
+Loader: TypeAlias = Literal["pytorch", "torch", "synthetic_fixed", "synthetic_random"]  # the first two are the same
 
 
 class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
+    ignored: ClassVar[tuple[str, ...]] = ("data",)
+
     model: str
     lr: Neutral[Positive] = 0.01
     epochs: Neutral[Count] = 10
@@ -21,9 +25,16 @@ class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
     no_stdout: Neutral[bool] = False  # silences the original's loss lines; we print none either way
     image_size: Count = 224
     images: Count = 4096
+    # From milabench 1.0. Left unset, they are not sent, so that older agents and recordings see the options they know.
+    loader: Loader | UnsetType = UNSET
+    optim: Literal["channel_last"] | UnsetType = UNSET
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.synthetic_data or self.fixed_batch or self.loader in ("synthetic_fixed", "synthetic_random")
 
     def __post_init__(self) -> None:
-        if self.batch_size > self.images and not (self.synthetic_data or self.fixed_batch):
+        if self.batch_size > self.images and not (self.is_synthetic or self.loader):
             raise ValueError(f"a batch of {self.batch_size} is more than the {self.images} images; raise --images")
 
     def for_smoke(self) -> Self:

@@ -205,13 +205,15 @@ class Runner:
 
 def _resources(link: Link) -> NodeResources:
     assert link.welcome
-    gpus = tuple(each.gpu for each in link.welcome.details if isinstance(each, Device) and each.usable)
+    usable = [each for each in link.welcome.details if isinstance(each, Device) and each.usable]
+    gpus = tuple(device.gpu for device in usable)
     alerts = (each for each in link.welcome.details if isinstance(each, Alert))
     broken = any((alert.code or "").startswith(("driver_", "sampler_")) for alert in alerts)
     return NodeResources(
         link.name,
         gpus or tuple(range(link.welcome.node.cpu_slots or 1)),
         on_cpu=not gpus,
+        gpu_bytes=min((device.mem_total_bytes for device in usable if device.mem_total_bytes), default=None),
         can_shape=link.welcome.shaping is not None,
         gpus_out_of_reach=broken or bool(link.welcome.node.gpu_count),
     )

@@ -19,6 +19,7 @@ class NodeResources:
     on_cpu: bool
     can_shape: bool = False
     gpus_out_of_reach: bool = False  # it seems to have some, but the driver fails or they are hidden
+    gpu_bytes: int | None = None  # the memory of its smallest GPU
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,10 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
     """Rounds, one after another. The jobs of a round run at once."""
     prefix = f"{run.run}/{entry.bench}/R{repeat}"
     refusal: tuple[JobStatus, str]
+    # Of the whole run, so that a workload which sizes itself does the same work on every node.
+    gpu_bytes = min((seat.gpu_bytes for seat in seats if seat.gpu_bytes), default=None)
     try:
-        chosen, *_ = (_plan(entry, run.smoke, on_cpu) for on_cpu in sorted({seat.on_cpu for seat in seats}))
+        chosen, *_ = (_plan(entry, run.smoke, on_cpu, gpu_bytes) for on_cpu in sorted({seat.on_cpu for seat in seats}))
         gpus, size = min(len(seat.devices) for seat in seats), chosen.machines or len(seats)
         if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(seats), gpus=gpus):
             refusal = "skipped", unmet
@@ -72,7 +75,7 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
                 yield [
                     job
                     for group in each
-                    for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke, index)
+                    for job in _jobs(f"{prefix}/{group[0].node}/G{index}", entry, group, run.smoke, index, gpu_bytes)
                 ]
             return
     except Unrunnable as error:
@@ -81,15 +84,15 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
 
 
 @lru_cache(maxsize=8)
-def _plan(entry: Benchmark, smoke: bool, on_cpu: bool) -> Plan:
-    return plan(entry.bench, json.loads(entry.config or "{}"), on_cpu=on_cpu, smoke=smoke)
+def _plan(entry: Benchmark, smoke: bool, on_cpu: bool, gpu_bytes: int | None = None) -> Plan:
+    return plan(entry.bench, json.loads(entry.config or "{}"), on_cpu=on_cpu, smoke=smoke, gpu_bytes=gpu_bytes)
 
 
 def _jobs(
-    prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool, group_round: int
+    prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool, group_round: int, gpu_bytes: int | None
 ) -> Iterator[ScheduledJob]:
     on_cpu = any(seat.on_cpu for seat in group)
-    chosen = _plan(entry, smoke, on_cpu)
+    chosen = _plan(entry, smoke, on_cpu, gpu_bytes)
     too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
     lone_gpu = too_few and not on_cpu
     if too_few:

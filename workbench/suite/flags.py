@@ -24,8 +24,14 @@ def read_options(
     values = dict(defaults)
     given: set[str] = set()
     problems: list[str] = []
+    try:
+        words = kind.as_flags(words)
+    except ValueError as error:
+        return None, [str(error)]
     for flag, texts in _groups(words):
         name = kind.aliases.get(flag) or (flag[2:].replace("-", "_") if flag.startswith("--") else "")
+        if name in kind.ignored:
+            continue
         if name not in fields:
             known = [*map(flag_of, fields), *kind.aliases]
             problems.append(f"{repr_short(flag)} is not an option of this workload; {nearest(flag, known)}")

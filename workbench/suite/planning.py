@@ -39,10 +39,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]  # each way in which this is not the entry's normal work
 
 
-def plan(name: str, config: Mapping[str, Any], *, on_cpu: bool, smoke: bool) -> Plan:
+def plan(name: str, config: Mapping[str, Any], *, on_cpu: bool, smoke: bool, gpu_bytes: int | None = None) -> Plan:
+    """`gpu_bytes` is the memory of the run's smallest GPU, for a workload that sizes itself."""
     _require_workload(config)
     try:
-        return _plan(name, config, on_cpu, smoke)
+        return _plan(name, config, on_cpu, smoke, None if on_cpu else gpu_bytes)
     except InputError as error:
         raise Unrunnable(str(error)) from None
 
@@ -52,14 +53,12 @@ def _require_workload(config: Mapping[str, Any]) -> None:
     if isinstance(definition, dict):
         raise UnknownDefinition("its definition is a repository, and nothing is ever cloned; run it as a command")
     if is_foreign(config):
-        raise UnknownDefinition(
-            f"there is no {repr_short(definition)} workload; the built-in ones are {', '.join(WORKLOADS)}"
-        )
+        raise UnknownDefinition(f"there is no {repr_short(definition)} workload")
     if definition is None and config.get("command") is None:
         raise UnknownDefinition("it has neither a definition nor a command; give it one")
 
 
-def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Plan:
+def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool, gpu_bytes: int | None) -> Plan:
     config = with_cpu_overlay(normal) if on_cpu else normal
     settings = read_settings(config)
     words = option_words(config)
@@ -84,6 +83,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool) -> Pl
         if options is None:
             raise InputError(problems[0])
         differences += _default_differences(definition, words, options)
+        options = options.fitted_to(gpu_bytes)
         options = options.for_smoke() if smoke else options
         work = msgspec.structs.replace(
             work,

@@ -25,6 +25,8 @@ from workbench.suite.settings import (
     with_cpu_overlay,
 )
 
+_NOT_TYPOS = ("vllm",)  # milabench's own workloads, whose names are close to one of ours
+
 
 def resolve_entries(benchmarks: Tree, folder: Path) -> Tree:
     configs = interpolate(
@@ -65,14 +67,14 @@ def lint_entry(name: str, config: Tree) -> Iterator[str]:
     options = options_of(config.get("definition"))
     if options and not options.gives_rate and weight_of(config) and is_enabled(config):
         yield f"{name} has a weight, but its workload gives no rate, so it stays out of the Score."
-    if is_foreign(config) and isinstance(definition := config["definition"], str):
+    if is_foreign(config) and isinstance(definition := config["definition"], str) and definition not in _NOT_TYPOS:
         for close_name in difflib.get_close_matches(definition[:50].lower(), WORKLOADS, n=1, cutoff=0.85):
             unknown = repr_short(definition)
             yield f"{name} is skipped, as there is no {unknown} workload; it may be meant as {close_name}."
     if keys := option_keys(config):
         # Any key may be meant as an option here, so even one that is like no other is reported.
         known = (*KNOWN_KEYS, *keys)
-        for key in [key for key in config if key not in (*known, "argv_rendered")]:
+        for key in [key for key in config if key not in (*known, "argv_rendered", "validation", "url")]:
             yield f"{name} has the key {repr_short(key)}, which its workload does not read; {nearest(key, known)}."
         return
     absent = [key for key in KNOWN_KEYS if key not in config or key == "enabled"]

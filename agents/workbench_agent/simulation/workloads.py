@@ -12,7 +12,8 @@ from workbench.protocol.events import Collective, Phase, Rate, Ticks
 from workbench.protocol.jobs import JobSpec
 from workbench_agent.simulation.gpu import MEMORY_BYTES, MODEL, Load
 from workbench_agent.simulation.hardware_tests import hardware_test
-from workbench_agent.simulation.steps import MIB, STARTING, SimHardware, SimStep
+from workbench_agent.simulation.healthy_rates import HealthyRate, at_speed, healthy_rate
+from workbench_agent.simulation.steps import MIB, STARTING, NotSimulated, SimHardware, SimStep
 
 NVLINK_BYTES_S = 235e9
 
@@ -28,6 +29,10 @@ def training(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimS
         nvlink_bytes_s=18e9 if len(order.devices) > 1 else 0.0,
         network_bytes_s=6e9 if len(order.nodes) > 1 else 0.0,
     )
+    healthy = healthy_rate(order.work) or HealthyRate(base, "items/s")
+    if not healthy.rate:
+        raise NotSimulated("The simulated A100 has no units for this type.")
+    load = msgspec.structs.replace(load, mem_bytes=min(healthy.mem_bytes or load.mem_bytes, MEMORY_BYTES))
     scale = order.ngpu * 0.985 ** math.log2(max(1, order.ngpu))
     windows = order.work.windows
     window_s = windows.interval_s if windows.interval_steps is None else 0.1 * windows.interval_steps
@@ -35,9 +40,14 @@ def training(order: JobSpec, pace: SimHardware, random: Random) -> Iterator[SimS
     yield SimStep(Phase(message="warming up"), load, 1.0)
     yield SimStep(Phase(message="training"), load, window_s)
     for number in range(1, windows.observations + 1):
+        speed = scale * pace.speed * random.gauss(1, 0.006)
+        for metric in healthy.metrics:
+            yield SimStep(at_speed(metric, speed / order.ngpu), load, 0.0)
+        loss = round(1.5 + 5.4 * math.exp(-number / 25) + random.gauss(0, 0.03), 4)
         rate = Rate(
-            rate=round(base * scale * pace.speed * random.gauss(1, 0.006), 2),
-            loss=round(1.5 + 5.4 * math.exp(-number / 25) + random.gauss(0, 0.03), 4),
+            rate=round(healthy.rate * speed, 2),
+            unit=healthy.unit,
+            loss=loss if healthy.has_loss else None,
             progress=number / windows.observations,
         )
         yield SimStep(rate, load, window_s if number < windows.observations else 0.0)

@@ -56,21 +56,31 @@ class TorchDevice:
             return model
         return torch.nn.parallel.DistributedDataParallel(model, device_ids=[self.torch] if self.is_cuda else None)
 
-    def shard(self, model: torch.nn.Module, blocks: Iterable[torch.nn.Module], half: torch.dtype | None) -> None:
-        """As ZeRO stage 2: gradients and optimizer state are sharded, and weights are gathered once a step."""
+    def shard(
+        self,
+        model: torch.nn.Module,
+        blocks: Iterable[torch.nn.Module],
+        *,
+        keep_gathered: bool,
+        half: torch.dtype | None = None,
+    ) -> None:
+        """FSDP. With `keep_gathered`, a block's weights stay whole until its backward pass, as in ZeRO stage 2."""
         # Importing these takes a second, which other workloads need not pay.
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
         mesh = init_device_mesh(self.torch.type, (self._job.spec.world_size,))
-        for module in (*blocks, model):
-            fully_shard(module, mesh=mesh, reshard_after_forward=False, mp_policy=MixedPrecisionPolicy(half))
+        policy = MixedPrecisionPolicy(half)
+        for block in blocks:
+            fully_shard(block, mesh=mesh, reshard_after_forward=not keep_gathered, mp_policy=policy)
+        # What is left is needed first in the backward pass, so it would be gathered again at once.
+        fully_shard(model, mesh=mesh, reshard_after_forward=False, mp_policy=policy)
         # The allocator would keep the whole fp32 model's blocks, and they would show as memory in use.
         self.reset_peak_memory()
 
     def use_precision(self, precision: Precision) -> torch.dtype | None:
         """Sets the TF32 switches, and returns the type to autocast to."""
-        half = torch.float16 if "fp16" in precision else torch.bfloat16 if "bf16" in precision else None
+        half = half_type(precision)
         if not self.is_cuda:
             runs_as = "bf16" if half is torch.bfloat16 else "fp32"
             if runs_as != precision:
@@ -85,6 +95,10 @@ class TorchDevice:
         torch.backends.cuda.matmul.allow_tf32 = "tf32" in precision
         torch.backends.cudnn.allow_tf32 = True  # PyTorch's default, which milabench leaves on even for fp32
         return half
+
+    def require_bf16(self) -> None:
+        if self.is_cuda and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise Skip("This workload runs in bf16, which GPUs have only from Ampere on.")
 
     def reset_peak_memory(self) -> None:
         if self.is_cuda:
@@ -126,6 +140,12 @@ class TorchDevice:
             mark.record()
         self.synchronize()
         return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
+
+
+def half_type(precision: Precision) -> torch.dtype | None:
+    if "fp16" in precision:
+        return torch.float16
+    return torch.bfloat16 if "bf16" in precision else None
 
 
 def cuda_device(index: int) -> torch.device:

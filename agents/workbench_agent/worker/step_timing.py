@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from workbench.protocol.events import Rate
 from workbench.protocol.jobs import ObservationWindows
 from workbench_agent.worker.context import Failure, WorkerContext
@@ -13,7 +15,7 @@ from workbench_agent.worker.stop_signal import LastStep, leave_ranks
 
 
 class Step(NamedTuple):
-    items: int  # on all ranks together
+    items: float  # on all ranks together
     loss: float | None
 
 
@@ -56,7 +58,7 @@ class Meter:
         return self._move_to(int((finished - self._origin) / self._windows.interval_s))
 
     def _open(self, index: int) -> None:
-        self._index, self._items, self._seconds = index, 0, 0.0
+        self._index, self._items, self._seconds = index, 0.0, 0.0
         self._loss: float | None = None
 
     def _add(self, step: Step, finished: float) -> None:
@@ -77,10 +79,17 @@ class Meter:
 
 
 class StepTimer:
-    """One job's observations, from its first step until every rank has had enough."""
+    """One job's observations, from its first step until every rank has stopped."""
 
-    def __init__(self, job: WorkerContext, synchronize: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        job: WorkerContext,
+        synchronize: Callable[[], None],
+        unit: str = "items/s",
+        on_rate: Callable[[Rate], None] | None = None,
+    ) -> None:
         job.phase("warming up")
+        self._unit, self._on_rate = unit, on_rate
         self._job = job
         self._wanted = job.spec.work.windows.observations
         self._steps = self._observations = 0
@@ -117,19 +126,30 @@ class StepTimer:
         self._observations += 1
         if self._observations == 1:
             self._job.phase("measuring")
-        self._job.emit(rate)
+        self._job.emit(replace(rate, unit=self._unit))
+        if self._on_rate:
+            self._on_rate(rate)
         if self._observations == self._wanted:
             self._last_step.announce(self._steps)
 
 
 def measure(
-    job: WorkerContext, steps: Iterable[Step | Mark], synchronize: Callable[[], None], more: str = "--epochs=1000"
+    job: WorkerContext,
+    steps: Iterable[Step | Mark],
+    synchronize: Callable[[], None],
+    more: str = "--epochs=1000",
+    *,
+    unit: str = "items/s",
+    on_rate: Callable[[Rate], None] | None = None,
 ) -> None:
-    """Reports rates until there are enough. All that `steps` does to give its next step is timed, unless it marks."""
-    measurement = StepTimer(job, synchronize)
+    """Reports rates until there are enough, and calls `on_rate` with each.
+
+    A step is timed from the end of the one before, or from a `Mark.START` between them.
+    """
+    timer = StepTimer(job, synchronize, unit, on_rate)
     for step in steps:
         if isinstance(step, Mark):
-            measurement.start()
-        elif measurement.finish(step):
+            timer.start()
+        elif timer.finish(step):
             break
-    measurement.close(more)
+    timer.close(more)

@@ -19,7 +19,9 @@ from workbench_agent.worker.device import TorchDevice
 def distinct_jobs():
     """Entries that do the same work share one run, with one device and with several."""
     jobs = {}
-    suites = [load_suite(str(path)) for path in sorted((ROOT / "configs").glob("*.yaml"))]
+    suites = [
+        load_suite(str(path)) for path in (*sorted(ROOT.glob("configs/*.yaml")), ROOT / "tests/milabench_2026.yaml")
+    ]
     bundled = {entry.definition for suite in suites for entry in suite.entries}
     # A workload that no suite has yet runs with its default options.
     suites += [suite_of(name, {"definition": name}) for name in WORKLOADS if name not in bundled]

@@ -12,7 +12,8 @@ from workbench.catalog.opt import OptOptions
 from workbench.protocol.jobs import EXIT_OUT_OF_MEMORY
 from workbench_agent.worker.context import OutOfMemory
 from workbench_agent.worker.memory.budget import MemoryBudget
-from workbench_agent.worker.memory.estimate import META, check_host_memory, estimate_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, estimate_memory
 from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 from workbench_agent.workloads.training import accelerate_opt, huggingface
 
@@ -67,13 +68,13 @@ def test_the_guard_ends_the_process_when_the_room_is_gone(tmp_path):
         assert (process.wait(), process.stderr.read().strip()) == (EXIT_OUT_OF_MEMORY, b"No room.")
 
 
-def test_a_rehearsal_counts_what_backward_keeps_and_not_what_is_freed():
+def test_an_estimate_counts_what_backward_keeps_and_not_what_is_freed():
     def layers():
         return torch.nn.Sequential(*(layer for _ in range(50) for layer in (torch.nn.Linear(8, 8), torch.nn.Tanh())))
 
     footprint = estimate_memory(layers, lambda model: model(torch.empty(GIB, 8, device=META)).sum(), copies=4)
     assert footprint.model_bytes == 50 * 72 * 4 * 4
-    assert 51 <= footprint.batch_bytes / (32 * GIB) <= 54
+    assert 51 <= footprint.step_bytes / (32 * GIB) <= 54
 
 
 def refusal(inline, budget, function):
@@ -83,11 +84,12 @@ def refusal(inline, budget, function):
 
 
 def test_jobs_that_run_at_once_share_the_room_and_the_suggested_batch_fits(inline):
-    def check(job, batch=1000):
-        def loss(model):
-            return model(torch.empty(batch, 2**28, 1, device=META)).sum()
+    def estimate(options, _):
+        inputs = torch.empty(options.batch_size, 2**28, 1, device=META)
+        return estimate_memory(lambda: torch.nn.Linear(1, 1), lambda model: model(inputs).sum(), 4)
 
-        check_host_memory(job, HuggingfaceOptions(model="T5", batch_size=batch), lambda: torch.nn.Linear(1, 1), loss, 4)
+    def check(job, batch=1000):
+        check_memory(job, HuggingfaceOptions(model="T5", batch_size=batch), estimate)
 
     inline(lambda job: check(dataclasses.replace(job, budget=MemoryBudget(4000 * GIB, 1))))
     shared = MemoryBudget(4000 * GIB, 4)

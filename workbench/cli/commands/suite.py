@@ -11,6 +11,7 @@ from workbench.reports.tables import ReportTable
 from workbench.suite.loading import load_suite
 from workbench.suite.model import Entry, Suite
 from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
+from workbench.suite.settings import is_foreign
 
 
 def chosen_suite(
@@ -32,8 +33,15 @@ def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: S
     loaded = chosen_suite(name, select, exclude, overrides, strict=False)
     obstacles = {entry.name: found for entry in loaded.entries if entry.selected and (found := _obstacle(entry))}
     problems = [*loaded.warnings, *(f"{name} {verdict}: {why}" for name, (verdict, why) in obstacles.items())]
-    for problem in problems:
-        print_stderr(f"warning: {problem}")
+    lacking = [entry for entry in loaded.entries if entry.selected and is_foreign(entry.config)]
+    for warning in loaded.warnings:
+        print_stderr(f"warning: {warning}")
+    for bench, (verdict, why) in obstacles.items():
+        if bench not in (entry.name for entry in lacking):
+            print_stderr(f"warning: {bench} {verdict}: {why}")
+    if lacking:
+        workloads = ", ".join(dict.fromkeys(str(entry.definition) for entry in lacking))
+        print_stderr(f"warning: {len(lacking)} of the benchmarks would be skipped, for lack of a workload: {workloads}")
     if json:
         benchmarks = {entry.name: entry.config | {"selected": entry.selected} for entry in loaded.entries}
         print_json([{"kind": "suite", "name": loaded.name, "benchmarks": benchmarks, "problems": problems}])

@@ -1,4 +1,4 @@
-"""A CPU worker's part of the host's memory. Linux grants any allocation, so we must refuse for it."""
+"""A CPU worker's part of the host's memory. Linux grants any allocation, so the worker checks for itself."""
 
 from dataclasses import dataclass
 
@@ -10,22 +10,22 @@ from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """Taken as the worker starts, when those that start with it have allocated nothing either."""
+    """Measured as the worker starts, before it or the workers that start with it have allocated anything."""
 
-    room_bytes: int
+    available_bytes: int
     workers: int
 
     @classmethod
-    def take(cls, headroom: HostMemoryLimit, processes: int) -> "MemoryBudget":
-        return cls(headroom.left_bytes(), max(processes, _agents_workers()))
+    def take(cls, limit: HostMemoryLimit, processes: int) -> "MemoryBudget":
+        return cls(limit.left_bytes(), max(processes, _running_workers()))
 
-    def sharers(self) -> int:
-        # The first worker to start does not see the others yet, and the last may find that they have given up.
-        return max(self.workers, _agents_workers())
+    def worker_count(self) -> int:
+        # The first worker to start does not see the others yet, and the last may find that they have exited.
+        return max(self.workers, _running_workers())
 
 
-def _agents_workers() -> int:
-    """An agent runs one benchmark at a time, so all its workers need as much as this one."""
+def _running_workers() -> int:
+    """The agent's workers. It runs one benchmark at a time, so each needs as much memory as this one."""
     parent = psutil.Process().parent()
     agent = parent.parent() if parent and _is_reaper(parent) else None
     return sum(map(_is_reaper, agent.children())) if agent else 1

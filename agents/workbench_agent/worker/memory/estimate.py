@@ -1,69 +1,57 @@
-"""The memory that a training step will take on a CPU, found by rehearsing it on tensors that have no data."""
+"""The memory that a step will take, found by running it on tensors that have no data."""
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-import psutil
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from workbench.catalog.base import BatchedOptions
-from workbench_agent.worker.context import OutOfMemory, WorkerContext
+from workbench.catalog.base import Precision
+from workbench_agent.worker.device import half_type
+from workbench_agent.worker.memory.meta_kernels import MetaKernels
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 META = torch.device("meta")
-# The kernels' code and workspaces and the allocator's slack, which a rehearsal does not show.
-_UNSEEN = 1.15
-_UNSEEN_BYTES = 2**29
+
+
+class Target(NamedTuple):
+    """Where the job is to run."""
+
+    on_gpu: bool
+    ranks: int
+
+    @property
+    def ddp_copies(self) -> int:
+        """DDP holds each gradient once more, in its buckets."""
+        return 1 if self.ranks > 1 else 0
 
 
 class MemoryEstimate(NamedTuple):
-    model_bytes: int  # weights, gradients and optimizer state
-    batch_bytes: int  # what grows with the batch
+    model_bytes: int  # weights, gradients and optimizer state, which are known exactly
+    step_bytes: int  # the peak of what a step allocates besides
 
 
-def check_host_memory(
-    job: WorkerContext,
-    options: BatchedOptions,
+def estimate_memory(
     build: Callable[[], Model],
     loss: Callable[[Model], torch.Tensor],
     copies: float,
-) -> None:
-    """Ends a CPU job that will not fit. `copies` counts each trained weight with its gradient and optimizer state."""
-    if job.budget is None:
-        return
-    job.phase("estimating memory")
-    footprint = estimate_memory(build, loss, copies)
-    sharers = job.budget.sharers()
-    fixed = psutil.Process().memory_info().rss + _UNSEEN_BYTES + footprint.model_bytes * _UNSEEN
-    growing = footprint.batch_bytes * _UNSEEN
-    share = job.budget.room_bytes / sharers
-    if fixed + growing <= share:
-        return
-    # A little under what fits now, so that it still does when the user tries it.
-    fitting = int(0.9 * options.batch * (share - fixed) / growing) if growing else 0
-    smaller = f", or {job.override(f'{options.batch_flag}={fitting}')}" if fitting > 0 else ""
-    remedy = "free some." if job.spec.work.smoke else f"try --smoke{smaller}"
-    each = f" in each of {sharers} processes" if sharers > 1 else ""
-    raise OutOfMemory(
-        f"Out of memory before starting: it needs about {(fixed + growing) / 2**30:,.1f} GiB{each}, and "
-        f"{max(job.budget.room_bytes, 0) / 2**30:,.1f} GiB is available; {remedy}"
-    )
-
-
-def estimate_memory(build: Callable[[], Model], loss: Callable[[Model], torch.Tensor], copies: float) -> MemoryEstimate:
+    *,
+    on_gpu: bool = False,
+    precision: Precision = "fp32",
+) -> MemoryEstimate:
+    """`copies` counts each trained weight with its gradient and optimizer state."""
     model = build_on_meta(build).train()
     model_bytes = sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in model.parameters())
-    ledger = _PeakMemoryTracker(model)
-    try:
-        with _CpuAttention(), ledger:
-            torch.autograd.backward(loss(model))
-    except (NotImplementedError, RuntimeError):
-        # Some models branch on their data. What was seen until then is a lower bound, and the guard covers the rest.
-        pass
-    return MemoryEstimate(int(model_bytes), ledger.peak_bytes)
+    tracker = _PeakMemoryTracker(model)
+    # Some models branch on their data. What was seen until then is a lower bound.
+    with suppress(NotImplementedError, RuntimeError), MetaKernels(on_gpu=on_gpu, half=half_type(precision)), tracker:
+        result = loss(model)
+        if result.requires_grad:
+            torch.autograd.backward(result)
+    return MemoryEstimate(int(model_bytes), tracker.peak_bytes)
 
 
 def build_on_meta(build: Callable[[], Model]) -> Model:
@@ -75,16 +63,9 @@ class _EmptyOnMeta(TorchFunctionMode):
     """Layers get their weights from `torch.empty`. Other tensors stay real: RegNet computes its widths with them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return func(*args, **(kwargs or {}) | ({"device": META} if func is torch.empty else {}))
-
-
-class _CpuAttention(TorchFunctionMode):
-    """Without dropout a CPU never holds the attention matrix, though the meta device would."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is torch.nn.functional.scaled_dot_product_attention and len(args) == 3 and not kwargs.get("dropout_p"):
-            return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*args)[0]
+        if func is torch.empty:
+            kwargs = kwargs | {"device": META}
         return func(*args, **kwargs)
 
 
@@ -104,6 +85,8 @@ class _PeakMemoryTracker(TorchDispatchMode):
                 weight.register_post_accumulate_grad_hook(_drop_gradient)  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return torch.zeros((), dtype=args[0].dtype).item()  # a model that reads a value goes on as if it were 0
         result = func(*args, **kwargs or {})
         for tensor in result if isinstance(result, tuple | list) else (result,):
             is_dense = isinstance(tensor, torch.Tensor) and not tensor.is_sparse

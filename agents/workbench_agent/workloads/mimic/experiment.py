@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
+from msgspec.structs import replace
 from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 from torch.futures import Future
@@ -21,12 +22,13 @@ from workbench.catalog.torchvision import TorchvisionOptions
 from workbench.protocol.events import Mimic
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import MemoryEstimate, Target
 from workbench_agent.worker.process_group import gather, process_group
 from workbench_agent.worker.stopwatch import Moment, elapsed_us, now
 from workbench_agent.workloads.mimic.gradient_trace import GradientReady, buckets
 from workbench_agent.workloads.training.images import CLASSES
-from workbench_agent.workloads.training.torchvision import build_model
+from workbench_agent.workloads.training.torchvision import build_model, estimate_classifier
 
 
 class _Replay(NamedTuple):
@@ -35,11 +37,15 @@ class _Replay(NamedTuple):
 
 
 def run(job: WorkerContext, options: MimicOptions) -> None:
-    with process_group(job) as fabric:
-        device = fabric.device
+    with process_group(job) as group:
+        device = group.device
         vision = vision_options(job, options)
-        blank = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
-        check_host_memory(job, options, lambda: build_model(vision), lambda model: model(blank.clone()).sum(), copies=4)
+
+        def estimate(changed: MimicOptions, target: Target) -> MemoryEstimate:
+            # The weights and their gradients, the mimic's buffers, and DDP's buckets.
+            return estimate_classifier(replace(vision, batch_size=changed.batch_size), target, 4, "fp32")
+
+        check_memory(job, options, estimate)
         job.phase(f"building {vision.model}")
         torch.manual_seed(options.seed)
         training = _Training(build_model(vision), options, device)
@@ -68,8 +74,8 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
             dataset=options.dataset,
             node_count=len(job.spec.nodes),
             ranks=job.spec.world_size,
-            link_gbit=fabric.link_gbit,
-            link_limited=fabric.link_gbit is not None,
+            link_gbit=group.link_gbit,
+            link_limited=group.link_gbit is not None,
             framework="ddp",
             model_bytes=model_bytes,
             reduced_bytes=float(reduced_bytes),
@@ -85,7 +91,7 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
             scaling_factor=single_step_us / step_us,
             iters=options.iters,
             backend=device.backend,
-            transport=fabric.transport,
+            transport=group.transport,
             nodes=job.spec.nodes,
             gradient_ready_us=tuple(gradient.at_us for gradient in gradients),
             gradient_bytes=tuple(gradient.size_bytes for gradient in gradients),
@@ -104,7 +110,7 @@ def vision_options(job: WorkerContext, options: MimicOptions) -> TorchvisionOpti
         model = "alexnet" if model.startswith("vgg") else TorchvisionOptions(model=model).for_smoke().model
     if model != options.model:
         job.note(f"In a smoke run, {model} stands in for {options.model}.", changes_work=True)
-    return TorchvisionOptions(model=model, image_size=options.image_size)
+    return TorchvisionOptions(model=model, image_size=options.image_size, fixed_batch=True)
 
 
 class _Training:

@@ -89,7 +89,7 @@ class _Mode:
     def measure(self, size: int) -> Ticks:
         options, device = self._options, self._device
         release_freed()
-        self._require_room(size)
+        self._check_memory(size)
         compile_s = self._compile(size)
         self._job.phase(f"B = {size}, {self._name}")
         peak_rss = PeakRss()
@@ -142,9 +142,9 @@ class _Mode:
         self._compiled.compile(self._options.d_model, size)
         return time.perf_counter() - started
 
-    def _require_room(self, size: int) -> None:
+    def _check_memory(self, size: int) -> None:
         if budget := self._job.budget:
             needed = psutil.Process().memory_info().rss + estimated_bytes(size, self._options, self._name)
-            share = max(budget.room_bytes, 0) / budget.sharers()
+            share = max(budget.available_bytes, 0) / budget.worker_count()
             if needed > share:
                 raise _WouldNotFit(f"not tried: it needs about {needed / 2**30:,.1f} GiB of {share / 2**30:,.1f}")

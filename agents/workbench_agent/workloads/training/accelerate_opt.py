@@ -9,7 +9,8 @@ import transformers
 from workbench.catalog.opt import OptOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
@@ -35,10 +36,7 @@ def run(job: WorkerContext, options: OptOptions) -> None:
     if accumulation != options.gradient_accumulation_steps:
         job.note("Without use_deepspeed, gradient_accumulation_steps has no effect, as in milabench.")
     shape = (options.per_gpu_batch_size, options.sequence_length)
-    # Weights, gradients and Adam's two moments. Shards come with the gathered weights, and replicas with DDP's buckets.
-    copies = 1 + 4 / ranks if options.use_deepspeed else 4 + (ranks > 1)
-    blank = torch.zeros(shape, dtype=torch.long, device=META)
-    check_host_memory(job, options, lambda: build_model(options), lambda model: _loss(model, blank), copies)
+    check_memory(job, options, estimate)
     if ranks > 1 or options.use_deepspeed:
         device.join_ranks()
     job.phase(f"building {options.model_name}")
@@ -46,7 +44,7 @@ def run(job: WorkerContext, options: OptOptions) -> None:
     with device.torch:
         model = build_model(options).train()
     if options.use_deepspeed:
-        device.shard(model, model.model.decoder.layers, precision.half)
+        device.shard(model, model.model.decoder.layers, keep_gathered=True, half=precision.half)
     else:
         model = device.replicate(model)
     torch.manual_seed(1234 + job.rank)
@@ -77,6 +75,16 @@ def run(job: WorkerContext, options: OptOptions) -> None:
 
     steps: Steps = (step() for _ in range(options.max_train_steps))
     measure(job, steps, device.synchronize, more=f"--max_train_steps={options.max_train_steps * 10}")
+
+
+def estimate(options: OptOptions, target: Target) -> MemoryEstimate:
+    # Weights, gradients and Adam's two moments. Shards come with the gathered weights, which on a GPU are in fp16.
+    gathered = 0.5 if target.on_gpu else 1
+    copies = gathered + 4 / target.ranks if options.use_deepspeed else 4 + target.ddp_copies
+    tokens = torch.zeros(options.per_gpu_batch_size, options.sequence_length, dtype=torch.long, device=META)
+    return estimate_memory(
+        lambda: build_model(options), lambda model: _loss(model, tokens), copies, on_gpu=target.on_gpu, precision="fp16"
+    )
 
 
 def build_model(options: OptOptions) -> Any:

@@ -1,4 +1,4 @@
-"""DLRM in one process, as the original runs it: the tables are dealt to the devices, and the batch is split."""
+"""DLRM in one process, as the original runs it: the tables are spread over the devices, and the batch is split."""
 
 import itertools
 import math
@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from workbench.catalog.dlrm import DlrmOptions, sizes
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 
 
@@ -30,17 +31,17 @@ class ClickBatch(NamedTuple):
 def run(job: WorkerContext, options: DlrmOptions) -> None:
     device = TorchDevice(job)
     device.use_precision("fp32")
-    places = device.visible[: min(len(sizes(options.arch_embedding_size)), options.mini_batch_size)]
-    if len(places) < len(device.visible):
-        job.note(f"It used {len(places)} of {len(device.visible)} devices: each needs a table and part of the batch.")
+    devices = device.visible[: min(len(sizes(options.arch_embedding_size)), options.mini_batch_size)]
+    if len(devices) < len(device.visible):
+        job.note(f"It used {len(devices)} of {len(device.visible)} devices: each needs a table and part of the batch.")
     if not (options.use_gpu or job.spec.on_cpu):
         job.note("Without --use-gpu milabench runs DLRM on the CPU, but this ran on GPUs.", changes_work=True)
-    # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
-    check_host_memory(job, options, lambda: Dlrm(options, [META]), lambda model: _rehearsal(model, options), copies=1)
+    if job.spec.on_cpu or len(devices) == 1:  # the estimate is of one device that holds everything
+        check_memory(job, options, estimate)
     torch.manual_seed(options.numpy_rand_seed)
     random = np.random.default_rng(options.numpy_rand_seed)
     job.phase("building DLRM")
-    model = Dlrm(options, places).train()
+    model = Dlrm(options, devices).train()
     optimizer = torch.optim.SGD(model.parameters(), lr=options.learning_rate)
 
     def steps() -> Steps:
@@ -59,38 +60,47 @@ def run(job: WorkerContext, options: DlrmOptions) -> None:
         measure(job, steps(), device.synchronize, more=f"--num-batches={max(1000, options.num_batches * 10)}")
 
 
+def estimate(options: DlrmOptions, target: Target) -> MemoryEstimate:
+    # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
+    return estimate_memory(
+        lambda: Dlrm(options, [META]), lambda model: _loss_on_meta(model, options), copies=1, on_gpu=target.on_gpu
+    )
+
+
 class Dlrm(nn.Module):
-    def __init__(self, options: DlrmOptions, places: Sequence[torch.device]) -> None:
+    def __init__(self, options: DlrmOptions, devices: Sequence[torch.device]) -> None:
         super().__init__()
-        self._places = places
+        self._devices = devices
         width, rows = options.arch_sparse_feature_size, sizes(options.arch_embedding_size)
         self.tables = nn.ModuleList(
-            _table(count, width, place) for count, place in zip(rows, itertools.cycle(places), strict=False)
+            _table(count, width, device) for count, device in zip(rows, itertools.cycle(devices), strict=False)
         )
-        self.bottom = _mlp(sizes(options.arch_mlp_bot), nn.ReLU()).to(places[0])
-        self.top = _mlp([width + math.comb(len(rows) + 1, 2), *sizes(options.arch_mlp_top)], nn.Sigmoid()).to(places[0])
+        self.bottom = _mlp(sizes(options.arch_mlp_bot), nn.ReLU()).to(devices[0])
+        self.top = _mlp([width + math.comb(len(rows) + 1, 2), *sizes(options.arch_mlp_top)], nn.Sigmoid()).to(
+            devices[0]
+        )
 
     def loss(self, batch: ClickBatch) -> Tensor:
         """The batch is on the host. Each stage is queued on every device before the next, so they work at once."""
-        home = self._places[0]
-        dense = self._scatter(batch.dense.to(home))
+        first = self._devices[0]
+        dense = self._scatter(batch.dense.to(first))
         bags = [
-            Bags(indices.to(place), offsets.to(place))
-            for (indices, offsets), place in zip(batch.bags, itertools.cycle(self._places), strict=False)
+            Bags(indices.to(device), offsets.to(device))
+            for (indices, offsets), device in zip(batch.bags, itertools.cycle(self._devices), strict=False)
         ]
         bottoms = self._replicated(self.bottom, dense)
         pooled = [table(*own) for table, own in zip(self.tables, bags, strict=True)]
         shares = zip(bottoms, *map(self._scatter, pooled), strict=True)
         scores = self._replicated(self.top, [_interact(vectors) for vectors in shares])
-        return nn.functional.mse_loss(torch.cat([score.to(home) for score in scores]), batch.targets.to(home))
+        return nn.functional.mse_loss(torch.cat([score.to(first) for score in scores]), batch.targets.to(first))
 
     def _scatter(self, whole: Tensor) -> list[Tensor]:
-        parts = whole.tensor_split(len(self._places))
-        return [part.to(place) for part, place in zip(parts, self._places, strict=True)]
+        parts = whole.tensor_split(len(self._devices))
+        return [part.to(device) for part, device in zip(parts, self._devices, strict=True)]
 
     def _replicated(self, mlp: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The weights are copied out on every step, and autograd sums their gradients back."""
-        copies = [{name: weight.to(place) for name, weight in mlp.named_parameters()} for place in self._places]
+        copies = [{name: weight.to(device) for name, weight in mlp.named_parameters()} for device in self._devices]
         return [torch.func.functional_call(mlp, weights, own) for weights, own in zip(copies, inputs, strict=True)]
 
 
@@ -112,7 +122,7 @@ def _random_bags(size: int, rows: int, most: int, random: np.random.Generator) -
     return Bags(torch.from_numpy(drawn[distinct]), torch.from_numpy(lengths.cumsum() - lengths))
 
 
-def _rehearsal(model: Dlrm, options: DlrmOptions) -> Tensor:
+def _loss_on_meta(model: Dlrm, options: DlrmOptions) -> Tensor:
     size = options.mini_batch_size
     indices = torch.empty(size * (options.num_indices_per_lookup + 1) // 2, dtype=torch.long, device=META)
     bags = Bags(indices, torch.empty(size, dtype=torch.long, device=META))
@@ -123,8 +133,8 @@ def _rehearsal(model: Dlrm, options: DlrmOptions) -> Tensor:
     return loss + gradients.sum()
 
 
-def _table(rows: int, width: int, place: torch.device) -> nn.EmbeddingBag:
-    weights = torch.empty(rows, width, device=place).uniform_(-(rows**-0.5), rows**-0.5)
+def _table(rows: int, width: int, device: torch.device) -> nn.EmbeddingBag:
+    weights = torch.empty(rows, width, device=device).uniform_(-(rows**-0.5), rows**-0.5)
     table: nn.EmbeddingBag = nn.EmbeddingBag.from_pretrained(weights, freeze=False, mode="sum", sparse=True)
     return table
 

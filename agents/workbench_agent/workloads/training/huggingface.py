@@ -9,7 +9,8 @@ import transformers
 from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, repeated
 
@@ -24,7 +25,7 @@ class Task(NamedTuple):
 def run(job: WorkerContext, options: HuggingfaceOptions) -> None:
     device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
-    _require_room(job, options)
+    check_memory(job, options, estimate)
     torch.manual_seed(options.seed)
     job.phase(f"building {options.model}")
     task = TASKS[options.model](options.sequence_length, options.layers)
@@ -44,16 +45,18 @@ def run(job: WorkerContext, options: HuggingfaceOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-def _require_room(job: WorkerContext, options: HuggingfaceOptions) -> None:
-    blank: Sample = {}
+def estimate(options: HuggingfaceOptions, target: Target) -> MemoryEstimate:
+    batch: Sample = {}
 
     def build() -> torch.nn.Module:
         task = TASKS[options.model](options.sequence_length, options.layers)
         for name, one in task.sample().items():
-            blank[name] = torch.empty(options.batch_size, *one.shape, dtype=one.dtype, device=META)
+            batch[name] = torch.empty(options.batch_size, *one.shape, dtype=one.dtype, device=META)
         return task.model
 
-    check_host_memory(job, options, build, lambda model: model(**blank).loss, copies=4)
+    return estimate_memory(
+        build, lambda model: model(**batch).loss, copies=4, on_gpu=target.on_gpu, precision=options.precision
+    )
 
 
 def _language_task(model: Any, length: int) -> Task:

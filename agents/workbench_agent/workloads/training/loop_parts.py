@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from workbench.catalog.base import Precision
 from workbench_agent.worker.context import WorkerContext
@@ -48,6 +48,18 @@ def loader(dataset: Dataset[Any], batch_size: int, workers: int, *, shuffle: boo
         shuffle=shuffle,
         num_workers=workers,
         # Workers restart each epoch inside the timed step. Any other method would import torch again each time.
+        multiprocessing_context="fork" if workers else None,
+    )
+
+
+def endless_loader(dataset: Dataset[Any], batch_size: int, workers: int, *, pinned: bool) -> DataLoader[Any]:
+    """Draws with replacement, so that the workers never restart, however few batches the dataset makes."""
+    return DataLoader(
+        dataset,
+        batch_size=batch_size,
+        sampler=RandomSampler(dataset, replacement=True, num_samples=2**40),  # type: ignore[arg-type]
+        num_workers=workers,
+        pin_memory=pinned,
         multiprocessing_context="fork" if workers else None,
     )
 

@@ -7,7 +7,8 @@ from torch.nn import functional
 from workbench.catalog.stargan import StarganOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
@@ -19,14 +20,7 @@ def run(job: WorkerContext, options: StarganOptions) -> None:
     device.use_precision("fp32")
     device.tune_convolutions()
     side = options.image_size
-
-    def rehearsal(gan: StarGan) -> Tensor:
-        images = torch.empty(options.batch_size, 3, side, side, device=META)
-        labels = torch.empty(options.batch_size, options.c_dim, device=META)
-        torch.autograd.backward(gan.critic_loss(images, labels, labels))
-        return gan.generator_loss(images, labels, labels)
-
-    check_host_memory(job, options, lambda: StarGan(options), rehearsal, copies=4)
+    check_memory(job, options, estimate)
     torch.manual_seed(1234)
     job.phase("building StarGAN")
     gan = StarGan(options).to(device.torch).train()
@@ -56,6 +50,16 @@ def run(job: WorkerContext, options: StarganOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
+def estimate(options: StarganOptions, target: Target) -> MemoryEstimate:
+    def both_losses(gan: StarGan) -> Tensor:
+        images = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
+        labels = torch.empty(options.batch_size, options.c_dim, device=META)
+        torch.autograd.backward(gan.critic_loss(images, labels, labels))
+        return gan.generator_loss(images, labels, labels)
+
+    return estimate_memory(lambda: StarGan(options), both_losses, copies=4, on_gpu=target.on_gpu)
+
+
 class StarGan(nn.Module):
     def __init__(self, options: StarganOptions) -> None:
         super().__init__()
@@ -66,10 +70,10 @@ class StarGan(nn.Module):
         real_score, logits = self.critic(real)
         fake = self.generator(real, targets).detach()
         fake_score, _ = self.critic(fake)
-        share = torch.rand(len(real), 1, 1, 1, device=real.device)
-        between = (share * real + (1 - share) * fake).requires_grad_()
-        (slope,) = torch.autograd.grad(self.critic(between)[0].sum(), between, create_graph=True)
-        penalty = (slope.flatten(1).norm(dim=1) - 1).square().mean()
+        blend = torch.rand(len(real), 1, 1, 1, device=real.device)
+        interpolated = (blend * real + (1 - blend) * fake).requires_grad_()
+        (gradient,) = torch.autograd.grad(self.critic(interpolated)[0].sum(), interpolated, create_graph=True)
+        penalty = (gradient.flatten(1).norm(dim=1) - 1).square().mean()
         loss: Tensor = fake_score.mean() - real_score.mean() + _label_loss(logits, labels) + 10 * penalty
         return loss
 

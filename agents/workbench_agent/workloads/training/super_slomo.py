@@ -10,7 +10,8 @@ from torchvision.models import vgg
 from workbench.catalog.super_slomo import SuperSlomoOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
@@ -23,12 +24,7 @@ def run(job: WorkerContext, options: SuperSlomoOptions) -> None:
     device = TorchDevice(job)
     device.use_precision("fp32" if options.no_tf32 else "tf32")
     side, size = options.image_size, options.train_batch_size
-
-    def rehearsal(model: SuperSlomo) -> Tensor:
-        frames = torch.empty(size, 3, side, side, device=META)
-        return model.loss(frames, frames, frames, torch.empty(size, device=META))
-
-    check_host_memory(job, options, lambda: SuperSlomo(side), rehearsal, copies=4)
+    check_memory(job, options, estimate)
     torch.manual_seed(1234)
     job.phase("building Super SloMo")
     model = SuperSlomo(side).to(device.torch).train()
@@ -46,6 +42,16 @@ def run(job: WorkerContext, options: SuperSlomoOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
+def estimate(options: SuperSlomoOptions, target: Target) -> MemoryEstimate:
+    side, size = options.image_size, options.train_batch_size
+
+    def loss(model: SuperSlomo) -> Tensor:
+        frames = torch.empty(size, 3, side, side, device=META)
+        return model.loss(frames, frames, frames, torch.empty(size, device=META))
+
+    return estimate_memory(lambda: SuperSlomo(side), loss, copies=4, on_gpu=target.on_gpu)
+
+
 class SuperSlomo(nn.Module):
     pixels: Tensor
 
@@ -60,23 +66,25 @@ class SuperSlomo(nn.Module):
     def loss(self, first: Tensor, middle: Tensor, last: Tensor, time: Tensor) -> Tensor:
         """`middle` is the true frame at `time`, which runs from 0 at `first` to 1 at `last`."""
         t = time[:, None, None, None]
-        onward, back = self.flow(torch.cat([first, last], dim=1)).chunk(2, dim=1)
-        to_first = t * t * back - (1 - t) * t * onward
-        to_last = (1 - t) * (1 - t) * onward - (1 - t) * t * back
+        forward_flow, backward_flow = self.flow(torch.cat([first, last], dim=1)).chunk(2, dim=1)
+        to_first = t * t * backward_flow - (1 - t) * t * forward_flow
+        to_last = (1 - t) * (1 - t) * forward_flow - (1 - t) * t * backward_flow
         from_first, from_last = self._warp(first, to_first), self._warp(last, to_last)
-        clues = torch.cat([first, last, onward, back, to_last, to_first, from_last, from_first], dim=1)
-        first_change, last_change, visibility = self.refiner(clues).split([2, 2, 1], dim=1)
+        refiner_input = torch.cat(
+            [first, last, forward_flow, backward_flow, to_last, to_first, from_last, from_first], dim=1
+        )
+        first_change, last_change, visibility = self.refiner(refiner_input).split([2, 2, 1], dim=1)
         visible = visibility.sigmoid()
-        first_share, last_share = (1 - t) * visible, t * (1 - visible)
-        guess = (
-            first_share * self._warp(first, to_first + first_change)
-            + last_share * self._warp(last, to_last + last_change)
-        ) / (first_share + last_share)
-        warped = (from_first, from_last, self._warp(first, back), self._warp(last, onward))
+        first_weight, last_weight = (1 - t) * visible, t * (1 - visible)
+        predicted = (
+            first_weight * self._warp(first, to_first + first_change)
+            + last_weight * self._warp(last, to_last + last_change)
+        ) / (first_weight + last_weight)
+        warped = (from_first, from_last, self._warp(first, backward_flow), self._warp(last, forward_flow))
         warping = sum(map(functional.l1_loss, warped, (middle, middle, last, first)))
-        perceptual = functional.mse_loss(self.perception(guess), self.perception(middle))
-        roughness = sum(flow.diff(dim=axis).abs().mean() for flow in (onward, back) for axis in (2, 3))
-        return 204 * functional.l1_loss(guess, middle) + 102 * warping + 0.005 * perceptual + roughness
+        perceptual = functional.mse_loss(self.perception(predicted), self.perception(middle))
+        smoothness = sum(flow.diff(dim=axis).abs().mean() for flow in (forward_flow, backward_flow) for axis in (2, 3))
+        return 204 * functional.l1_loss(predicted, middle) + 102 * warping + 0.005 * perceptual + smoothness
 
     def _warp(self, frames: Tensor, flow: Tensor) -> Tensor:
         grid = 2 * (self.pixels + flow) / frames.shape[-1] - 1
@@ -94,9 +102,9 @@ class _UNet(nn.Module):
             _convolution(narrow, wide, kernel) + _convolution(wide, wide, kernel)
             for (narrow, wide), kernel in zip(itertools.pairwise((inputs, *_WIDTHS)), _KERNELS, strict=True)
         )
-        rising = list(itertools.pairwise(reversed(_WIDTHS)))
-        self.up = nn.ModuleList(_convolution(wide, narrow) for wide, narrow in rising)
-        self.join = nn.ModuleList(_convolution(2 * narrow, narrow) for _, narrow in rising)
+        up_widths = list(itertools.pairwise(reversed(_WIDTHS)))
+        self.up = nn.ModuleList(_convolution(wide, narrow) for wide, narrow in up_widths)
+        self.join = nn.ModuleList(_convolution(2 * narrow, narrow) for _, narrow in up_widths)
         self.head = _convolution(_WIDTHS[0], outputs)
 
     def forward(self, features: Tensor) -> Tensor:

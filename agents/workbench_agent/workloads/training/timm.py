@@ -14,7 +14,8 @@ from timm.scheduler.scheduler_factory import create_scheduler_v2
 from workbench.catalog.timm import TimmOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
@@ -28,12 +29,7 @@ def run(job: WorkerContext, options: TimmOptions) -> None:
     precision = MixedPrecision(device, options.precision)
     device.tune_convolutions()
     ranks = job.spec.world_size
-
-    def rehearsal(model: torch.nn.Module) -> torch.Tensor:
-        logits: torch.Tensor = model(torch.empty(options.batch_size, *_input_size(model, options), device=META))
-        return logits.sum()
-
-    check_host_memory(job, options, lambda: build_model(options), rehearsal, copies=3 + (ranks > 1))
+    check_memory(job, options, estimate)
     if ranks > 1:
         device.join_ranks()
     torch.manual_seed(options.seed + job.rank)
@@ -63,6 +59,17 @@ def run(job: WorkerContext, options: TimmOptions) -> None:
 
     measure(job, steps(), device.synchronize, more=f"--epochs={options.epochs * 10}")
     precision.report_skipped_updates(job)
+
+
+def estimate(options: TimmOptions, target: Target) -> MemoryEstimate:
+    def loss(model: torch.nn.Module) -> torch.Tensor:
+        logits: torch.Tensor = model(torch.empty(options.batch_size, *_input_size(model, options), device=META))
+        return logits.sum()
+
+    copies = 3 + target.ddp_copies
+    return estimate_memory(
+        lambda: build_model(options), loss, copies, on_gpu=target.on_gpu, precision=options.precision
+    )
 
 
 def build_model(options: TimmOptions) -> torch.nn.Module:

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator
 import torch
 from torchvision import models, transforms
 
+from workbench.catalog.base import Precision
 from workbench.catalog.torchvision import TorchvisionOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
-from workbench_agent.worker.memory.estimate import META, check_host_memory
+from workbench_agent.worker.memory.check import check_memory
+from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
-from workbench_agent.workloads.training.loop_parts import MixedPrecision, loader
+from workbench_agent.workloads.training.loop_parts import MixedPrecision, endless_loader, loader
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 
@@ -20,18 +22,20 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 def run(job: WorkerContext, options: TorchvisionOptions) -> None:
     device = TorchDevice(job)
     precision = MixedPrecision(device, options.precision)
-    blank = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
-    check_host_memory(job, options, lambda: build_model(options), lambda model: model(blank.clone()).sum(), copies=2)
+    check_memory(job, options, estimate)
     torch.manual_seed(options.seed)
     job.phase(f"building {options.model}")
     model = build_model(options).to(device.torch).train()
+    layout = torch.preserve_format
+    if options.optim == "channel_last":
+        layout = torch.channels_last
+        model.to(memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), lr=options.lr)
-    synthetic = options.synthetic_data or options.fixed_batch
-    batches = _synthetic(options, device) if synthetic else _from_disk(job, options)
+    batches = image_batches(job, options, device)
 
     def steps() -> Iterator[Step]:
         for images, labels in batches:
-            images, labels = images.to(device.torch), labels.to(device.torch)
+            images, labels = images.to(device.torch, memory_format=layout), labels.to(device.torch)
             optimizer.zero_grad()
             with precision.autocast():
                 loss = torch.nn.functional.cross_entropy(model(images), labels)
@@ -42,6 +46,23 @@ def run(job: WorkerContext, options: TorchvisionOptions) -> None:
 
     measure(job, steps(), device.synchronize)
     precision.report_skipped_updates(job)
+
+
+def estimate(options: TorchvisionOptions, target: Target) -> MemoryEstimate:
+    return estimate_classifier(options, target, copies=2, precision=options.precision)
+
+
+def estimate_classifier(
+    options: TorchvisionOptions, target: Target, copies: int, precision: Precision
+) -> MemoryEstimate:
+    shape = (options.batch_size, 3, options.image_size, options.image_size)
+    return estimate_memory(
+        lambda: build_model(options),
+        lambda model: model(torch.empty(shape, device=META)).sum(),
+        copies,
+        on_gpu=target.on_gpu,
+        precision=precision,
+    )
 
 
 def build_model(options: TorchvisionOptions) -> torch.nn.Module:
@@ -59,7 +80,9 @@ def build_model(options: TorchvisionOptions) -> torch.nn.Module:
     return model
 
 
-def _from_disk(job: WorkerContext, options: TorchvisionOptions) -> Iterable[Batch]:
+def image_batches(job: WorkerContext, options: TorchvisionOptions, device: TorchDevice) -> Iterable[Batch]:
+    if options.is_synthetic:
+        return _synthetic(options, device)
     transform = transforms.Compose(
         [
             transforms.RandomResizedCrop(options.image_size),
@@ -68,7 +91,10 @@ def _from_disk(job: WorkerContext, options: TorchvisionOptions) -> Iterable[Batc
             transforms.Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225]),
         ]
     )
-    epoch = loader(NoiseImages(job, options.images, transform), options.batch_size, options.num_workers, shuffle=True)
+    images = NoiseImages(job, options.images, transform)
+    if options.loader:
+        return endless_loader(images, options.batch_size, options.num_workers, pinned=device.is_cuda)
+    epoch = loader(images, options.batch_size, options.num_workers, shuffle=True)
     return (batch for _ in range(options.epochs) for batch in epoch)
 
 
@@ -77,5 +103,5 @@ def _synthetic(options: TorchvisionOptions, device: TorchDevice) -> Iterator[Bat
     while True:
         batch = torch.randn(shape, device=device.torch), torch.randint(CLASSES, shape[:1], device=device.torch)
         yield batch
-        while options.fixed_batch:
+        while options.fixed_batch or options.loader == "synthetic_fixed":
             yield batch

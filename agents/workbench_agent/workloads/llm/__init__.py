@@ -1,0 +1,1 @@
+"""Training and generation with models of Llama's architecture."""
