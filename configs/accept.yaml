@@ -58,13 +58,13 @@ _training:
 resnet50:
   inherits: _training
   definition: torchvision
-  argv: {--model: resnet50, --batch-size: 64, --epochs: 100000, --synthetic-data: true}
+  argv: {--model: resnet50, --batch-size-at-16-gib: 64, --epochs: 100000, --synthetic-data: true}
   on_cpu:
     argv: {--batch-size: 2, --image-size: 96}
 
 bert:
   inherits: _training
   definition: huggingface
-  argv: {--model: Bert, --batch-size: 8}
+  argv: {--model: Bert, --batch-size-at-16-gib: 8}
   on_cpu:
     argv: {--batch-size: 2, --sequence-length: 32, --layers: 2}

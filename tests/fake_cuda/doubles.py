@@ -190,5 +190,9 @@ def _finished_future(work):
 def _swap_tensors(first, second):
     """`Module.to` moves a fake weight this way. torch's version refuses, since the mode holds weak references."""
     first.__dict__, second.__dict__ = second.__dict__, first.__dict__
+    for slot in getattr(type(first), "__slots__", ()):  # a DTensor's shard is in one
+        own = getattr(first, slot)
+        setattr(first, slot, getattr(second, slot))
+        setattr(second, slot, own)
     first.__class__, second.__class__ = second.__class__, first.__class__
     torch._C._swap_tensor_impl(first, second)

@@ -83,7 +83,7 @@ def test_a_bad_option_loads_and_then_fails(planned, keys, cause):
     assert not isinstance(caught.value, UnknownDefinition)
 
 
-@pytest.mark.parametrize("definition", ["../benchmarks/llama", "{git: 'example/torchvision.git'}"])
+@pytest.mark.parametrize("definition", ["../benchmarks/llava", "{git: 'example/torchvision.git'}"])
 def test_a_definition_that_we_lack_is_skipped(planned, definition):
     with pytest.raises(UnknownDefinition):
         planned(f"definition: {definition}, plan: {{method: novel}}")

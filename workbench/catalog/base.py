@@ -3,11 +3,13 @@
 A field `batch_size` is the flag `--batch-size`. A type's description completes "must be ..." in an error.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar, get_args
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from workbench.protocol.jobs import ObservationWindows
 
@@ -21,6 +23,8 @@ Words: TypeAlias = Annotated[tuple[str, ...], msgspec.Meta(description="one or m
 Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0, le=1e9, description="a number above 0")]
 Bytes: TypeAlias = Annotated[int, msgspec.Meta(ge=4, le=2**40, description="a size from 4 bytes to 1024G, such as 16M")]
 Precision: TypeAlias = Literal["fp32", "fp16", "tf32", "tf32-fp16", "bf16", "tf32-bf16"]
+
+_LEAST_OF_16_GIB = 14.5 * 2**30  # a T4 with ECC on shows 15 GiB
 
 Value = TypeVar("Value")
 _NEUTRAL = "does not change the work"
@@ -58,6 +62,7 @@ def value_type(annotation: Any) -> Any:
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     aliases: ClassVar[Mapping[str, str]] = {}  # other flags for a field
     ignored: ClassVar[tuple[str, ...]] = ()  # the original's options for what we do not have, such as a data folder
+    overridden_by: ClassVar[Mapping[str, str]] = {}  # a field that is dropped when another is given too
     gives_rate: ClassVar[bool] = True  # only a rate can count in the Score
     metrics: ClassVar[tuple[MetricSpec, ...]] = ()
 
@@ -118,7 +123,18 @@ class BatchedOptions(Options, kw_only=True, frozen=True):
 
 
 class TrainingOptions(BatchedOptions, kw_only=True, frozen=True):
+    overridden_by: ClassVar[Mapping[str, str]] = {"batch_size_at_16_gib": "batch_size"}
+
     batch_size: Count = 16
+    batch_size_at_16_gib: Neutral[Count | UnsetType] = UNSET  # the planner turns it into a `batch_size`
     precision: Precision = "fp32"
     num_workers: Neutral[Whole] = 8
     seed: Neutral[Whole] = 1234
+
+    def fitted_to(self, gpu_bytes: int | None) -> Self:
+        if self.batch_size_at_16_gib is UNSET:
+            return self
+        # By powers of two, so that the few MiB by which cards of one size differ do not change the work.
+        doublings = math.floor(math.log2(gpu_bytes / _LEAST_OF_16_GIB)) if gpu_bytes else 0
+        batch = max(1, int(self.batch_size_at_16_gib * 2.0**doublings))
+        return msgspec.structs.replace(self, batch_size=batch, batch_size_at_16_gib=UNSET)

@@ -55,6 +55,7 @@ def read_options(
     ]
     if problems:
         return None, problems
+    values = {name: value for name, value in values.items() if kind.overridden_by.get(name) not in given}
     try:
         return msgspec.convert(values, kind), []
     except msgspec.ValidationError as error:

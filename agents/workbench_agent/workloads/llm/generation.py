@@ -57,7 +57,8 @@ def generate(llama: Any, prompts: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     cache = transformers.DynamicCache(config=llama.config)
     tokens = prompts
     while True:
-        logits = llama(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
+        # By position: transformers is renaming the cache's argument, and it ignores a name that it does not know.
+        logits = llama(tokens, None, None, cache, use_cache=True, logits_to_keep=1).logits
         tokens = logits.argmax(dim=-1)
         yield tokens, logits
 
