@@ -76,7 +76,7 @@ class References:
         if not fastest or not node.usable_gpus:
             return None
         share = min(1.0, rates.count(fastest) / node.usable_gpus)
-        return ReferenceFigure(fastest * share / 8, f"its ports' rate of {fastest:g} Gbit/s", confirmed=True)
+        return ReferenceFigure(fastest * share / 8, f"its ports' rate of {fastest:g} Gbit/s")
 
 
 @lru_cache(maxsize=4)
@@ -111,4 +111,4 @@ def _pcie_link(device: Device) -> ReferenceFigure | None:
         return None
     gb_s = _PCIE_PAYLOAD_SHARE * _PCIE_LANE_GB_S[device.max_pcie_gen] * device.max_pcie_width
     link = f"PCIe Gen{device.max_pcie_gen} ×{device.max_pcie_width}"
-    return ReferenceFigure(round(gb_s, 1), f"{_PCIE_PAYLOAD_SHARE:.0%} of {link}", confirmed=True)
+    return ReferenceFigure(round(gb_s, 1), f"{_PCIE_PAYLOAD_SHARE:.0%} of {link}")

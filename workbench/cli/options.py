@@ -28,7 +28,7 @@ def flag(name: str, help: str) -> Callable[[Command], Command]:
     return option(name, is_flag=True, help=help)
 
 
-def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
 
 
@@ -42,7 +42,7 @@ log_file = option(
 )
 json = flag("--json", "Print JSON Lines. The last line is the result.")
 force = flag("--force", "Overwrite a file that exists.")
-reaching = _together(
+reaching = together(
     option("--nodes", metavar="LIST", help="Agents to use: p3dn-[1-8],login:7601 or @FILE. Default: an embedded one."),
     option(
         "--key", type=PATH, metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."
@@ -55,7 +55,7 @@ reaching = _together(
 cpu_slots = option(
     "--cpu-slots", type=click.IntRange(1, 256), metavar="N", help="Devices of an agent that we start, if it has no GPU."
 )
-live = _together(
+live = together(
     option(
         "--record", type=PATH, metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."
     ),
@@ -64,7 +64,7 @@ live = _together(
     option("--duration", type=float, metavar="SECONDS", callback=above_zero, help="End after this long."),
     json,
 )
-choosing = _together(
+choosing = together(
     option("--select", multiple=True, metavar="NAMES", help="Only these benchmarks, groups or tags, with commas."),
     option("--exclude", multiple=True, metavar="NAMES", help="Not these benchmarks, groups or tags."),
     option(
@@ -75,9 +75,9 @@ choosing = _together(
         help="Change the suite, as in resnet50.argv.--batch-size=8. Repeatable.",
     ),
 )
-gates = _together(
-    option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on these findings, or on `any` warning."),
-    option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file."),
+fail_on = option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on these findings, or on `any` warning.")
+gates = together(
+    fail_on, option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file.")
 )
 report_format = option(
     "--format",

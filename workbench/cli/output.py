@@ -1,9 +1,11 @@
 """Results go to stdout or a file, and messages for the user to stderr."""
 
+import errno
 import logging
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -64,18 +66,34 @@ def output_error(error: OSError) -> InputError:
     return InputError(f"Cannot write the output ({error.strerror}): free some space, or send it elsewhere.")
 
 
-def write_file(path: Path, text: str, *, force: bool) -> None:
+def check_writable(path: Path, *, force: bool) -> None:
+    """Cheap enough to ask before a long run."""
+    if path.suffix == ".parquet":
+        raise InputError(f"{path} is the name of a recording: write the report to another.")
     try:
-        if path.suffix == ".parquet":
-            raise InputError(f"{path} is the name of a recording: write the report to another.")
         if path.exists() and not force:
             raise InputError(f"{path} already exists: choose another name, or add --force to overwrite it.")
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if not path.exists():
+            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path} ({error.strerror}): choose another place.")
+
+
+def write_file(path: Path, text: str, *, force: bool) -> None:
+    check_writable(path, force=force)
+    try:
         if path.exists() and not path.is_file():  # such as /dev/stdout
             path.write_bytes(text.encode())
         else:
             _replace(path.resolve(), text.encode())
     except OSError as error:
-        raise InputError(f"Cannot write {path} ({error.strerror}): choose another place.") from None
+        raise _unwritable(path, error) from None
     print_stderr(f"Wrote {path}")
 
 

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         # Links and agents.
         "abandoned",
         "allocation",
+        "busy",
         "history",
         "left_out",
         "malformed",

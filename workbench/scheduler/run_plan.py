@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from workbench.suite.argv import render_argv
 from workbench.suite.model import Entry, Suite
 
 DEFAULT_GRACE_S = 600.0
+IfBusy: TypeAlias = Literal["run", "skip", "fail"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class RunPlan:
     benchmarks: tuple[Benchmark, ...]
     remarks: tuple[Note | Alert, ...] = ()
     grace_s: float = DEFAULT_GRACE_S
+    if_busy: IfBusy = "run"  # for a node whose GPUs someone else is using
     earlier: Mapping[str, Mapping[str, JobStatus]] | None = None  # when resuming: statuses by job, then node
     lost: frozenset[str] = frozenset()  # when resuming: the jobs that were lost with their agents
 
@@ -32,8 +35,17 @@ def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: flo
             f"Nothing in {suite.name} would run: check --select and --exclude, and note that selecting does not "
             "enable a disabled benchmark (--set NAME.enabled=true does)."
         )
+    run = Run(
+        run=secrets.token_hex(4),
+        status="running",
+        suite=suite.name,
+        smoke=smoke,
+        repeat=repeat,
+        version=VERSION,
+        purpose="accept" if suite.name == "accept" else None,
+    )
     return RunPlan(
-        Run(run=secrets.token_hex(4), status="running", suite=suite.name, smoke=smoke, repeat=repeat, version=VERSION),
+        run,
         tuple(
             Benchmark(
                 bench=entry.name,

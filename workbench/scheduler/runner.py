@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -10,14 +10,16 @@ from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
-from workbench.protocol.errors import LinkError
+from workbench.protocol.errors import LinkError, WorkbenchError
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Metric, Note, Rate, Run
 from workbench.protocol.messages import Claim, Release
 from workbench.scheduler.attempts import Attempts
+from workbench.scheduler.busy_nodes import BusyError, BusyNodes
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.running_job import RunningJob
 from workbench.scheduler.schedule import NodeResources, ScheduledJob, schedule
 
+_FIRST_SAMPLES_S = 3.0
 _CLAIM_S = 8.0
 _RELEASE_S = 3.0
 _STOP_S = 15.0
@@ -28,7 +30,15 @@ _log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, fleet: Fleet, plan: RunPlan, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        plan: RunPlan,
+        clock: Callable[[], float] = time.monotonic,
+        unfit: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`unfit` gives the nodes to keep out of jobs on several nodes, each with the reason."""
+        self._unfit = unfit
         self._clock = clock
         self._fleet = fleet
         self._plan = plan
@@ -45,9 +55,10 @@ class Runner:
         self._reachable_since = self._now = clock()
         self._interrupted: str | None = None
         self._give_up_at = float("inf")
+        self._busy = BusyNodes({name: _usable_gpus(link) for name, link in self._links.items()})
         self._steps = self._work()
         fleet.own(self._run.run)
-        self.error: LinkError | None = None
+        self.error: WorkbenchError | None = None
         self.started = False
         self.done = False
 
@@ -61,6 +72,8 @@ class Runner:
     def step(self, events: Sequence[Event]) -> list[Event]:
         """Takes the agents' events, and returns those that the scheduler itself has to record."""
         self._now = self._clock()
+        if not self.started:
+            self._busy.add(events)
         for event in events:
             if isinstance(event, Job):
                 self._attempts.on_event(event)
@@ -73,17 +86,21 @@ class Runner:
         return emitted
 
     def _work(self) -> Iterator[bool]:
-        yield from self._claim_all()
+        busy_alerts = yield from self._check_busy()
+        if self.error is None:
+            yield from self._claim_all()
         if self.error is None and self._interrupted is None:
             self.started = True
             _log.info("Run %s of %s starts on %d nodes", self._run.run, self._run.suite, len(self._links))
-            for event in (self._run, *self._plan.benchmarks, *self._plan.remarks):
+            for event in (self._run, *self._plan.benchmarks, *self._plan.remarks, *busy_alerts):
                 self._emit(event)
             for link in self._fleet.links:
                 if link.status != "up" and link.name not in self._links:
                     self._emit(
                         Alert(node=link.name, message=f"Left out of the run: {link.why_not_up}.", code="left_out")
                     )
+            if len(self._links) > 1:
+                yield True  # `unfit` looks at the session's state, which has none of the above yet
             if self._plan.earlier is not None:
                 yield from self._adopt_running_jobs()
             for jobs in filter(None, map(self._attempts.remaining, self._rounds())):
@@ -94,12 +111,34 @@ class Runner:
         yield from self._release()
         self._fleet.own(None)
 
+    def _check_busy(self) -> Generator[bool, None, list[Alert]]:
+        """Applies `if_busy`. A resumed run is not checked, since its own jobs may still be running."""
+        if self._plan.earlier is not None:
+            return []
+        deadline = self._now + _FIRST_SAMPLES_S
+        while not self._busy.all_sampled and self._now < deadline and self._interrupted is None:
+            yield True
+        reasons = self._busy.reasons()
+        if reasons and self._plan.if_busy == "fail":
+            (node, reason), *others = reasons.items()
+            more = f" {len(others)} more nodes are busy too." if others else ""
+            self.error = BusyError(f"Nothing was run: on {node}, {reason}.{more} Wait, or give --if-busy skip or run.")
+        if self._plan.if_busy != "skip":
+            warning = "The run goes on there, so both will be slow."
+            return [Alert(node=node, message=f"{reason}. {warning}", code="busy") for node, reason in reasons.items()]
+        self._links = {name: link for name, link in self._links.items() if name not in reasons}
+        self._run = replace(self._run, nodes=tuple(self._links))
+        return [
+            Alert(node=node, message=f"It was not tested, because {reason}.", level="error", code="busy")
+            for node, reason in reasons.items()
+        ]
+
     def _rounds(self) -> Iterator[list[ScheduledJob]]:
-        resources = [_resources(link) for link in self._links.values()]
+        resources = [node_resources(link) for link in self._links.values()]
         for repeat in range(self._run.repeat):
             for entry in self._plan.benchmarks:
-                if entry.selected:
-                    yield from schedule(self._run, entry, resources, repeat)
+                if entry.selected and resources:
+                    yield from schedule(self._run, entry, resources, repeat, self._unfit)
 
     def _claim(self, link: Link) -> None:
         # Viewers need the weights, not the settings, which may hold an entry's `env`.
@@ -203,7 +242,12 @@ class Runner:
         self._emitted.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
 
 
-def _resources(link: Link) -> NodeResources:
+def _usable_gpus(link: Link) -> tuple[int, ...]:
+    resources = node_resources(link)
+    return () if resources.on_cpu else resources.devices
+
+
+def node_resources(link: Link) -> NodeResources:
     assert link.welcome
     usable = [each for each in link.welcome.details if isinstance(each, Device) and each.usable]
     gpus = tuple(device.gpu for device in usable)

@@ -1,7 +1,7 @@
 """Which jobs a benchmark becomes on a fleet. Pure: it starts nothing."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -57,21 +57,35 @@ def pairs(nodes: Sequence[NodeResources], most_rounds: int | None = None) -> lis
     return rounds
 
 
-def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat: int) -> Iterator[list[ScheduledJob]]:
-    """Rounds, one after another. The jobs of a round run at once."""
+def schedule(
+    run: Run,
+    entry: Benchmark,
+    nodes: Sequence[NodeResources],
+    repeat: int,
+    unfit: Callable[[], Mapping[str, str]] = dict,
+) -> Iterator[list[ScheduledJob]]:
+    """Rounds, one after another. The jobs of a round run at once. `unfit` nodes join no job on several nodes."""
     prefix = f"{run.run}/{entry.bench}/R{repeat}"
     refusal: tuple[JobStatus, str]
     # Of the whole run, so that a workload which sizes itself does the same work on every node.
-    gpu_bytes = min((seat.gpu_bytes for seat in seats if seat.gpu_bytes), default=None)
+    gpu_bytes = min((node.gpu_bytes for node in nodes if node.gpu_bytes), default=None)
     try:
-        chosen, *_ = (_plan(entry, run.smoke, on_cpu, gpu_bytes) for on_cpu in sorted({seat.on_cpu for seat in seats}))
-        gpus, size = min(len(seat.devices) for seat in seats), chosen.machines or len(seats)
-        if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(seats), gpus=gpus):
+        chosen, *_ = (_plan(entry, run.smoke, on_cpu, gpu_bytes) for on_cpu in sorted({node.on_cpu for node in nodes}))
+        if chosen.machines != 1 and len(nodes) > 1 and (reasons := unfit()):
+            yield [
+                ScheduledJob(f"{prefix}/{node.node}", entry.bench, (node.node,), refusal=_kept_out(reasons[node.node]))
+                for node in nodes
+                if node.node in reasons
+            ]
+            if not (nodes := [node for node in nodes if node.node not in reasons]):
+                return
+        gpus, size = min(len(node.devices) for node in nodes), chosen.machines or len(nodes)
+        if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(nodes), gpus=gpus):
             refusal = "skipped", unmet
-        elif size > len(seats):
-            refusal = "skipped", f"It needs {size} nodes and the run has {len(seats)}: add more with --nodes."
+        elif size > len(nodes):
+            refusal = "skipped", f"It needs {size} nodes and the run has {len(nodes)}: add more with --nodes."
         else:
-            for index, each in enumerate(pairs(seats, chosen.partners) if chosen.pairwise else groups(seats, size)):
+            for index, each in enumerate(pairs(nodes, chosen.partners) if chosen.pairwise else groups(nodes, size)):
                 yield [
                     job
                     for group in each
@@ -80,7 +94,11 @@ def schedule(run: Run, entry: Benchmark, seats: Sequence[NodeResources], repeat:
             return
     except Unrunnable as error:
         refusal = "skipped" if isinstance(error, UnknownDefinition) else "failed", str(error)
-    yield [ScheduledJob(f"{prefix}/{seat.node}", entry.bench, (seat.node,), refusal=refusal) for seat in seats]
+    yield [ScheduledJob(f"{prefix}/{node.node}", entry.bench, (node.node,), refusal=refusal) for node in nodes]
+
+
+def _kept_out(reason: str) -> tuple[JobStatus, str]:
+    return "skipped", f"Its node is kept out of jobs on several nodes. {reason}"
 
 
 @lru_cache(maxsize=8)
@@ -91,9 +109,9 @@ def _plan(entry: Benchmark, smoke: bool, on_cpu: bool, gpu_bytes: int | None = N
 def _jobs(
     prefix: str, entry: Benchmark, group: Sequence[NodeResources], smoke: bool, group_round: int, gpu_bytes: int | None
 ) -> Iterator[ScheduledJob]:
-    on_cpu = any(seat.on_cpu for seat in group)
+    on_cpu = any(node.on_cpu for node in group)
     chosen = _plan(entry, smoke, on_cpu, gpu_bytes)
-    too_few = sum(len(seat.devices) for seat in group) < chosen.min_ranks
+    too_few = sum(len(node.devices) for node in group) < chosen.min_ranks
     lone_gpu = too_few and not on_cpu
     if too_few:
         on_cpu, chosen = True, _plan(entry, smoke, True)
@@ -103,19 +121,19 @@ def _jobs(
     if too_few:
         message = f"With only one device, it ran between {chosen.min_ranks} CPU processes."
         notes.append(Note(bench=entry.bench, message=message))
-    elif on_cpu and not all(seat.on_cpu for seat in group):
+    elif on_cpu and not all(node.on_cpu for node in group):
         message = "Some of its nodes have no GPU, so all its ranks ran on CPUs."
         notes.append(Note(bench=entry.bench, message=message, changes_work=True))
-    for seat in group:
-        if seat.on_cpu and seat.gpus_out_of_reach:
-            message = f"{seat.node} has GPUs that its agent cannot use, so it ran on CPUs: see `workbench doctor`."
+    for node in group:
+        if node.on_cpu and node.gpus_out_of_reach:
+            message = f"{node.node} has GPUs that its agent cannot use, so it ran on CPUs: see `workbench doctor`."
             notes.append(Note(bench=entry.bench, message=message, changes_work=True))
-    devices = [seat.devices if seat.on_cpu == on_cpu else (0,) for seat in group]
-    nodes = tuple(seat.node for seat in group)
+    devices = [node.devices if node.on_cpu == on_cpu else (0,) for node in group]
+    names = tuple(node.node for node in group)
     if chosen.work.link_limit_bit_s:
-        if not all(seat.can_shape for seat in group):
+        if not all(node.can_shape for node in group):
             reason = "It has a link_limit: start every one of its agents with --allow-shaping IFACE."
-            yield ScheduledJob(f"{prefix}/J0", entry.bench, nodes, refusal=("skipped", reason), round=group_round)
+            yield ScheduledJob(f"{prefix}/J0", entry.bench, names, refusal=("skipped", reason), round=group_round)
             return
         if not on_cpu:
             notes.append(
@@ -128,7 +146,7 @@ def _jobs(
                 job=f"{prefix}/{name}",
                 bench=entry.bench,
                 work=chosen.work,
-                nodes=nodes,
+                nodes=names,
                 devices=share,
                 on_cpu=on_cpu,
                 gpu=gpu,
@@ -141,7 +159,7 @@ def _jobs(
             )
             for index, share in enumerate(shares)
         )
-        return ScheduledJob(specs[0].job, entry.bench, nodes, specs, tuple(notes), round=group_round)
+        return ScheduledJob(specs[0].job, entry.bench, names, specs, tuple(notes), round=group_round)
 
     if chosen.method == "per_gpu" and len(group) == 1 and chosen.min_ranks == 1:
         for device in devices[0]:

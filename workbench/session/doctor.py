@@ -10,17 +10,20 @@ import msgspec
 from workbench.analysis.inventory_diff import differences
 from workbench.analysis.jobs import JobResult, job_results
 from workbench.analysis.node_names import join_truncated
+from workbench.analysis.report import build_report
+from workbench.analysis.results import NodeResult
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.protocol import VERSION
 from workbench.protocol.events import Alert, Device
 from workbench.protocol.messages import Welcome
 from workbench.scheduler.run_plan import plan_run
+from workbench.session.health import read_health
 from workbench.session.live import Destination, LiveSession
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 
-Verdict = Literal["ok", "warning", "failed", "skipped"]
+CheckStatus = Literal["ok", "warning", "failed", "skipped"]
 _SUITE = Path(__file__).with_name("doctor.yaml")
 _CLOCK_S = 2.0
 _ENOUGH_LOCKED_BYTES = 4 * 2**30  # containers and systemd give 8 MiB or less, and a login an eighth of the memory
@@ -31,7 +34,7 @@ class Check(msgspec.Struct, frozen=True):
 
     node: str | None
     check: str
-    status: Verdict
+    status: CheckStatus
     message: str
 
 
@@ -45,9 +48,12 @@ def run_doctor(fleet: Fleet, key_file: Path | None) -> DoctorReport:
     free = tuple(link.name for link in fleet.links if link.welcome and not link.welcome.refusal)
     state = _smoke_test(fleet, free)
     jobs = job_results(state, live=False)
+    verdicts = build_report(state, analyses={}).nodes  # of the hardware's own reports; `_tried` judges the jobs
     checks = [*_key_file(key_file)]
     for link in fleet.links:
         checks += _node(link, state, jobs) if link.welcome else [_unreached(link)]
+        if link.welcome and link.name in verdicts:
+            checks += _health(link.name, verdicts[link.name])
     differing = differences({link.name: link.welcome.node for link in fleet.links if link.welcome})
     for field, holders in differing.items():
         spread = "; ".join(f"{value} on {join_truncated(names)}" for value, names in holders.items())
@@ -57,9 +63,7 @@ def run_doctor(fleet: Fleet, key_file: Path | None) -> DoctorReport:
 
 def _smoke_test(fleet: Fleet, nodes: tuple[str, ...]) -> State:
     if not nodes:
-        state = State()
-        state.apply(fleet.poll(0))
-        return state
+        return read_health(fleet)[1]
     plan = plan_run(load_suite(str(_SUITE)), smoke=True, grace_s=30)
     plan = replace(plan, run=msgspec.structs.replace(plan.run, nodes=nodes))
     session = LiveSession(fleet, Destination(record=False), plan, None)
@@ -112,7 +116,17 @@ def _node(link: Link, state: State, jobs: dict[str, list[JobResult]]) -> Iterato
         yield Check(name, "ports", *_tried(name, jobs.get("ports"), "its ranks met the other nodes' for an allreduce"))
 
 
-def _driver(welcome: Welcome) -> tuple[Verdict, str]:
+def _health(node: str, result: NodeResult) -> Iterator[Check]:
+    for cause in result.causes:
+        status: CheckStatus = "failed" if cause.severity == "error" else "warning"
+        yield Check(node, "health", status, f"{cause.summary} {cause.remedy}".rstrip("."))
+    if not result.causes:
+        unread = [each for each in result.unchecked if each not in ("speed", "torch", "ports")]
+        gaps = f" (not checked: {', '.join(unread)})" if unread else ""
+        yield Check(node, "health", "ok", f"its hardware reports no fault{gaps}")
+
+
+def _driver(welcome: Welcome) -> tuple[CheckStatus, str]:
     usable = sum(isinstance(each, Device) and each.usable for each in welcome.details)
     if trouble := next((each for each in welcome.details if isinstance(each, Alert) and each.level != "info"), None):
         return "failed" if trouble.level == "error" else "warning", trouble.message.rstrip(".")
@@ -122,7 +136,7 @@ def _driver(welcome: Welcome) -> tuple[Verdict, str]:
     return ("ok", found) if usable else ("warning", f"{found}: check CUDA_VISIBLE_DEVICES and the allocation")
 
 
-def locked_memory_check(limit_bytes: int | None) -> tuple[Verdict, str]:
+def locked_memory_check(limit_bytes: int | None) -> tuple[CheckStatus, str]:
     if limit_bytes is None or limit_bytes >= _ENOUGH_LOCKED_BYTES:
         return "ok", "workers can lock the memory that RDMA needs"
     return "warning", (
@@ -131,7 +145,7 @@ def locked_memory_check(limit_bytes: int | None) -> tuple[Verdict, str]:
     )
 
 
-def _tried(node: str, jobs: list[JobResult] | None, success: str) -> tuple[Verdict, str]:
+def _tried(node: str, jobs: list[JobResult] | None, success: str) -> tuple[CheckStatus, str]:
     own = [job for job in jobs or () if node in job.nodes]
     if bad := next((job for job in own if job.status != "ok"), None):
         if bad.status == "skipped":

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.analysis.unfit_nodes import unfit_nodes
 from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
@@ -57,7 +58,7 @@ class LiveSession:
         self._saving: list[threading.Thread] = []
         self._deadline = time.monotonic() + (duration_s or float("inf"))
         self._ending = False
-        self.runner = Runner(fleet, plan) if plan else None
+        self.runner = self._runner_of(plan) if plan else None
         # A run that is refused leaves no recording, so nothing is opened until the agents have agreed.
         self._early_events: list[Event] = []
         while self.runner and not self.runner.started:
@@ -134,6 +135,9 @@ class LiveSession:
         for thread in self._saving:
             thread.join()
 
+    def _runner_of(self, plan: RunPlan) -> Runner:
+        return Runner(self._fleet, plan, unfit=lambda: unfit_nodes(self.timeline.head))
+
     def _poll(self) -> list[Event]:
         events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), SCREEN.yield_to_ui)
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
@@ -147,7 +151,7 @@ class LiveSession:
         elif not any(link.status == "up" for link in self._fleet.links):
             self.notices.put("No node is up, so there is nowhere to run it.")
         else:
-            self.runner = Runner(self._fleet, request)
+            self.runner = self._runner_of(request)
 
     def _record(self, events: list[Event]) -> list[Event]:
         for index, event in enumerate(events):

@@ -69,7 +69,9 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
         Alert(message=f"{job.leader.bench} was repeated, after this failure: {job.message}", code="repeated")
         for job in lost
     )
-    plan = RunPlan(run, tuple(entries), tuple(repeats), grace_s, earlier, frozenset(job.job for job in lost))
+    plan = RunPlan(
+        run, tuple(entries), tuple(repeats), grace_s, earlier=earlier, lost=frozenset(job.job for job in lost)
+    )
     return ResumableRun(blocks, plan, positions, inventories)
 
 

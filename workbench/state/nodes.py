@@ -29,6 +29,7 @@ HARDWARE_ALERTS = {
     "xid_unwatched",
     "gpu_lost",
     "port_down",
+    "busy",
     "sw_thermal",
     *HARDWARE_SLOWDOWNS,
     *DRIVER_ALERTS,
@@ -68,6 +69,7 @@ class PortState(msgspec.Struct):
     first_time: float
     readings: int = 0
     fastest_gbit: float | None = None
+    peak_bytes_s: float = 0.0  # in either direction
     # "up", "down", and "dropped" for down after it had been up.
     conditions: dict[str, ConditionStats] = {}
     counters: dict[str, CounterRise] = {}  # by field
@@ -80,6 +82,7 @@ class PortState(msgspec.Struct):
             mark(self.conditions, "dropped", event.time, self.readings)
         if event.status == "up" and event.link_gbit:
             self.fastest_gbit = max(self.fastest_gbit or 0, event.link_gbit)
+        self.peak_bytes_s = max(self.peak_bytes_s, event.rx_bytes_s or 0.0, event.tx_bytes_s or 0.0)
         count(self.counters, event, ("link_downed", *PORT_ERRORS), event.time)
 
 

@@ -21,6 +21,7 @@ from workbench.analysis.findings import (
 )
 from workbench.analysis.findings.causes import explained
 from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.findings.slow_ports import with_slow_ports
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import Finding, Severity
 
@@ -42,6 +43,7 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
     below_reference.below_reference,
     correctness.wrong_results,
     availability.nodes_down,
+    availability.skipped_as_busy,
     links.socket_fallbacks,
     validity.foreign_load,
     validity.noise,
@@ -54,5 +56,5 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
 def find(context: FindingContext) -> tuple[Finding, ...]:
     """The gravest first, then by place."""
     order = get_args(Severity)
-    found = explained([finding for rule in _RULES for finding in rule(context)])
+    found = explained([with_slow_ports(finding, context) for rule in _RULES for finding in rule(context)])
     return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))

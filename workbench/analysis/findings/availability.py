@@ -1,4 +1,4 @@
-"""Nodes that did not answer."""
+"""Nodes that did not answer, or were too busy to be tested."""
 
 from collections.abc import Iterator
 
@@ -23,3 +23,11 @@ def nodes_down(context: FindingContext) -> Iterator[Finding]:
             continue
         remedy = "Check that the node is up and its agent is running, and test it again."
         yield Finding("node_down", "error", message, remedy, link.time, state.time, name, action="retest")
+
+
+def skipped_as_busy(context: FindingContext) -> Iterator[Finding]:
+    for name, node in context.state.nodes.items():
+        for alert in node.alerts.values():
+            if alert.code == "busy" and alert.level == "error":
+                message, remedy = f"{name}: {alert.message}", "Test it again when that job has ended."
+                yield Finding("gpu_busy", "error", message, remedy, alert.time, alert.time, name, action="retest")

@@ -31,9 +31,9 @@ def _shortfalls(analysis: BenchmarkAnalysis, context: FindingContext) -> list[tu
             f"{share:.0%} of the reference of {reference.value:.4g} ({reference.source})."
         )
         if not reference.confirmed:
-            message += (
-                " Another tool measured that figure, and workbench's own test has not confirmed it on this model."
-            )
+            message += " workbench's own test has not confirmed that figure on this model."
+        if each.part == "network" and len(context.inventories) == 2:
+            message += " With only two nodes, either may be at fault."
         action, remedy = REMEDIES[each.part]
         if action == "replace":
             remedy = "Check its clocks, power limit and ECC mode; if they are normal, return it."

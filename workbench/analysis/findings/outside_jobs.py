@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.results import Finding
-from workbench.protocol.events import Gpu
+from workbench.protocol.gpu_holder import gpu_holder
 from workbench.protocol.throttling import LOADED_PCT, REASONS
 from workbench.protocol.times import spoken_duration
 from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner
 
-_BUSY_BYTES = 1 << 30
 _SAME_LAUNCH_S = 300.0
 _OF_PEERS_CLOCK, _OF_PEERS_UTIL = 0.75, 0.6
 _IDLE_PCT = 5.0
@@ -75,33 +74,10 @@ def busy(context: FindingContext) -> Iterator[Finding]:
         return
     for name, node in sorted(context.state.nodes.items()):
         for index, gpu in sorted(node.gpus.items()):
-            if gpu.sample and (holder := _holder(gpu.sample)):
+            if gpu.sample and (holder := gpu_holder(gpu.sample)):
                 message, time = f"{name} GPU {index} is in use by {holder}.", gpu.sample.time
                 remedy = "If no job should be running there, stop that process."
                 yield Finding("gpu_busy", "warning", message, remedy, time, time, name, index, action="retest")
-
-
-def _holder(sample: Gpu) -> str | None:
-    sizes = dict(enumerate(sample.process_mem_bytes or ()))
-    pids = sample.process_ids or ()
-    if not pids:
-        return None
-    place = max(range(len(pids)), key=lambda each: sizes.get(each) or 0)
-    used = sizes.get(place)
-    held = sample.mem_used_bytes if used is None else used
-    if (held or 0) < _BUSY_BYTES and (sample.util_pct or 0) < LOADED_PCT:
-        return None
-    name, user, job = (
-        dict(enumerate(values or ())).get(place)
-        for values in (sample.process_names, sample.process_users, sample.process_jobs)
-    )
-    details = [
-        f"process {pids[place]}",
-        user and f"user {user}",
-        job and f"Slurm job {job}",
-        used and f"{used / 2**30:.1f} GiB",
-    ]
-    return f"{name or 'a process'} ({', '.join(str(each) for each in details if each)})"
 
 
 def _jobs(context: FindingContext) -> Iterator[list[_Member]]:

@@ -191,7 +191,7 @@ def _finding(
     (node, gpu), part = place, measurement.part or "compute"
     code: Code = "slow_link" if part in ("network", "nvlink") else "slow_node" if gpu is None else "slow_gpu"
     action, remedy = REMEDIES[part]
-    if code == "slow_node" or context.on_cpu(node):
+    if code == "slow_node" or (code == "slow_gpu" and context.on_cpu(node)):
         action, remedy = "fix", _NODE_REMEDY if part != "pcie" else remedy
     elif action == "replace" and (unsure or severity != "error"):
         action, remedy = "retest", "Run it again, and watch its temperature and clocks. If it stays slow, return it."

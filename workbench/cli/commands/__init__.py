@@ -9,6 +9,8 @@ from workbench.cli import options
 
 _COMMANDS = {
     "run": "run:run",
+    "accept": "accept:accept",
+    "health": "health:health",
     "replay": "replay:replay",
     "report": "report:report",
     "compare": "compare:compare",

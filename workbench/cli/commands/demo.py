@@ -17,12 +17,14 @@ from workbench.suite.loading import bundled_suites, load_suite
 
 
 @click.command()
+@click.argument("suite", default="demo", metavar="[SUITE]")
 @click.option("--size", metavar="NODESxGPUS", help="The simulated fleet: 2x8, or 8x8 with --fault.")
 @click.option(
     "--fault", "faults", multiple=True, metavar="KIND@sim-3:5", help=f"Repeatable. One of {', '.join(KINDS)}."
 )
 @options.live
 def demo(
+    suite: str,
     size: str | None,
     faults: Sequence[str],
     record: Path | None,
@@ -31,8 +33,11 @@ def demo(
     duration: float | None,
     json: bool,
 ) -> None:
-    """Run a suite on a SIMULATED GPU fleet, to see the views. Nothing is measured."""
-    plan = plan_run(load_suite(str(bundled_suites()["demo"])))
+    """Run a suite on a SIMULATED GPU fleet, to see the views. Nothing is measured.
+
+    SUITE is a YAML file or a bundled name, such as accept.
+    """
+    plan = plan_run(load_suite(str(bundled_suites().get(suite, suite))))
     where = destination(record, no_record, force, simulated=True)
     nodes = max(8, *(Fault.parse(fault).node for fault in faults)) if faults else 2
     arguments = (f"--simulate={size or f'{nodes}x8'}", *(f"--fault={fault}" for fault in faults))

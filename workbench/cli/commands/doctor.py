@@ -22,9 +22,9 @@ _MARKS = {"ok": "✓", "warning": "!", "failed": "✗", "skipped": "○"}
 @options.reaching
 @options.json
 def doctor(json: bool, **reaching: Any) -> None:
-    """Check the nodes, and say how to mend each fault.
+    """Check the nodes, and say how to fix each fault.
 
-    It covers each node's link, key, driver, torch, ports, clock and versions.
+    It covers each node's link, key, driver, health, torch, ports, clock and versions.
     """
     target = Target(**reaching)
     with connected(target) as fleet:

@@ -1,0 +1,68 @@
+"""`workbench accept`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from workbench.cli import options
+from workbench.cli.output import check_writable, write_file
+from workbench.cli.running import RunRequest, run_options, run_suite
+from workbench.protocol.errors import InputError
+from workbench.protocol.times import duration_s
+from workbench.reports.formats import render
+from workbench.scheduler.run_plan import RunPlan
+from workbench.session.reference_file import read_reference
+from workbench.session.resuming import ResumableRun
+
+_LONGEST_BURN_S = 30 * 86400
+_BURN_SPARE_S = 600  # for its start, and its last cycle
+
+
+@click.command()
+@click.option("--burn", metavar="DURATION", help="How long the burn test runs, as in 8h.")
+@click.option("--reference", type=options.PATH, metavar="FILE", help="Your own figures for healthy GPUs.")
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write the page for the vendor.")
+@options.report_format
+@run_options
+def accept(burn: str | None, reference: Path | None, html: Path | None, style: str, **given: Any) -> None:
+    """Test every part of every node, and give each a verdict. It needs no baseline.
+
+    Exits 1 if a node fails. SUITE replaces the bundled `accept` suite.
+    """
+    request = replace(RunRequest(**given), skip_unreachable=True, if_busy=given["if_busy"] or "skip")
+    if html:
+        check_writable(html, force=request.force)
+    work: RunPlan | ResumableRun
+    if request.resume:
+        if burn or reference:
+            raise InputError("--resume takes --burn and --reference from the recording: leave them out.")
+        work = request.unfinished_run(request.resume)
+    else:
+        work = _plan(_with_burn(request, burn) if burn else request, reference)
+    outcome = run_suite(request, work, style=style)
+    if html:
+        write_file(html, render(outcome.report, "html"), force=request.force)
+    raise outcome.exit(failed=outcome.report.verdict == "fail")
+
+
+def _plan(request: RunRequest, reference: Path | None) -> RunPlan:
+    plan = request.plan(request.load_suite("accept"))
+    figures = msgspec.json.encode(read_reference(reference)).decode() if reference else None
+    return replace(plan, run=msgspec.structs.replace(plan.run, purpose="accept", reference=figures))
+
+
+def _with_burn(request: RunRequest, text: str) -> RunRequest:
+    seconds = duration_s(text)
+    if not seconds or seconds > _LONGEST_BURN_S:
+        raise InputError(f"--burn {text[:40]!r} is not a duration of up to 30 days: write 90s, 10m or 8h.")
+    if request.smoke:
+        raise InputError("--smoke shortens the burn test, and --burn sets its length: give one.")
+    names = [each.name for each in request.load_suite("accept").entries if each.selected and each.definition == "burn"]
+    if not names:
+        raise InputError("--burn has no effect, since no burn test would run: check --select and --exclude.")
+    keys = {"argv.--seconds": seconds, "max_duration": seconds + _BURN_SPARE_S}
+    overrides = [f"{name}.{key}={value}" for name in names for key, value in keys.items()]
+    return replace(request, overrides=(*request.overrides, *overrides))

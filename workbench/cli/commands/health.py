@@ -1,0 +1,55 @@
+"""`workbench health`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from click.exceptions import Exit
+
+from workbench.analysis.report import build_report
+from workbench.analysis.results import Report
+from workbench.cli import options
+from workbench.cli.connection import Target, connected
+from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, print_stderr
+from workbench.protocol.errors import LinkError
+from workbench.recording.recorder import Recorder, check_destination
+from workbench.session.gates import Gates
+from workbench.session.health import read_health
+
+_FAST_SAMPLES = ("--interval", "0.25")  # for an agent that we start
+
+
+@click.command()
+@options.reaching
+@options.report_format
+@options.fail_on
+@click.option("--record", type=options.PATH, metavar="PATH", help="Save what was read as a recording.")
+@options.force
+@options.json
+def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **reaching: Any) -> None:
+    """Give each node a verdict within seconds, from what its hardware reports. Nothing is run.
+
+    Exits 1 if a node fails, and 3 if one is unreachable and none fails otherwise.
+    """
+    gates = Gates(fail_on)
+    if record:
+        check_destination(record, force=force)
+    with connected(Target(extra_arguments=_FAST_SAMPLES, **reaching)) as fleet:
+        events, state = read_health(fleet)
+    report = build_report(state)
+    with ignore_broken_pipe():
+        Printer(json=json, style=style, quiet=True).report(report)
+    if record:
+        recorder = Recorder(record, force=force)
+        recorder.add(events)
+        finished = recorder.finish()
+        print_stderr(finished.warning or f"Saved {finished.path}")
+    raise Exit(_exit_code(report) or gate_exit_code(gates.judge(report)))
+
+
+def _exit_code(report: Report) -> int:
+    errors = {cause.code for node in report.nodes.values() for cause in node.causes if cause.severity == "error"}
+    if errors - {"node_down"}:
+        return 1
+    return LinkError.exit_code if errors else 0

@@ -1,0 +1,36 @@
+"""Finds the nodes whose GPUs someone else is using, before a run claims them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from workbench.protocol.errors import WorkbenchError
+from workbench.protocol.events import Event, Gpu
+from workbench.protocol.gpu_holder import gpu_holder
+
+
+class BusyError(WorkbenchError):
+    exit_code = 1
+
+
+class BusyNodes:
+    def __init__(self, gpus: Mapping[str, Iterable[int]]) -> None:
+        """`gpus` are those that the run would use, by node."""
+        self._samples: dict[tuple[str | None, int], Gpu | None] = {
+            (node, gpu): None for node, own in gpus.items() for gpu in own
+        }
+
+    def add(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, Gpu) and (event.node, event.gpu) in self._samples:
+                self._samples[event.node, event.gpu] = event
+
+    @property
+    def all_sampled(self) -> bool:
+        return all(self._samples.values())
+
+    def reasons(self) -> dict[str, str]:
+        """By node. A GPU that runs another workbench's job is not listed, since its agent refuses the run anyway."""
+        found: dict[str, str] = {}
+        for sample in self._samples.values():
+            if sample and sample.node and sample.bench is None and (holder := gpu_holder(sample)):
+                found.setdefault(sample.node, f"GPU {sample.gpu} is in use by {holder}")
+        return found
