@@ -1,7 +1,11 @@
-"""The demo's suite on a simulated fleet, with a clock of our own so that it takes no time."""
+"""A suite on a simulated fleet, with a clock of our own so that it takes no time."""
+
+from functools import partial
 
 from msgspec.structs import replace
 
+from workbench.analysis.unfit_nodes import unfit_nodes
+from workbench.protocol.events import Job
 from workbench.protocol.simulated_faults import Fault
 from workbench.scheduler.run_plan import plan_run
 from workbench.scheduler.schedule import NodeResources, schedule
@@ -12,7 +16,7 @@ from workbench_agent.simulation.fleet import SimulatedFleet
 PLAN = plan_run(load_suite("demo"))
 
 
-def simulate(nodes, *faults, seed=0, seconds=30, state=None):
+def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN):
     now, state = [1000.0], state or State()
     fleet = SimulatedFleet(nodes, 8, 1.0, seed, clock=lambda: now[0])
     machines = {f"sim-{number}": machine for number, machine in enumerate(fleet.machines, 1)}
@@ -20,7 +24,7 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None):
     def emitter(node):
         return lambda events: state.apply(replace(e, time=now[0], node=node, simulated=True) for e in events)
 
-    emitter(None)([replace(PLAN.run, nodes=tuple(machines)), *PLAN.benchmarks])
+    emitter(None)([replace(plan.run, nodes=tuple(machines)), *plan.benchmarks])
     for name, machine in machines.items():
         node, devices = machine.inventory()
         emitter(name)([replace(node, boot="b"), *devices])
@@ -28,12 +32,18 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None):
     for fault in faults:
         fleet.inject(Fault.parse(fault))
     seats = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
-    for assignments in (each for entry in PLAN.benchmarks for each in schedule(PLAN.run, entry, seats, 0)):
+    unfit = partial(unfit_nodes, state)
+    for assignments in (each for entry in plan.benchmarks for each in schedule(plan.run, entry, seats, 0, unfit)):
+        for refused in (each for each in assignments if each.refusal):
+            status, message = refused.refusal
+            event = Job(bench=refused.bench, job=refused.job, nodes=refused.nodes, status=status, message=message)
+            emitter(refused.nodes[0])([event])
         for order in (order for assignment in assignments for order in assignment.specs):
-            machines[order.nodes[order.node_rank]].start(replace(order, job=order.job.replace(PLAN.run.run, "r")))
+            machines[order.nodes[order.node_rank]].start(replace(order, job=order.job.replace(plan.run.run, "r")))
         while any(machine.running() for machine in machines.values()):
             now[0] += 0.25
             if now[0] > 1000 + seconds:
                 return state
             fleet.step()
+    emitter(None)([replace(plan.run, status="finished")])
     return state

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness import BIN, assert_refused, free_port, steady, wait_for
+from tests.harness import BIN, ROOT, assert_refused, free_port, steady, wait_for
 from tests.standin.driver import StandIn, build
 from workbench.fleet.launch.slurm import gpus_by_node
 
@@ -43,12 +43,15 @@ def slurm(bench):
             "SlurmdParameters": "config_overrides",
             "SelectType": "select/cons_tres",
             "GresTypes": "gpu",
+            "Epilog": home / "epilog",
         }
         lines = [
             *(f"{key}={value}" for key, value in settings.items()),
             *(f"NodeName=gpu-0{n} NodeAddr=127.0.0.{n} Port={free_port()} CPUs=4 Gres=gpu:big:4" for n in (1, 2)),
             "PartitionName=all Nodes=ALL Default=YES State=UP",
         ]
+        (home / "epilog").write_text("#!/bin/sh\n")
+        (home / "epilog").chmod(0o755)
         (home / "slurm.conf").write_text("\n".join(lines) + "\n")
         for index in range(4):  # Slurm counts device files. Nothing opens these.
             os.mknod(home / f"nvidia{index}", 0o600 | stat.S_IFCHR, os.makedev(1, 3))
@@ -65,7 +68,7 @@ def slurm(bench):
             bench.spawn(programs["slurmd"], "-D", "-N", node)
         sinfo = {"args": ["sinfo", "-h", "-o", "%t"], "env": bench.env, "capture_output": True, "text": True}
         wait_for(lambda: subprocess.run(**sinfo).stdout.strip() == "idle", "the node")
-        yield
+        yield home
         bench.close()
 
 
@@ -133,3 +136,25 @@ def test_gpus_are_counted_over_their_types_and_among_other_resources():
 def test_outside_an_allocation_it_says_so(bench):
     bench.agent("makes the key")
     assert_refused(bench.run("run", "--launch", "slurm"), 2, "needs an allocation")
+
+
+def test_the_example_epilog_drains_a_node_that_fails(bench, slurm):
+    def state():
+        return bench.spawn("sinfo", "-h", "-n", "gpu-01", "-o", "%t %E").finish().stdout.strip()
+
+    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=4) as nvml:
+        variables = nvml.variables | {name: value for name, value in bench.env.items() if "WORKBENCH" in name}
+        wrapper = bench.folder / "workbench"
+        assignments = " ".join(f"{name}={value}" for name, value in variables.items())
+        wrapper.write_text(f'#!/bin/sh\n{assignments} {BIN}/workbench "$@"; s=$?; echo $s >> {slurm}/exits; exit $s\n')
+        wrapper.chmod(0o755)
+        example = (ROOT / "examples" / "slurm-epilog.sh").read_text()
+        (slurm / "epilog").write_text(example.replace("/opt/workbench/bin/workbench", str(wrapper)))
+        job = ("srun", "--nodelist=gpu-01", "--gpus=1", "true")
+
+        assert bench.spawn(*job).finish().code == 0
+        wait_for(lambda: (slurm / "exits").exists() and state() == "idle none", "the epilog of a healthy node")
+        nvml.set(3, remap_failed=1)
+        assert bench.spawn(*job).finish().code == 0
+        assert "GPU 3 failed to remap" in wait_for(lambda: (now := state()).startswith("drain") and now, "the drain")
+    assert (slurm / "exits").read_text().split() == ["0", "1"]

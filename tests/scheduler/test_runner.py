@@ -80,6 +80,7 @@ class TestRunner:
             self.fleet = SimpleNamespace(links=list(links.values()), own=lambda run: None, left_running=False)
             self.runner, self.events = Runner(self.fleet, plan(*names, **keys), clock), []
             self.step()
+            self.step()
 
         self.clock, self.links = clock, links
         return start

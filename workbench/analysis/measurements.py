@@ -61,6 +61,9 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """For a sentence: `resnet50`, or `gemm (gemm_tflops, dtype=bf16)`."""
         if self.kind == "rate":
             return self.bench
+        if self.kind == "collective":
+            labels = dict(self.labels)
+            return f"{self.bench} ({labels['op']} of {int(labels['bytes']) / 2**20:,g} MiB)"
         return f"{self.bench} ({self.key.replace('/', ', ')})"
 
     @property

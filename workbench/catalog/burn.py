@@ -16,7 +16,7 @@ class BurnOptions(Options, kw_only=True, frozen=True):
     )
 
     size: MatrixSize = 8192
-    seconds: Neutral[Positive] = 150.0
+    seconds: Neutral[Positive] = 240.0
     seed: Neutral[Whole] = 1234
 
     @property

@@ -38,6 +38,7 @@ class Fleet:
         self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}), window)
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
+        self.opened_at = time.time()
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
         self.links = [Link(endpoint, self._shared) for endpoint in endpoints]
 

@@ -7,18 +7,15 @@ _BUSY_BYTES = 1 << 30
 
 
 def gpu_holder(sample: Gpu) -> str | None:
-    """The process that holds the most memory, in words. In a container, NVML may list none of the host's processes."""
+    """The process that holds the most memory, in words."""
     sizes = dict(enumerate(sample.process_mem_bytes or ()))
     pids = sample.process_ids or ()
-    is_loaded = (sample.util_pct or 0) >= LOADED_PCT
     if not pids:
-        return (
-            "a process that the agent cannot see" if is_loaded and (sample.mem_used_bytes or 0) >= _BUSY_BYTES else None
-        )
+        return None
     place = max(range(len(pids)), key=lambda each: sizes.get(each) or 0)
     used = sizes.get(place)
     held = sample.mem_used_bytes if used is None else used
-    if (held or 0) < _BUSY_BYTES and not is_loaded:
+    if (held or 0) < _BUSY_BYTES and (sample.util_pct or 0) < LOADED_PCT:
         return None
     name, user, job = (
         dict(enumerate(values or ())).get(place)
@@ -31,3 +28,8 @@ def gpu_holder(sample: Gpu) -> str | None:
         used and f"{used / 2**30:.1f} GiB",
     ]
     return f"{name or 'a process'} ({', '.join(str(each) for each in details if each)})"
+
+
+def is_loaded_unseen(sample: Gpu) -> bool:
+    """In a container, NVML may list none of the host's processes."""
+    return (sample.util_pct or 0) >= LOADED_PCT and (sample.mem_used_bytes or 0) >= _BUSY_BYTES

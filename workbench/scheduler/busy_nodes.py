@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.protocol.errors import WorkbenchError
 from workbench.protocol.events import Event, Gpu
-from workbench.protocol.gpu_holder import gpu_holder
+from workbench.protocol.gpu_holder import gpu_holder, is_loaded_unseen
 
 
 class BusyError(WorkbenchError):
@@ -31,6 +31,10 @@ class BusyNodes:
         """By node. A GPU that runs another workbench's job is not listed, since its agent refuses the run anyway."""
         found: dict[str, str] = {}
         for sample in self._samples.values():
-            if sample and sample.node and sample.bench is None and (holder := gpu_holder(sample)):
+            if sample is None or sample.node is None or sample.bench is not None:
+                continue
+            if holder := gpu_holder(sample):
                 found.setdefault(sample.node, f"GPU {sample.gpu} is in use by {holder}")
+            elif is_loaded_unseen(sample):
+                found.setdefault(sample.node, f"GPU {sample.gpu} is in use by a process that its agent cannot see")
         return found

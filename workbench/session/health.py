@@ -10,7 +10,7 @@ from workbench.fleet.link import Link
 from workbench.protocol import VERSION
 from workbench.protocol.events import Event, Gpu, Run
 from workbench.state.fold import State
-from workbench.state.nodes import GpuState
+from workbench.state.nodes import NodeState
 
 _USUAL_S = 1.5
 # A driver without persistence mode can take this long to start, and a stall is a fault only once it has lasted.
@@ -30,7 +30,8 @@ def read_health(fleet: Fleet) -> tuple[list[Event], State]:
         events += new
         waited_s = time.monotonic() - began
         links = [link for link in fleet.links if link.welcome]
-        if waited_s > _LONGEST_S or all(_is_read(link, state, in_hurry=waited_s > _USUAL_S) for link in links):
+        in_hurry = waited_s > _USUAL_S
+        if waited_s > _LONGEST_S or all(_is_read(link, state, fleet.opened_at, in_hurry=in_hurry) for link in links):
             break
     fleet.own(None)
     events.append(replace(run, status="finished", time=state.time))
@@ -42,20 +43,33 @@ def _without_job(event: Event) -> Event:
     return replace(event, bench=None, job=None) if isinstance(event, Gpu) and event.job else event
 
 
-def _is_read(link: Link, state: State, *, in_hurry: bool) -> bool:
-    """In a hurry one sample will do, as from an agent with a long interval or one too old to send diagnostics."""
+def _is_read(link: Link, state: State, since: float, *, in_hurry: bool) -> bool:
+    """Only readings from after `since` count: an agent first sends what it read before we connected."""
     node = state.nodes.get(link.name)
     if link.status == "down":
         return True
-    if node is None or node.inventory is None or node.host is None or link.status != "up":
+    if (
+        node is None
+        or not _is_fresh(node.host, since)
+        or link.status != "up"
+        or (link.welcome and link.welcome.starting)
+    ):
         return False
-    if link.welcome and link.welcome.starting:
+    samples = [gpu.sample for gpu in node.gpus.values()]
+    if not all(sample and _is_fresh(sample, since) and sample.status != "stalled" for sample in samples):
         return False
-    has_ports = bool(node.ports) or not node.inventory.rdma_devices
-    return (has_ports or in_hurry) and all(_gpu_is_read(gpu, in_hurry=in_hurry) for gpu in node.gpus.values())
+    # In a hurry one sample will do, as from an agent with a long interval, or one too old to send the rest.
+    return in_hurry or _has_slow_signals(node, since)
 
 
-def _gpu_is_read(gpu: GpuState, *, in_hurry: bool) -> bool:
-    if gpu.sample is None or gpu.sample.status == "stalled":
+def _has_slow_signals(node: NodeState, since: float) -> bool:
+    if node.inventory and node.inventory.rdma_devices and not node.ports:
         return False
-    return in_hurry or gpu.sample.status == "lost" or (gpu.symptoms.answered >= _SAMPLES and bool(gpu.diagnostics))
+    answering = [gpu for gpu in node.gpus.values() if gpu.sample and gpu.sample.status == "ok"]
+    return all(_is_fresh(port.latest, since) for port in node.ports.values()) and all(
+        gpu.symptoms.answered >= _SAMPLES and _is_fresh(gpu.diagnostics, since) for gpu in answering
+    )
+
+
+def _is_fresh(event: Event | None, since: float) -> bool:
+    return event is not None and event.time >= since

@@ -7,8 +7,10 @@ from pathlib import Path
 import msgspec
 
 from workbench.catalog import WORKLOADS
+from workbench.catalog.gemm import DTYPES
 from workbench.catalog.reference import GpuModel, ReferenceFigure, name_words
 from workbench.protocol.errors import InputError
+from workbench.protocol.labels import parse_labels
 from workbench.suite.errors import nearest, repr_short
 from workbench.suite.reading import read_mapping
 
@@ -43,8 +45,11 @@ def _figure(key: str, value: object, path: Path) -> ReferenceFigure:
         raise InputError(f"{path}: no test measures {metric!r}; {nearest(metric, _METRICS)}.")
     if not all(map(_LABEL.fullmatch, labels)):
         raise InputError(f"{path}: {key!r} is not understood; write labels as in gemm_tflops/dtype=bf16.")
-    if metric == "gemm_tflops" and not any(label.startswith("dtype=") for label in labels):
+    dtype = parse_labels(key).get("dtype")
+    if metric == "gemm_tflops" and dtype is None:
         raise InputError(f"{path}: {key!r} differs by type; name one, as in gemm_tflops/dtype=bf16.")
+    if metric.endswith("_tflops") and dtype is not None and dtype not in DTYPES:
+        raise InputError(f"{path}: there is no type {dtype!r}; {nearest(dtype, DTYPES)}.")
     try:
         number = msgspec.convert(value, float, strict=False)
     except msgspec.ValidationError:

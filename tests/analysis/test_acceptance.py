@@ -1,0 +1,134 @@
+"""The accept suite on simulated fleets. The rules see only the events."""
+
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from tests.analysis.simulated import simulate
+from tests.stories import START, folded, metric_job, opening
+from workbench.analysis.report import build_report
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Benchmark, Port
+from workbench.reports.formats import render
+from workbench.scheduler.duration import expected_seconds
+from workbench.scheduler.run_plan import plan_run
+from workbench.scheduler.schedule import NodeResources
+from workbench.session.reference_file import read_reference
+from workbench.suite.loading import load_suite
+
+ACCEPT = plan_run(load_suite("accept"))
+CAUSES = {
+    "thermal": ("thermal_throttle", "fix"),
+    "power": ("power_throttle", "fix"),
+    "pcie": ("pcie_degraded", "fix"),
+    "slow": ("slow_gpu", "replace"),
+    "memory": ("slow_gpu", "replace"),
+    "lost": ("gpu_lost", "replace"),
+    "ecc": ("ecc", "fix"),
+    "remap": ("row_remap", "replace"),
+    "nvlink": ("nvlink", "fix"),
+    "port": ("rdma_port", "fix"),
+    "link": ("slow_link", "fix"),
+    "corrupt": ("wrong_results", "replace"),
+}
+NODE_OF = {kind: f"sim-{2 * number}" for number, kind in enumerate(CAUSES, 1)}
+
+
+def accept(nodes, *faults, plan=ACCEPT, seed=0):
+    return build_report(simulate(nodes, *faults, seed=seed, seconds=300, plan=plan))
+
+
+@pytest.fixture(scope="module")
+def delivery():
+    return accept(32, *(f"{kind}@{node}:3" for kind, node in NODE_OF.items()))
+
+
+def test_exactly_the_faulty_nodes_fail_each_with_its_cause_and_action(delivery):
+    found = {name: [(c.code, c.action) for c in node.causes] for name, node in delivery.nodes.items() if node.causes}
+    assert found == {NODE_OF[kind]: [cause] for kind, cause in CAUSES.items()}
+    assert render(delivery, "nodes").split() == list(NODE_OF.values())
+
+
+def test_a_failed_node_is_kept_out_of_the_network_tests(delivery):
+    [members] = {row.nodes for row in delivery.collectives if row.bench == "allreduce-fleet"}
+    kept_out = set(delivery.nodes) - set(members)
+    assert kept_out == {node for kind, node in NODE_OF.items() if kind not in ("power", "slow", "memory")}
+    assert all("rails" in delivery.nodes[node].unchecked for node in kept_out)
+
+
+def test_the_page_for_the_vendor_identifies_each_part(delivery):
+    page = render(delivery, "html")
+    [gpu] = delivery.nodes[NODE_OF["remap"]].causes[0].gpus
+    assert gpu.gpu == 3
+    for identity in (gpu.serial, gpu.uuid, gpu.pci_bus_id):
+        assert page.index(identity) < page.index("sim-[1,3,5,7,9,11,13,15,17,19,21,23,25-32]")
+
+
+def test_a_fleet_that_is_bad_throughout_fails_by_the_reference_alone():
+    report = accept(3, "memory@sim-1", "memory@sim-2", "memory@sim-3")
+    assert [[cause.code for cause in node.causes] for node in report.nodes.values()] == [["below_reference"]] * 3
+    assert len(report.failed_nodes()) == 3
+
+
+def test_healthy_fleets_pass():
+    assert [accept(4, seed=seed).verdict for seed in range(20)].count("pass") >= 19
+
+
+def test_it_is_planned_for_ten_minutes_whatever_the_size():
+    nodes = [NodeResources(f"n{number}", tuple(range(8)), on_cpu=False) for number in range(256)]
+    assert expected_seconds(ACCEPT, nodes[:4]) == expected_seconds(ACCEPT, nodes)
+    assert 480 < expected_seconds(ACCEPT, nodes) <= 600
+
+
+def test_port_counters_name_the_slow_port():
+    events = opening({"rails": 0}, "abc")
+    events = [msgspec.structs.replace(e, definition="rails") if isinstance(e, Benchmark) else e for e in events]
+    for node in "abc":
+        for gpu in range(4):
+            gb_s = 20 if (node, gpu) == ("b", 2) else 48
+            events += metric_job("rails", "rail_gb_s", [gb_s] * 5, gpu=gpu, nodes=(node,))
+            port = {"port": f"mlx5_{gpu}:1", "status": "up", "link_gbit": 400.0, "tx_bytes_s": gb_s * 1e9}
+            events.append(Port(time=START, node=node, **port))
+    [finding] = build_report(folded(events)).findings
+    assert (finding.code, finding.node, finding.gpu) == ("slow_link", "b", 2)
+    assert "mlx5_2:1 carried 42%" in finding.message
+
+
+class TestReferenceFile:
+    @pytest.fixture
+    def read(self, tmp_path):
+        def read(text):
+            (tmp_path / "mine.yaml").write_text(text)
+            return read_reference(tmp_path / "mine.yaml")
+
+        return read
+
+    @pytest.mark.parametrize(
+        ("text", "faults", "verdict"),
+        [
+            ("A100: {memory_gb_s: 2400}", (), "fail"),
+            ("pci:20B2: {gemm_tflops/dtype=fp64: 22}", (), "warn"),
+            ("H100: {memory_gb_s: 2400}", (), "pass"),
+            ("A100: {memory_gb_s: 0}", ("memory@sim-1",), "pass"),
+        ],
+    )
+    def test_its_figures_add_to_and_replace_the_shipped_ones(self, read, text, faults, verdict):
+        run = msgspec.structs.replace(ACCEPT.run, reference=msgspec.json.encode(read(text)).decode())
+        assert accept(1, *faults, plan=replace(ACCEPT, run=run)).verdict == verdict
+
+    @pytest.mark.parametrize(
+        ("text", "words"),
+        [
+            ("A100: {memory_gbs: 2400}", "memory_gb_s"),
+            ("A100: {memory_gb_s: fast}", "plain number"),
+            ("A100: {memory_gb_s: -5}", "plain number"),
+            ("A100: {gemm_tflops: 250}", "differs by type"),
+            ("A100: {gemm_tflops/bf16: 250}", "dtype=bf16"),
+            ("A100: {gemm_tflops/dtype=bf17: 250}", "bf16"),
+            ("memory_gb_s: 2400", "GPU's name"),
+        ],
+    )
+    def test_a_mistake_is_named(self, read, text, words):
+        with pytest.raises(InputError, match=words):
+            read(text)
