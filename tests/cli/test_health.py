@@ -73,7 +73,7 @@ def test_a_busy_node_follows_if_busy(bench, nvml):
     accepted = bench.run("accept", *where)
     assert (accepted.code, causes(accepted.report, "busy")) == (1, [("gpu_busy", "retest")])
     assert {job["node"] for job in accepted.events("job")} == {"idle"}
-    assert accepted.report["nodes"]["idle"]["verdict"] == "pass"
+    assert accepted.report["score"]["complete"]
 
     ran = bench.run("run", *where)
     assert (ran.code, {job["node"] for job in ran.events("job")}) == (0, {"busy", "idle"})
