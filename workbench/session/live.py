@@ -63,7 +63,7 @@ class LiveSession:
         self._early_events: list[Event] = []
         while self.runner and not self.runner.started:
             self._early_events += self._poll()
-            if self.runner.done:
+            if self.runner.done and not self.runner.started:
                 assert self.runner.error
                 raise self.runner.error
         self.recorder = destination.open(plan.run.suite if plan else "watch")
