@@ -17,8 +17,10 @@ from workbench.protocol.xids import RECENT_S
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.recorder import Recorder, RecordingLost
+from workbench.scheduler.busy_nodes import BusyNodes
 from workbench.scheduler.run_plan import RunPlan
-from workbench.scheduler.runner import Runner
+from workbench.scheduler.runner import Runner, node_resources
+from workbench.scheduler.schedule import NodeResources
 from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import WIDE
 from workbench.session.input_priority import SCREEN
@@ -83,6 +85,19 @@ class LiveSession:
     @property
     def ended(self) -> bool:
         return self.detached or (self._ending and not self.running and self._requests.empty())
+
+    def resources(self) -> list[NodeResources]:
+        """Of the nodes that a run would start on."""
+        return [node_resources(link) for link in self._fleet.links if link.status == "up"]
+
+    def busy_nodes(self) -> dict[str, str]:
+        """Those of them whose GPUs someone else is using, each with the reason."""
+        gpus = {each.node: each.devices for each in self.resources() if not each.on_cpu}
+        busy = BusyNodes(gpus)
+        with self.timeline.lock:
+            nodes = self.timeline.head.nodes.values()
+            busy.add([gpu.sample for node in nodes for gpu in node.gpus.values() if gpu.sample])
+        return busy.reasons()
 
     def start(self, plan: RunPlan) -> None:
         self._requests.put(plan)
