@@ -20,7 +20,8 @@ class GpuBench(Bench):
 
     def __init__(self, folder, cache):
         super().__init__(folder, cache)
-        del self.env["CUDA_VISIBLE_DEVICES"]
+        for name in ("CUDA_VISIBLE_DEVICES", "WORKBENCH_SYSFS", "WORKBENCH_KMSG"):
+            del self.env[name]
         self.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "SLURM_"))}
 
     def start(self, *arguments, env=None, prefix=()):
