@@ -107,7 +107,9 @@ def _node(link: Link, state: State, jobs: dict[str, list[JobResult]]) -> Iterato
         yield Check(name, "clock", "warning", f"{offset_s:+.1f} s from ours. {remedy}")
     else:
         yield Check(name, "clock", "ok", f"within {_CLOCK_S:g} s of ours")
-    if node.torch is None:
+    if node.torch is None and welcome.refusal:
+        yield Check(name, "torch", "skipped", f"it is not installed, and was not needed: {welcome.refusal}")
+    elif node.torch is None:
         yield Check(name, "torch", "failed", "it is not installed: install gpu-workbench with its dependencies")
     elif welcome.refusal:
         yield Check(name, "torch", "skipped", f"{node.torch} is installed, but was not tried: {welcome.refusal}")

@@ -55,6 +55,8 @@ def _outcome() -> tuple[int, str | None]:
         extra = WORKLOADS[str(job.spec.work.definition)].extra
         if extra and isinstance(error, ModuleNotFoundError):
             return EXIT_SKIPPED, f"This node lacks {error.name}; in gpu-workbench's folder, pip install '.[{extra}]'"
+        if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+            return EXIT_FAILED, f"This node lacks {error.name}; in gpu-workbench's folder, run `pip install .` there."
         return EXIT_FAILED, f"A library cannot be loaded on this node ({_first_line(error)}); reinstall gpu-workbench."
     except Exception as error:
         traceback.print_exc()
