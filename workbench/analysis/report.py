@@ -14,6 +14,7 @@ from workbench.analysis.measurements import measurements_of
 from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
+from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.analysis.unchecked import unchecked_hardware
 from workbench.analysis.verdicts import Shortfall, findings_by_node, with_verdict, worst_verdict
@@ -136,6 +137,7 @@ def build_report(
         collectives=tuple(row for own in figures.values() for row in own.collectives),
         mimic=tuple(row for own in figures.values() for row in own.mimic),
         metrics=tuple(context.from_each(_metric_rows)),
+        scaling=tuple(scaling_results(benchmarks, every)),
         findings=findings,
         problems=tuple(_problems(state, unrated, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),

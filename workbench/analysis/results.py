@@ -131,6 +131,16 @@ class MetricResult(Result, kw_only=True, frozen=True, gc=False):
     source: str  # the kind of event that it comes from
 
 
+class ScalingResult(Result, kw_only=True, frozen=True):
+    """`efficiency` is the rate of each device in `bench` as a fraction of that in `base`, which has fewer."""
+
+    bench: str
+    ngpu: int
+    base: str
+    base_ngpu: int
+    efficiency: float
+
+
 class NodeVerdict(Result, kw_only=True, frozen=True):
     verdict: Literal["PASS", "FAIL"]
     reasons: tuple[str, ...]
@@ -208,6 +218,7 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     collectives: tuple[CollectiveRow, ...]
     mimic: tuple[MimicRow, ...] = ()
     metrics: tuple[MetricResult, ...] = ()
+    scaling: tuple[ScalingResult, ...] = ()
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

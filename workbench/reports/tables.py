@@ -52,6 +52,7 @@ def report_tables(report: Report) -> list[ReportTable]:
         *(
             _benchmarks(report),
             _metrics(report),
+            _scaling(report),
             _resources(report),
             _nodes(report),
             _ticks(report),
@@ -95,7 +96,11 @@ def _metrics(report: Report) -> ReportTable:
 
 def metric_cells(summary: MetricSummary) -> tuple[str, ...]:
     worst, several = summary.worst, len(summary.rows) > 1
-    labels = (value for name, value in worst.labels.items() if worst.source == "metric" or name == "op")
+    labels = (
+        f"{name}={value}" if value.isdigit() else value
+        for name, value in worst.labels.items()
+        if worst.source == "metric" or name == "op"
+    )
     return (
         summary.bench,
         " ".join((worst.metric, *labels)),
@@ -106,6 +111,18 @@ def metric_cells(summary: MetricSummary) -> tuple[str, ...]:
         worst.node + ("" if worst.gpu is None else f":{worst.gpu}") if several else units.UNKNOWN,
         units.number(summary.reference),
         units.fraction(summary.median / summary.reference if summary.reference else None),
+    )
+
+
+def _scaling(report: Report) -> ReportTable:
+    return ReportTable(
+        "Scaling",
+        ("benchmark", "against", "devices", "efficiency"),
+        tuple(
+            (row.bench, row.base, f"{row.base_ngpu:,} to {row.ngpu:,}", units.fraction(row.efficiency))
+            for row in report.scaling
+        ),
+        labels=2,
     )
 
 
