@@ -1,16 +1,26 @@
 """A CPU job must end as out of memory before the machine does."""
 
 import dataclasses
+import importlib
+import io
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 import torch
 
+from benchmarks.gpu_memory import points
+from tests.fake_cuda.jobs import gpu_jobs, suite_of
+from tests.harness import shared
+from workbench.catalog import WORKLOADS
 from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench.catalog.opt import OptOptions
 from workbench.protocol.jobs import EXIT_OUT_OF_MEMORY
-from workbench_agent.worker.context import OutOfMemory
+from workbench.suite.loading import load_suite
+from workbench.suite.planning import plan
+from workbench_agent.worker.context import OutOfMemory, WorkerContext
 from workbench_agent.worker.memory.budget import MemoryBudget
 from workbench_agent.worker.memory.check import check_memory
 from workbench_agent.worker.memory.estimate import META, estimate_memory
@@ -104,3 +114,50 @@ def test_a_full_size_entry_is_refused_with_a_batch_only_if_one_would_help(inline
     assert "--set b.argv.--batch-size=" in refusal(inline, budget, lambda job: huggingface.run(job, reformer))
     opt = OptOptions(model_name="facebook/opt-1.3b")
     assert refusal(inline, budget, lambda job: accelerate_opt.run(job, opt)).endswith("try --smoke")
+
+
+def on_gpu(argv, gib, definition="llm"):
+    """Runs the check alone, as the job would on a GPU of this size."""
+    spec = next(gpu_jobs(suite_of("b", {"definition": definition, "argv": argv})))
+    module = importlib.import_module(f"workbench_agent.workloads.{WORKLOADS[definition].module}")
+    job = WorkerContext(spec, 0, 0, io.BytesIO())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gib * GIB))
+        check_memory(job, msgspec.convert(spec.work.options, WORKLOADS[definition].options), module.estimate)
+    return job.events.getvalue().decode()
+
+
+LORA = {"--model": "llama-3.1-8b", "--method": "lora"}
+
+
+def test_what_cannot_fit_a_gpu_is_refused_with_a_setting_that_fits():
+    with pytest.raises(
+        OutOfMemory, match=r"before starting.*this one has 40.0; try --set b.argv.--batch-size="
+    ) as caught:
+        on_gpu(LORA | {"--batch-size": 256}, 40)
+    assert "may run out" not in on_gpu(LORA | {"--batch-size": str(caught.value).rpartition("=")[2]}, 40)
+    with pytest.raises(OutOfMemory, match=r"try --set b.argv.--model=llama-3.1-8b$"):
+        on_gpu({"--model": "llama-3.1-70b"}, 80)
+
+
+def test_an_estimate_that_may_be_wrong_warns_and_does_not_refuse():
+    assert "It may run out of memory" in on_gpu(LORA | {"--batch-size": 48}, 40)
+
+
+@pytest.mark.parametrize("gib", [15, 22.5, 39.5, 79.2, 179])
+def test_the_model_that_the_llm_suite_picks_fits_by_the_estimate(gib, caplog):
+    for entry in load_suite("llm", select="train-gpu,generate-64").entries:
+        if entry.selected:
+            options = plan(entry.name, entry.config, on_cpu=False, smoke=False, gpu_bytes=int(gib * GIB)).work.options
+            argv = {f"--{name}": value for name, value in options.items() if value}
+            assert "may run out" not in on_gpu(argv, gib, entry.definition)
+    assert "estimate" not in caplog.text
+
+
+def test_the_estimate_is_near_the_peaks_of_real_gpus():
+    """`python -m benchmarks.gpu_memory` compares every entry."""
+    suite = load_suite(str(shared("milabench/suite-2026/standard.yaml")))
+    [entry] = (each for each in suite.entries if each.name == "llm-full-mp-gpus")
+    errors = [abs(point.error) for point in points(entry, shared("milabench/scaling"))]
+    assert len(errors) == 7
+    assert statistics.median(errors) < 0.2

@@ -1,8 +1,8 @@
 """The memory that a step will take, found by running it on tensors that have no data."""
 
+import logging
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -15,6 +15,8 @@ from workbench_agent.worker.memory.meta_kernels import MetaKernels
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 META = torch.device("meta")
+
+_log = logging.getLogger(__name__)
 
 
 class Target(NamedTuple):
@@ -46,11 +48,13 @@ def estimate_memory(
     model = build_on_meta(build).train()
     model_bytes = sum(weight.nbytes * (copies if weight.requires_grad else 1) for weight in model.parameters())
     tracker = _PeakMemoryTracker(model)
-    # Some models branch on their data. What was seen until then is a lower bound.
-    with suppress(NotImplementedError, RuntimeError), MetaKernels(on_gpu=on_gpu, half=half_type(precision)), tracker:
-        result = loss(model)
-        if result.requires_grad:
-            torch.autograd.backward(result)
+    try:
+        with MetaKernels(on_gpu=on_gpu, half=half_type(precision)), tracker:
+            result = loss(model)
+            if result.requires_grad:
+                torch.autograd.backward(result)
+    except RuntimeError as error:  # some models branch on their data
+        _log.warning("The memory estimate covers only a part of a step, and is a lower bound: %r", error)
     return MemoryEstimate(int(model_bytes), tracker.peak_bytes)
 
 

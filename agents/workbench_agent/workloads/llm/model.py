@@ -34,6 +34,7 @@ def build_llama(shape: LlamaShape, lora_rank: int | None = None) -> Any:
 
             adapters = peft.LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules=_ADAPTED)
             peft.inject_adapter_in_model(adapters, llama)
+            llama.bfloat16()  # peft makes the adapters fp32, and would cast every input of theirs to it
     return llama
 
 

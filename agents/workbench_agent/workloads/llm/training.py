@@ -64,8 +64,9 @@ def estimate(options: LlmOptions, target: Target) -> MemoryEstimate:
     shape = options.shape
     tokens = torch.empty(options.batch_size, options.sequence_length + 1, dtype=torch.long, device=META)
     # Each layer is recomputed in turn, so one of them shows the peak. The others only keep their input.
+    # It is counted together with the loss, which errs on the high side.
     one_layer = estimate_memory(
-        lambda: NextTokenLoss(build_llama(shape._replace(layers=1), options.adapter_rank)),
+        lambda: NextTokenLoss(build_llama(shape._replace(layers=1), options.adapter_rank), recompute=False),
         lambda model: model(tokens),
         copies=1,
         on_gpu=target.on_gpu,
