@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import lightness, overhead, recordings, scale
+from benchmarks import hardware, lightness, overhead, recordings, scale
 from tests.harness import Bench
 
 _ALL = (
     *(overhead.training, overhead.allreduce, overhead.links, overhead.ticks, overhead.helper),
+    *(hardware.gemm, hardware.copy, hardware.rails),
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
 )
 

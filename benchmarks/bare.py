@@ -1,8 +1,12 @@
-"""The baselines: the same work with nothing of ours around it. Usage: bare.py training|allreduce N|textual."""
+"""The baselines: the same work with nothing of ours around it.
+
+Usage: bare.py training|allreduce N|gemm SECONDS|memory SECONDS|textual
+"""
 
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
 
 def training() -> None:
@@ -39,6 +43,32 @@ def allreduce() -> None:
     dist.destroy_process_group()
 
 
+def _seconds_per_call(operation: Callable[[], object]) -> float:
+    def mean_over(seconds: float) -> float:
+        start, calls = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < seconds:
+            operation()
+            calls += 1
+        return elapsed / calls
+
+    mean_over(0.3)
+    return mean_over(float(sys.argv[2]))
+
+
+def gemm() -> None:
+    import torch
+
+    left, right, result = (torch.randn(512, 512) for _ in range(3))
+    print(2 * 512**3 / _seconds_per_call(lambda: torch.mm(left, right, out=result)) / 1e9)
+
+
+def memory() -> None:
+    import torch
+
+    source, target = torch.randn(2**24), torch.empty(2**24)
+    print(2 * source.nbytes / _seconds_per_call(lambda: target.copy_(source)) / 1e9)
+
+
 def textual() -> None:
     from textual.app import App, ComposeResult
     from textual.widgets import Static
@@ -51,4 +81,4 @@ def textual() -> None:
 
 
 if __name__ == "__main__":
-    {"training": training, "allreduce": allreduce, "textual": textual}[sys.argv[1]]()
+    {each.__name__: each for each in (training, allreduce, gemm, memory, textual)}[sys.argv[1]]()

@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import wait_for
 from workbench.protocol.events import Device, Job, Log
-from workbench.protocol.jobs import JobSpec, Rendezvous, WorkloadSpec
+from workbench.protocol.jobs import GPU_CORES_VARIABLE, JobSpec, Rendezvous, WorkloadSpec
 from workbench.session.doctor import locked_memory_check
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
@@ -116,3 +116,9 @@ def test_a_fast_link_limit_keeps_a_long_queue(lab, gbit):
     [qdisc] = json.loads(subprocess.check_output([*tc, "show", "dev", "br0"]))
     assert qdisc["options"]["rate"] == gbit * 10**9 // 8
     assert qdisc["options"]["lat"] >= 30_000  # microseconds
+
+
+def test_a_worker_that_drives_every_gpu_is_told_the_cores_of_each(tmp_path):
+    spec = gpu_job(WorkloadSpec(definition="transfer", pin_numa=True))
+    environment = two_sockets(tmp_path).environment(spec, 0, Rendezvous(address="127.0.0.1", port=1))
+    assert json.loads(environment[GPU_CORES_VARIABLE]) == [[CORES[0]], [CORES[-1]]]

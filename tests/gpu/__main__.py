@@ -19,7 +19,20 @@ from tests.gpu.checks import OUT_VARIABLE, PART_LIMIT_S
 from tests.gpu.wheels import ROOT, bundle_for
 
 # The most telling first. A part that is not listed here runs after these.
-FIRST = ("host", "quick", "telemetry", "precision", "nccl", "memory", "families", "ticks")
+FIRST = (
+    "host",
+    "quick",
+    "telemetry",
+    "hardware",
+    "accept",
+    "precision",
+    "nccl",
+    "llm",
+    "milabench",
+    "memory",
+    "families",
+    "ticks",
+)
 _STOP_S = 25
 
 

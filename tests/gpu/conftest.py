@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import BIN
+
 pytest.register_assert_rewrite("tests.harness", "tests.gpu.checks")
 
 from tests.gpu.checks import OUT_VARIABLE  # noqa: E402
@@ -24,8 +26,12 @@ class GpuBench(Bench):
             del self.env[name]
         self.env |= {name: value for name, value in os.environ.items() if name.startswith(("CUDA_", "SLURM_"))}
 
-    def start(self, *arguments, env=None, prefix=()):
-        return self.spawn(*prefix, sys.executable, "-m", "workbench", *arguments, env=env)
+    def spawn(self, *command, env=None):
+        modules = {BIN / "workbench": "workbench", BIN / "workbench-agent": "workbench_agent"}
+        words = [
+            part for word in command for part in ((sys.executable, "-m", modules[word]) if word in modules else (word,))
+        ]
+        return super().spawn(*words, env=env)
 
 
 @pytest.fixture

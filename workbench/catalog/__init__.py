@@ -62,7 +62,7 @@ WORKLOADS: dict[str, Workload] = {
     "collectives": Workload(CollectivesOptions, "collectives.sweep", per_device=True, min_ranks=2),
     "gemm": Workload(GemmOptions, "hardware.gemm", cpu_defaults={"size": 512, "seconds": 1.0, "warmup_seconds": 0.3}),
     "memory": Workload(MemoryOptions, "hardware.memory", cpu_defaults={"size": 64 * 2**20, "seconds": 1.0}),
-    "transfer": Workload(TransferOptions, "hardware.transfer", per_device=True, whole_node=True),
+    "transfer": Workload(TransferOptions, "hardware.transfer", whole_node=True),
     "rails": Workload(
         RailsOptions, "hardware.rails", per_device=True, cpu_defaults={"size": 4 * 2**20, "seconds": 1.0}
     ),

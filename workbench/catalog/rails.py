@@ -11,7 +11,7 @@ class RailsOptions(Options, kw_only=True, frozen=True):
     gives_rate: ClassVar[bool] = False
     metrics: ClassVar[tuple[MetricSpec, ...]] = (MetricSpec("rail_gb_s", "GB/s", "network", simulated={"": 12.1}),)
 
-    size: Bytes = 256 * 2**20
+    size: Bytes = 128 * 2**20
     seconds: Neutral[Positive] = 2.0  # for each direction
     partners: Neutral[Count] = 3  # rounds, each with another node; read by the scheduler
 

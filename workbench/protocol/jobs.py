@@ -9,6 +9,7 @@ from workbench.protocol.events import Job, JobEvent, JobStatus
 # A worker reads its `JobSpec` as JSON from the first variable, and writes JSON Lines to the descriptor in the second.
 ORDER_VARIABLE = "WORKBENCH_ORDER"
 EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
+GPU_CORES_VARIABLE = "WORKBENCH_GPU_CORES"  # JSON: the cores of each GPU's NUMA node; empty without `pin_numa`
 # Every rank writes this line there just before it waits for the others, so that a missing one can be named.
 ARRIVED = b"arrived"
 

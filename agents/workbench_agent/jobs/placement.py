@@ -1,12 +1,13 @@
 """Where a rank runs: its devices, its cores, and the variables that tell it so."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.protocol.events import Device
-from workbench.protocol.jobs import JobSpec, Rendezvous
+from workbench.protocol.jobs import GPU_CORES_VARIABLE, JobSpec, Rendezvous
 from workbench_agent.jobs.numa import NumaNode, numa_node_of
 from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.network import interface_towards, interfaces_on
@@ -76,6 +77,8 @@ class Placement:
             "TORCHELASTIC_RESTART_COUNT": 0,
             "TORCHELASTIC_MAX_RESTARTS": 0,
         }
+        if not spec.work.command:
+            ours[GPU_CORES_VARIABLE] = json.dumps([sorted(node.cores) for node in self.numa_nodes(spec)])
         if spec.work.link_limit_bit_s:
             # Whatever the user chose, all traffic must cross the one link that is shaped.
             ours |= {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_IB_DISABLE": 1, "NCCL_MNNVL_ENABLE": 0}

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import io
+import statistics
 import subprocess
 import sys
 from types import SimpleNamespace

@@ -1,7 +1,7 @@
 """Devices that computed, stored or copied something wrongly."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.findings.context import FindingContext
@@ -24,7 +24,8 @@ def wrong_results(context: FindingContext) -> Iterator[Finding]:
 
 
 def _in_benchmark(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
-    return [*_against_itself(analysis, context), *_against_peers(analysis, context)]
+    proven = list(_against_itself(analysis, context))
+    return [*proven, *_against_peers(analysis, context, {(finding.node, finding.gpu) for finding in proven})]
 
 
 def _against_itself(analysis: BenchmarkAnalysis, context: FindingContext) -> Iterator[Finding]:
@@ -38,11 +39,13 @@ def _against_itself(analysis: BenchmarkAnalysis, context: FindingContext) -> Ite
             )
 
 
-def _against_peers(analysis: BenchmarkAnalysis, context: FindingContext) -> Iterator[Finding]:
-    """Only devices of one model, with the same software, must give the same bits."""
+def _against_peers(
+    analysis: BenchmarkAnalysis, context: FindingContext, faulty: Set[tuple[str | None, int | None]]
+) -> Iterator[Finding]:
+    """Only devices of one model, with the same software, must give the same bits. Those known as faulty get no vote."""
     checks: dict[tuple[str, object], dict[Place, tuple[str, JobResult]]] = defaultdict(dict)
     for job in analysis.jobs:
-        if job.leader.checksums:
+        if job.leader.checksums and (job.nodes[0], job.gpu) not in faulty:
             node, work = job.nodes[0], job.leader.start.config if job.leader.start else None
             known = context.inventories.get(node)
             software = (known.torch, known.cuda, known.driver) if known else None

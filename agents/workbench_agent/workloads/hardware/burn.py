@@ -26,12 +26,12 @@ _CYCLES = 24
 _LONGEST_CYCLE_S = 20.0
 _MAIN_SHARE = 0.7  # of the time, for the type that draws the most power
 _MOST_QUEUED = 32
+_MOST_ATTEMPTS = 3
 _DIGEST_SIZE = 4096  # enough tiles to reach every multiprocessor
 _EXACT_SIZE = 128  # sums of this many of -1, 0 and 1 are exact even in bf16
 # The inputs' scales, which keep every product within its type's range.
 _SCALES = {"fp16": (1, 0.05, 4), "fp8": (1, 0.25, 16)}
 _WIDE_SCALES = (1, 1e-9, 1e9)
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Case(NamedTuple):
@@ -41,30 +41,34 @@ class Case(NamedTuple):
 
 
 class Burn:
+    """Counts the wrong results of one device."""
+
     def __init__(self, device: TorchDevice, seed: int) -> None:
         self._device = device
         self._seed = seed
         self._digests: dict[Case, int] = {}
         self.wrong = 0
-
-    def check_exact(self, dtype: str) -> None:
-        generator = torch.Generator().manual_seed(self._seed)
+        generator = torch.Generator().manual_seed(seed)
         left, right = torch.randint(-1, 2, (2, _EXACT_SIZE, _EXACT_SIZE), generator=generator)
         known = (left[:, :, None] * right[None]).sum(1)  # without a matrix product, which is what is in doubt
-        on_device = (each.float().to(self._device.torch) for each in (left, right))
-        result = product(next(on_device), next(on_device), dtype)()
-        self.wrong += bool((result != known.to(result.device, result.dtype)).any().item())
+        self._exact = [each.float().to(device.torch) for each in (left, right, known)]
+
+    def check_exact(self, dtype: str, size: int) -> None:
+        """The small case is repeated over a result of about this size, so that every multiprocessor has a part."""
+        left, right, known = self._exact
+        tiles = max(1, size // _EXACT_SIZE)
+        result = product(left.repeat(tiles, 1), right.repeat(1, tiles), dtype)()
+        self.wrong += bool((result != known.to(result.dtype).repeat(tiles, tiles)).any().item())
 
     def digest(self, case: Case) -> int:
-        return self._digest_of(self._product(case)())
+        self._confirmed_result(case, self._product(case))
+        return self._digests.pop(case)
 
     def load(self, case: Case, seconds: float) -> float:
         """Repeats one product for about that long. Returns its TFLOP/s, without the time that the checks take."""
         deadline = time.monotonic() + seconds
         multiply = self._product(case)
-        first = _bits(result := multiply()).clone()
-        digest = self._digest_of(result)
-        self.wrong += self._digests.setdefault(case, digest) != digest
+        expected = _words(self._confirmed_result(case, multiply)).clone()
         calls, total_us, queued = 0, 0.0, 1
         while not calls or time.monotonic() < deadline:
             marks, differing = [], torch.zeros((), dtype=torch.int64, device=self._device.torch)
@@ -72,7 +76,7 @@ class Burn:
                 start = stopwatch.now(self._device)
                 result = multiply()
                 marks.append((start, stopwatch.now(self._device)))
-                differing += (_bits(result) != first).any()
+                differing += (_words(result) != expected).any()
             self._device.synchronize()
             self.wrong += int(differing.item())
             calls, total_us = calls + queued, total_us + sum(itertools.starmap(stopwatch.elapsed_us, marks))
@@ -87,15 +91,29 @@ class Burn:
         left, right = (torch.randn(case.size, case.size, dtype=drawn, device=self._device.torch) for _ in range(2))
         return product(left.mul_(case.scale), right.mul_(case.scale), case.dtype)
 
-    def _digest_of(self, result: torch.Tensor) -> int:
-        """Each element is weighted by an odd number of its own, so a change of any one bit changes the sum."""
-        self.wrong += bool((~torch.isfinite(result)).any().item())
-        weights = distinct_words(result.numel(), 0, result.device).bitwise_or_(1)
-        return int(weights.mul_(_bits(result).flatten()).sum().item()) % 2**64
+    def _confirmed_result(self, case: Case, multiply: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """One that the device has given twice. If a wrong one were kept, all the right ones would count as wrong."""
+        seen = {self._digests[case]} if case in self._digests else set()
+        for _ in range(_MOST_ATTEMPTS):
+            result = multiply()
+            digest = self._digests[case] = _digest_of(result)
+            if digest in seen:
+                break
+            seen.add(digest)
+        self.wrong += len(seen) - 1 + bool((~torch.isfinite(result)).any().item())
+        return result
 
 
-def _bits(result: torch.Tensor) -> torch.Tensor:
-    return result.view(_INTEGERS[result.element_size()])
+def _digest_of(result: torch.Tensor) -> int:
+    """Each word is weighted by an odd number of its own, so a change of any one bit changes the sum."""
+    words = _words(result)
+    weights = distinct_words(len(words), 0, result.device).bitwise_or_(1)
+    # A product carries bits only upwards, so without the shifted copy two changed sign bits would cancel.
+    return int(weights.mul_(words ^ ((words >> 32) & 0xFFFFFFFF)).sum().item()) % 2**64
+
+
+def _words(result: torch.Tensor) -> torch.Tensor:
+    return result.flatten().view(torch.int64)
 
 
 def _scales(dtype: str) -> tuple[float, ...]:
@@ -109,12 +127,13 @@ def run(job: WorkerContext, options: BurnOptions) -> None:
     others = [dtype for dtype in dtypes if dtype != main]
     burn = Burn(device, options.seed)
     job.phase("computing digests")
-    _report_digests(job, burn, dtypes, min(options.size, _DIGEST_SIZE))
+    checked_size = min(options.size, _DIGEST_SIZE)
+    _report_digests(job, burn, dtypes, checked_size)
     job.phase("burning")
     cycle_s, begun = min(_LONGEST_CYCLE_S, options.seconds / _CYCLES), time.monotonic()
     for cycle in itertools.count():
         for dtype in dtypes:
-            burn.check_exact(dtype)
+            burn.check_exact(dtype, checked_size)
         # The main type keeps one scale, so that a change in its rate comes from the device alone.
         tflops = burn.load(Case(main, 1, options.size), _MAIN_SHARE * cycle_s)
         for dtype in others:
@@ -133,8 +152,6 @@ def _report_digests(job: WorkerContext, burn: Burn, dtypes: list[str], size: int
     torch.set_num_threads(1)
     for dtype in dtypes:
         for scale in _scales(dtype):
-            case = Case(dtype, scale, size)
-            digest = burn.digest(case)
-            burn.wrong += burn.digest(case) != digest
+            digest = burn.digest(Case(dtype, scale, size))
             job.emit(Checksum(check=f"the {dtype} product at scale {scale:g}", digest=f"{digest:016x}"))
     torch.set_num_threads(threads)

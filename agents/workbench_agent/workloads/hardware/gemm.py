@@ -64,5 +64,5 @@ def product(left: torch.Tensor, right: torch.Tensor, dtype: str) -> Callable[[],
         # cuBLASLt takes the second fp8 matrix only in column-major order.
         columns = right.t().contiguous().t()
         return lambda: torch._scaled_mm(left, columns, scale, scale, out_dtype=torch.bfloat16)
-    result = torch.empty_like(left)
+    result = left.new_empty(left.shape[0], right.shape[1])
     return lambda: torch.mm(left, right, out=result)

@@ -10,6 +10,7 @@ from workbench_agent.workloads.hardware.patterns import FIXED, count_wrong, dist
 
 _OBSERVATIONS = 10
 _CHUNK_WORDS = 2**25  # 256 MiB, which bounds the temporaries of a check
+_CHECK_BYTES = 2**30  # left free for those
 _COPY_PROGRESS = 0.6
 
 
@@ -19,8 +20,13 @@ def run(job: WorkerContext, options: MemoryOptions) -> None:
     wrong = _copy(job, device, options)
     if device.is_cuda:
         device.reset_peak_memory()  # which returns the copy's buffers to the driver
-        free_bytes = torch.cuda.mem_get_info(device.torch)[0]
-        covered_bytes = min(int(options.fill * free_bytes), free_bytes - 4 * 8 * _CHUNK_WORDS)
+        free_bytes, total_bytes = torch.cuda.mem_get_info(device.torch)
+        covered_bytes = max(0, min(int(options.fill * free_bytes), free_bytes - _CHECK_BYTES))
+        if free_bytes < total_bytes / 2:
+            job.note(
+                "Another process holds most of a GPU's memory, so the patterns covered only the rest.",
+                changes_work=True,
+            )
     else:
         covered_bytes = 2 * options.size
     job.phase(f"writing patterns over {covered_bytes / 2**30:.1f} GiB")

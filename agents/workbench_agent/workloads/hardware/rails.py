@@ -1,5 +1,7 @@
 """Bandwidth between device i of one node and device i of another, with all devices sending at once."""
 
+import os
+
 import torch
 import torch.distributed as dist
 
@@ -12,12 +14,18 @@ from workbench_agent.workloads.hardware.patterns import count_wrong, distinct_wo
 _OBSERVATIONS = 5
 _WARMUP_MESSAGES = 2  # the first connects, and a switch or shaper may let a burst through
 _MOST_MESSAGES = 2000  # in one observation
+_NCCL_DEFAULTS = {
+    "NCCL_MNNVL_ENABLE": "0",  # in an NVL72 rack, NVLink would carry the data past the adapters
+    "NCCL_NCHANNELS_PER_NET_PEER": "8",  # NCCL gives one peer few channels, since it expects many peers at once
+}
 
 
 def run(job: WorkerContext, options: RailsOptions) -> None:
     spec = job.spec
     if len(spec.nodes) != 2:
         raise Failure("It runs between two nodes; remove num_machines from its entry.")
+    for name, value in _NCCL_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     on_first = spec.processes if spec.node_rank == 0 else spec.first_rank
     rails = min(on_first, spec.world_size - on_first)
     # Where one node has more devices than the other, those that are left over send nothing.

@@ -1,0 +1,15 @@
+"""The `llm` suite, with the largest models that fit."""
+
+from tests.gpu.checks import not_ok, run_suite
+
+
+def test_the_models_that_it_picks_fit_and_give_every_figure(bench):
+    run = run_suite(bench, "llm", "--set", "*.voir.options.stop=2")
+    assert set(not_ok(run)) <= {"train-node", "train-fleet"}
+    assert run.code == 0
+    metrics = {(row["bench"], row["metric"]): row["value"] for row in run.report["metrics"]}
+    print(metrics, run.report["scaling"])
+    assert 10 < metrics.get(("train-gpu", "mfu"), 50) < 80
+    assert metrics["generate-64", "time_to_first_token_ms"] > metrics["generate-64", "time_between_tokens_ms"]
+    if run.report["benchmarks"]["train-node"]["status"] == "ok":
+        assert [row["bench"] for row in run.report["scaling"]] == ["train-node"]
