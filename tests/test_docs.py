@@ -13,7 +13,7 @@ from workbench.cli.commands.watch import watch
 from workbench.session.gates import Gates
 from workbench.suite.loading import load_suite
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -29,7 +29,8 @@ def commands(page):
 def test_the_commands_work(bench, page):
     for folder in ("recordings", "examples"):
         shutil.copytree(ROOT / folder, bench.folder / folder)
-    for name in ("before", "after", "accept", "train"):
+    (bench.folder / "nightly").mkdir()
+    for name in ("before", "after", "accept", "train", "vendor-a", "vendor-b", "vendor-c", "nightly/1", "nightly/2"):
         shutil.copy(ROOT / "recordings" / "sample-quick-cpu.parquet", bench.folder / f"{name}.parquet")
     (bench.folder / "all_reduce.log").write_text(NEW_LAYOUT)
     for words in commands(page):

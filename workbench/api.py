@@ -1,14 +1,16 @@
 """The public Python surface, which the commands call too. Import it as `workbench.read` and `workbench.compare`."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from workbench.analysis.compare import comparison
-from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.compare.columns import MAX_RECORDINGS
+from workbench.analysis.compare.compared_run import ComparedRun
+from workbench.analysis.compare.comparison import Comparison, compare_runs
 from workbench.analysis.expectations import Expectation
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula, Report
@@ -73,10 +75,27 @@ def read(path: PathLike) -> Recording:
     return Recording(Path(path).expanduser())
 
 
-def compare(base: Recording, new: Recording, *, formula: Formula | None = None) -> Comparison:
+def compare(
+    base: Recording,
+    new: Recording,
+    *further: Recording,
+    formula: Formula | None = None,
+    prices: Sequence[float] | None = None,
+) -> Comparison:
     """What `workbench compare --json` prints. A ratio above 1 means that `new` is faster."""
+    recordings = (base, new, *further)
     _check_formula(formula)
-    return comparison.compare(base._state, new._state, formula or "plus-one")
+    if len(recordings) > MAX_RECORDINGS:
+        raise InputError(f"A comparison takes up to {MAX_RECORDINGS} recordings: for a series, use `workbench trend`.")
+    if prices and len(prices) != len(recordings):
+        raise InputError(
+            f"Give a price for each of the {len(recordings)} recordings, in their order, not {len(prices)}."
+        )
+    for price in prices or ():
+        if not 1e-9 < price < 1e15:
+            raise InputError(f"{price:g} is no price: give a number above 0.")
+    runs = [ComparedRun(str(each.path), each._state, formula or "plus-one") for each in recordings]
+    return compare_runs(runs, prices)
 
 
 def _check_formula(formula: str | None) -> None:

@@ -5,8 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.stories import START, folded, job, opening
-from workbench.analysis.compare.comparison import compare
-from workbench.protocol.events import Benchmark, Collective, Job, Node, Run, Ticks
+from workbench.analysis.compare.compared_run import ComparedRun
+from workbench.analysis.compare.comparison import compare, compare_runs
+from workbench.protocol.events import Benchmark, Collective, Gpu, Job, Node, Run, Ticks
 
 
 def run(seed=0, spread=0.01, options=None, extra=(), **means):
@@ -133,3 +134,52 @@ def test_a_commands_batch_and_precision_are_told_by_their_names(more, comparable
 
     found = compared(commanded(), commanded(*more))
     assert (found.score_ratio is not None, len(found.differences)) == (comparable, 1)
+
+
+def side_by_side(*recordings, prices=None):
+    names = ("acme", "bolt", "core")
+    runs = [
+        ComparedRun(f"{name}.parquet", folded(each), "plain") for name, each in zip(names, recordings, strict=False)
+    ]
+    return compare_runs(runs, prices)
+
+
+def test_three_recordings_are_scored_over_what_all_of_them_share():
+    found = side_by_side(run(0, 0, x=100, y=1), run(0, 0, x=200, y=900), run(0, 0, x=50), prices=[10, 40, 2])
+    assert [(pair.new_name, pair.score_ratio) for pair in found.pairs] == [
+        ("bolt", pytest.approx(2)),
+        ("core", pytest.approx(0.5)),
+    ]
+    assert [column.score_per_price for column in found.recordings] == pytest.approx([10, 5, 25])
+    assert found.benchmarks["y"].ratio == 900
+
+
+def test_a_recording_that_shares_nothing_leaves_the_others_their_scores():
+    found = side_by_side(run(0, 0, x=100), run(z=5), run(0, 0, x=50))
+    assert [column.score for column in found.recordings] == [pytest.approx(100), None, pytest.approx(50)]
+
+
+def test_opposite_changes_and_missing_settings_are_marked():
+    found = compared(run(x=100, y=100), run(x=200, y=50))
+    assert (found.score.verdict, found.mixed, found.unchecked_settings) == ("same", True, ("y",))
+    assert not compared(run(x=100, y=100), run(x=200, y=100)).mixed
+
+
+def test_an_unknown_gpu_count_is_not_zero():
+    counted = Node(time=START, node="a", status="up", boot="b", gpu_count=8)
+    found = compared(run(x=9), run(x=9, extra=[counted]))
+    assert [(each.base, each.new) for each in found.differences if each.what == "usable_gpus"] == [(None, 8)]
+
+
+def test_power_is_that_of_a_nodes_gpus_while_they_were_measured():
+    def machine(gpus, watts, rate):
+        events = opening({"x": 1})
+        for gpu in range(gpus):
+            *running, end = job("x", [rate] * 5, gpu=gpu)
+            ids = {"node": "a", "gpu": gpu, "bench": "x", "job": end.job, "status": "ok"}
+            events += [*running, *(Gpu(time=START + 1 + n, power_w=watts, **ids) for n in range(5)), end]
+        return events
+
+    first, second, third = side_by_side(machine(2, 300, 100), machine(4, 600, 300), run(x=100)).recordings
+    assert [column.power_w for column in (first, second, third)] == [600, 2400, None]
+    assert (first.energy_j, second.items_per_j_ratio) == (2400, pytest.approx(1.5))

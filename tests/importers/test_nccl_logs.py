@@ -171,6 +171,11 @@ def pairwise_logs(tmp_path):
     return folder
 
 
+def test_a_size_with_a_spreadsheets_thousands_separators(read):
+    [row] = read('0,AllReduce,1,8,8,1,"1,048,576",float,sum,0,55.66,18.84,32.97,0\n').collectives
+    assert (row.bytes, row.busbw_gb_s) == (1048576, 32.97)
+
+
 def test_a_folder_of_pairs_is_one_recording(pairwise_logs):
     report = imported(pairwise_logs)
     result = report.benchmarks["all_reduce"]

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Code, Report
 
@@ -54,14 +55,29 @@ def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
     return None
 
 
+def is_drop(ratio: Ratio, least: float) -> bool:
+    return ratio.verdict == "slower" and ((ratio.ratio or 0) < least or ratio.lapse == "failed")
+
+
+def comparison_gate(comparison: Comparison, least: float) -> GateResult:
+    """Of several recordings, each is judged against the first, and the worst outcome stands."""
+    if not comparison.further:
+        return ratio_gate(comparison, least)
+    results = {pair.new_name: ratio_gate(pair, least) for pair in comparison.pairs}
+    messages = (
+        f"{name}: {message.removeprefix('workbench: ')}" for name, each in results.items() for message in each.messages
+    )
+    worst = min(results.values(), key=lambda each: ("tripped", "unjudged", "passed").index(each.outcome))
+    return GateResult(worst.outcome, tuple(messages))
+
+
 def ratio_gate(comparison: Comparison, least: float) -> GateResult:
     """It trips on a new failure, and on a ratio under `least` that noise does not explain."""
     left_out = [name for name, each in comparison.benchmarks.items() if each.verdict == "incomparable"]
     left_out += [each.name for each in comparison.metrics if each.verdict == "incomparable"]
     notes = (f"--fail-below does not judge what is incomparable: {join_truncated(left_out)}",) if left_out else ()
     ratios = comparison.gated()
-    slower = {name: each for name, each in ratios.items() if each.verdict == "slower"}
-    if dropped := [name for name, each in slower.items() if (each.ratio or 0) < least or each.lapse == "failed"]:
+    if dropped := [name for name, each in ratios.items() if is_drop(each, least)]:
         places = [each.name for each in comparison.regressions if each.name in dropped]
         whole = join_truncated([name for name in dropped if name not in places])
         named = "; ".join(filter(None, (whole, join_truncated(places))))

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import asdict
@@ -16,6 +16,10 @@ def render(report: Report) -> str:
     rows = [
         {"name": None, "kind": kind, "comparable": report.comparable} | fields | marks for kind, fields in _rows(report)
     ]
+    return csv_text(rows)
+
+
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     columns = list(dict.fromkeys(key for row in rows for key in row)) or ["name", "kind"]
     text = io.StringIO()
     writer = csv.writer(text)
@@ -59,8 +63,8 @@ def _scalars(fields: dict[str, Any]) -> dict[str, Any]:
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, str):
+    if value is None or isinstance(value, int | float):
         return value
     # A spreadsheet runs a cell that starts like a formula. An apostrophe makes it text.
-    text = one_line(value)
+    text = one_line(str(value))
     return f"'{text}" if text.lstrip()[:1] in tuple("=+-@＝＋－＠") else text  # noqa: RUF001

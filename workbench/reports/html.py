@@ -1,6 +1,6 @@
 """A report as one HTML page that needs no script, font or other file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ _MOST_CHARTS = 12
 _MOST_NODES = 100
 
 
-def render(report: Report) -> str:
+def fill(template: str, charts: Iterable[plots.Plot], **values: object) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -31,8 +31,17 @@ def render(report: Report) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
+    drawn = [_drawn(plot) for plot in charts if plot.drawable()]
+    return environment.get_template(template).render(
+        values, charts=drawn, area=(_LEFT, _TOP, _WIDTH, _HEIGHT), version=VERSION
+    )
+
+
+def render(report: Report) -> str:
     rows = verdict.rows(report)
-    return environment.get_template("report.html").render(
+    return fill(
+        "report.html",
+        _plots(report),
         report=report,
         headline=verdict.headline(report),
         rows=rows[:_MOST_NODES],
@@ -49,9 +58,6 @@ def render(report: Report) -> str:
         tables=[*report_tables(report), *filter(lambda table: table.rows, [inventory_table(report)])],
         strips=strips(report),
         marks=[(percent_across(share / 100), share) for share in range(20, 121, 20)],
-        charts=[_drawn(plot) for plot in _plots(report) if plot.drawable()],
-        area=(_LEFT, _TOP, _WIDTH, _HEIGHT),
-        version=VERSION,
     )
 
 
@@ -83,6 +89,11 @@ def _drawn(plot: plots.Plot) -> dict[str, Any]:
         "across": [(x_of(mark), plot.x.label(mark)) for mark in across],
         "up": [(y_of(mark), plot.y.label(mark)) for mark in up],
         "lines": [
-            (line.label, index % 5, [(x_of(x), y_of(y)) for x, y in line.points]) for index, line in enumerate(lines)
+            (
+                line.label,
+                ((line.colour or 0) if plot.keeps_colours else index) % 5,
+                [(x_of(x), y_of(y)) for x, y in line.points],
+            )
+            for index, line in enumerate(lines)
         ],
     }

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from workbench.analysis.compare.ratios import Ratio
+from workbench.analysis.gates import GateResult, is_drop
 from workbench.analysis.results import NodeResult, Report
 from workbench.protocol.text import plain
+from workbench.reports import units
 
 
 class JunitCase(NamedTuple):
@@ -27,6 +30,23 @@ def _case(name: str, node: NodeResult) -> JunitCase:
         lines.append(f"Not checked: {', '.join(node.unchecked)}.")
     failure = f"{node.action}: {node.reasons[0]}" if node.verdict == "fail" else None
     return JunitCase(name, failure, "\n".join(lines))
+
+
+def ratio_case(name: str, ratio: Ratio, least: float, details: Sequence[str] = ()) -> JunitCase:
+    """It fails where `--fail-below least` would trip."""
+    if ratio.verdict == "incomparable":
+        return JunitCase(name, skipped=ratio.reason or "")
+    figures = f"{units.number(ratio.new)} against {units.number(ratio.base)}"
+    if ratio.ratio is not None:
+        figures += f": {ratio.ratio:.3f} ({ratio.low:.3f} to {ratio.high:.3f})"
+    failure = (ratio.reason or f"{figures}, under {least:g}") if is_drop(ratio, least) else None
+    return JunitCase(name, failure, "\n".join([figures, *details]))
+
+
+def gate_case(result: GateResult) -> JunitCase:
+    """A gate that could not judge must not look green in CI."""
+    failure = result.messages[-1] if result.outcome == "unjudged" else None
+    return JunitCase("could be judged", failure, "\n".join(result.messages))
 
 
 def junit_xml(name: str, cases: Sequence[JunitCase], seconds: float = 0.0) -> str:

@@ -16,7 +16,7 @@ def render(report: Report) -> str:
     return "\n".join(_lines(report)) + "\n"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return _SPECIAL.sub(lambda found: f"\\{found[0]}", one_line(text).strip())
 
 
@@ -25,23 +25,23 @@ def _lines(report: Report) -> Iterator[str]:
     yield from (
         f"# {simulated}{verdict.headline(report)}",
         "",
-        *(f"- {_escaped(line)}" for line in verdict.lines(report)),
+        *(f"- {escaped(line)}" for line in verdict.lines(report)),
         "",
     )
-    yield from (f"## {_escaped(summary.heading(report))}", "")
+    yield from (f"## {escaped(summary.heading(report))}", "")
     yield " · ".join(f"**{each}**" for each in (summary.score_line(report), *phrases.caveats(report)))
-    yield from ("", *(f"- {_escaped(line)}" for line in summary.score_details(report)))
+    yield from ("", *(f"- {escaped(line)}" for line in summary.score_details(report)))
     for title, lines in summary.remarks(report).items():
         yield from ("", f"## {title}", "")
         for line in lines:
             first, *rest = plain(line).split("\n")
-            yield f"- {_escaped(first)}"
-            yield from (f"  - {_escaped(more)}" for more in rest if more.strip())
+            yield f"- {escaped(first)}"
+            yield from (f"  - {escaped(more)}" for more in rest if more.strip())
     for table in report_tables(report):
-        yield from ("", f"## {_escaped(table.title)}", "", *_table(table))
+        yield from ("", f"## {escaped(table.title)}", "", *table_lines(table))
 
 
-def _table(table: ReportTable) -> Iterator[str]:
+def table_lines(table: ReportTable) -> Iterator[str]:
     rule = ["---" if index < table.labels else "---:" for index in range(len(table.headings))]
-    for cells in (map(_escaped, table.headings), rule, *(map(_escaped, row) for row in table.rows)):
+    for cells in (map(escaped, table.headings), rule, *(map(escaped, row) for row in table.rows)):
         yield f"| {' | '.join(cells)} |"

@@ -28,6 +28,7 @@ class Plot:
     y: Axis = LINEAR
     dots: bool = False
     empty: str = "No readings."
+    keeps_colours: bool = False  # on an HTML page, whose lines are otherwise coloured in turn
 
     def drawable(self) -> list[Line]:
         return [

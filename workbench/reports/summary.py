@@ -1,7 +1,5 @@
 """A report's prose, for any format to lay out."""
 
-from datetime import UTC, datetime
-
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
 from workbench.reports import phrases, units
@@ -11,7 +9,7 @@ _NAMED = 6
 
 
 def heading(report: Report) -> str:
-    when = datetime.fromtimestamp(report.started, UTC).strftime("%Y-%m-%d %H:%M UTC") if report.started else None
+    when = units.date(report.started) if report.started else None
     what = f"{report.suite} on {phrases.hardware(report)}" if report.suite else f"Watched {phrases.hardware(report)}"
     if report.source != "workbench":
         what += f", imported from {report.source}"

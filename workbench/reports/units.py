@@ -1,6 +1,7 @@
 """Numbers as people read them. What is not known is a dash."""
 
 import math
+from datetime import UTC, datetime
 
 UNKNOWN = "–"
 
@@ -67,6 +68,10 @@ def clock(seconds: float | None) -> str:
         return UNKNOWN
     minutes, rest = divmod(max(0, int(seconds)), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+def date(seconds: float | None) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC") if seconds else UNKNOWN
 
 
 def counted(count: int, noun: str) -> str:

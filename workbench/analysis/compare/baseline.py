@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.compare.comparability import Comparability
+from workbench.analysis.compare.comparability import Comparability, RecordedWork
 from workbench.analysis.report import build_report
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep, collective_sweeps, ticks_sweeps
 from workbench.state.fold import State
@@ -18,13 +18,13 @@ class BaselineOverlay:
 
 class Baseline:
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._work = RecordedWork(state)
         self._report = build_report(state)
         self._ticks = ticks_sweeps(self._report.ticks)
         self._collectives = collective_sweeps(self._report.collectives)
 
     def overlay_for(self, state: State) -> BaselineOverlay:
-        comparability = Comparability(self._state, state)
+        comparability = Comparability(self._work, RecordedWork(state))
         obstacles = {name: why for name in self._report.benchmarks if (why := comparability.incomparable_reason(name))}
         results = self._report.benchmarks.items()
         return BaselineOverlay(

@@ -28,22 +28,30 @@ OTHER_TICKS_MODEL = "our ticks model has the reference's shape, not its code"
 Settings = dict[str, Any]
 
 
-def settings_of(state: State, *, as_run: bool) -> dict[str, Settings]:
-    """By benchmark, flat. With `as_run`, the options that a built-in workload really got replace the entry's argv."""
-    jobs = job_results(state, live=False)
-    found = {}
-    for name, entry in state.benchmarks.items():
-        config = _parsed(entry.config)
-        own = dict(_flat(config if isinstance(config, dict) else {}))
-        started = next((job.leader.start for job in jobs.get(name, ()) if job.leader.start), None)
-        ran = _parsed(started.config) if started else None
-        if isinstance(ran, list):
-            own |= _flags(ran)
-        elif isinstance(ran, dict) and as_run:
-            own = {key: value for key, value in own.items() if not key.startswith("argv.")}
-            own |= {f"argv.{key}": value for key, value in ran.items()}
-        found[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
-    return found
+class RecordedWork:
+    """What tells whether a recording's figures can be set against another's. It keeps nothing of the state."""
+
+    def __init__(self, state: State) -> None:
+        self.source = state.run.source if state.run else None
+        self.smoke = state.run.smoke if state.run else None
+        self.simulated = state.simulated
+        self.altered = {name for name, notes in state.notes.items() if any(notes.values())}
+        # By benchmark, flat. In `as_run`, the options that a built-in workload really got replace the entry's argv.
+        self.as_written: dict[str, Settings] = {}
+        self.as_run: dict[str, Settings] = {}
+        jobs = job_results(state, live=False)
+        for name, entry in state.benchmarks.items():
+            config = _parsed(entry.config)
+            own = dict(_flat(config if isinstance(config, dict) else {}))
+            started = next((job.leader.start for job in jobs.get(name, ()) if job.leader.start), None)
+            ran = _parsed(started.config) if started else None
+            if isinstance(ran, list):
+                own |= _flags(ran)
+            self.as_written[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
+            if isinstance(ran, dict):
+                own = {key: value for key, value in own.items() if not key.startswith("argv.")}
+                own |= {f"argv.{key}": value for key, value in ran.items()}
+            self.as_run[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
 
 
 def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
@@ -94,23 +102,19 @@ def _flags(command: list[Any]) -> Settings:
 class Comparability:
     """Which of two recordings' benchmarks did the same work."""
 
-    def __init__(self, base: State, new: State) -> None:
-        runs = base.run, new.run
-        self.same_source = len({run.source for run in runs if run}) < 2
-        before, after = (settings_of(state, as_run=self.same_source) for state in (base, new))
+    def __init__(self, base: RecordedWork, new: RecordedWork) -> None:
+        self.same_source = len({base.source, new.source} - {None}) < 2
+        before, after = (work.as_run if self.same_source else work.as_written for work in (base, new))
         self.changed = {name: changes(before[name], after[name]) for name in before if name in after}
+        self.checked = {name for name in self.changed if before[name] and after[name]}
         self._declared = {name: options_of(settings.get("definition")) for name, settings in after.items()}
         self._overall = None
         if base.simulated != new.simulated:
             self._overall = "one run is simulated and the other is real"
-        elif len({run.smoke for run in runs if run}) > 1:
+        elif len({base.smoke, new.smoke} - {None}) > 1:
             self._overall = "one run is a smoke run and the other is full size"
         # Another program's settings do not show our fallbacks, but our notes do.
-        self._altered = (
-            set()
-            if self.same_source
-            else {n for s in (base, new) for n, notes in s.notes.items() if any(notes.values())}
-        )
+        self._altered = set() if self.same_source else base.altered | new.altered
 
     def incomparable_reason(self, bench: str) -> str | None:
         decisive = (
@@ -121,7 +125,10 @@ class Comparability:
         altered = "its work was changed in one run" if bench in self._altered else None
         return self._overall or next(decisive, altered)
 
-    def of_measurement(self, measurement: Measurement) -> str | None:
-        if measurement.kind == "ticks" and not self.same_source:
+    def of_metric(self, bench: str, metric: str) -> str | None:
+        if metric == "ticks_per_s" and not self.same_source:
             return OTHER_TICKS_MODEL
-        return self.incomparable_reason(measurement.bench)
+        return self.incomparable_reason(bench)
+
+    def of_measurement(self, measurement: Measurement) -> str | None:
+        return self.of_metric(measurement.bench, measurement.metric)

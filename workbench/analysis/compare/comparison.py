@@ -1,32 +1,26 @@
-"""Two recordings, as ratios with confidence intervals. Above 1, the new one is faster."""
+"""Recordings against the first, as ratios with confidence intervals. Above 1, the new one is faster."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from workbench.analysis.cache import AnalysisCache
+from workbench.analysis.compare.columns import Column, column_names, columns
 from workbench.analysis.compare.comparability import Comparability
+from workbench.analysis.compare.compared_run import ComparedRun
+from workbench.analysis.compare.differences import Difference, differences
 from workbench.analysis.compare.measurement_ratios import MetricRatio, Regression, metric_ratios, regressions
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
-from workbench.analysis.compare.sweep_ratios import SweepRatio, collective_ratios, ticks_ratios
-from workbench.analysis.inventory_diff import COMPARED
-from workbench.analysis.measurements import measurements_of
-from workbench.analysis.report import build_report
+from workbench.analysis.compare.sweep_ratios import CollectiveRatio, SweepRatio, collective_ratios, ticks_ratios
 from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, Report, Result
 from workbench.state.fold import State
 
 
-class Difference(Result, kw_only=True, frozen=True):
-    what: str
-    base: Any
-    new: Any
-
-
 class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="comparison"):
+    """The second recording against the first. `further` has each later one against the first."""
+
     score_ratio: float | None
     score: Ratio
     worst_node_score: Ratio | None  # of two fleets of one size, since their medians hide one bad node
@@ -34,11 +28,21 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
     formula: Formula
     simulated: bool
     benchmarks: dict[str, Ratio]
-    collectives: tuple[SweepRatio, ...]
+    collectives: tuple[CollectiveRatio, ...]
     ticks: tuple[SweepRatio, ...]
     metrics: tuple[MetricRatio, ...]
     regressions: tuple[Regression, ...]
     differences: tuple[Difference, ...]
+    mixed: bool  # of the Score's benchmarks, some are faster and some slower
+    unchecked_settings: tuple[str, ...]  # benchmarks that have a ratio, though a recording lacks their settings
+    base_name: str
+    new_name: str
+    recordings: tuple[Column, ...] = ()
+    further: tuple["Comparison", ...] = ()
+
+    @property
+    def pairs(self) -> tuple["Comparison", ...]:
+        return self, *self.further
 
     def gated(self) -> dict[str, Ratio]:
         """What a gate looks at. Of a sweep that is its largest size, where the noise is least."""
@@ -50,45 +54,73 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
 
 
 def compare(base_state: State, new_state: State, formula: Formula = "plus-one") -> Comparison:
-    runs = [(state, AnalysisCache().analyses(state, live=False)) for state in (base_state, new_state)]
+    return compare_runs([ComparedRun("base", base_state, formula), ComparedRun("new", new_state, formula)])
 
-    def reports(weights: Mapping[str, float] | None) -> list[Report]:
-        return [build_report(state, formula=formula, weights=weights, analyses=analyses) for state, analyses in runs]
 
-    base, new = reports(None)
-    comparability = Comparability(base_state, new_state)
+def compare_runs(runs: Sequence[ComparedRun], prices: Sequence[float] | None = None) -> Comparison:
+    """Every Score covers the same benchmarks, so that the recordings can be ranked by it."""
+    base, *others = runs
+    base_name, *names = column_names([run.path for run in runs])
+    comparabilities = [Comparability(base.work, new.work) for new in others]
+    ratios = [_benchmarks(base.report, new.report, each) for new, each in zip(others, comparabilities, strict=True)]
+    scorable = [_scorable(base.report, each) for each in ratios]
+    # A recording that shares nothing with the first gets no Score, and does not take the others' away.
+    weights = {
+        name: result.weight
+        for name, result in base.report.benchmarks.items()
+        if any(scorable) and all(name in own for own in scorable if own)
+    }
+    reweighed_base = base.reweighed(weights)
+    pairs = []
+    for new, name, comparability, benchmarks, own in zip(others, names, comparabilities, ratios, scorable, strict=True):
+        scored = weights if own else {}
+        score, worst = _scores([reweighed_base, new.reweighed(scored)], scored)
+        shared = [bench for bench in base.report.benchmarks if bench in new.report.benchmarks]
+        rated = [bench for bench, each in benchmarks.items() if each.ratio]
+        pairs.append(
+            Comparison(
+                score_ratio=score.ratio,
+                score=score,
+                worst_node_score=worst,
+                score_benchmarks=tuple(scored),
+                formula=base.formula,
+                simulated=any(run.report.simulated for run in runs),
+                benchmarks=benchmarks,
+                collectives=collective_ratios(base.report, new.report, comparability),
+                ticks=ticks_ratios(base.report, new.report, comparability),
+                metrics=metric_ratios(base.measurements, new.measurements, comparability.of_measurement),
+                regressions=regressions(base.measurements, new.measurements, comparability.of_measurement),
+                differences=tuple(differences(base.facts, new.facts, comparability, shared)),
+                mixed={"faster", "slower"} <= {benchmarks[bench].verdict for bench in scored},
+                unchecked_settings=tuple(bench for bench in rated if bench not in comparability.checked),
+                base_name=base_name,
+                new_name=name,
+            )
+        )
+    scores = [next((pair.score.base for pair in pairs if pair.score.base), None), *(pair.score.new for pair in pairs)]
+    incomparable = {name for name in base.analyses for each in comparabilities if each.incomparable_reason(name)}
+    return replace(pairs[0], recordings=tuple(columns(runs, scores, prices, incomparable)), further=tuple(pairs[1:]))
+
+
+def _benchmarks(base: Report, new: Report, comparability: Comparability) -> dict[str, Ratio]:
     benchmarks = {}
     for name in base.benchmarks | new.benchmarks:
         was, now = base.benchmarks.get(name), new.benchmarks.get(name)
         ratio = _benchmark(was, now, comparability.incomparable_reason(name))
         if ratio.lapse or any(each and each.perf is not None for each in (was, now)):
             benchmarks[name] = ratio
-    weights = {
-        name: base.benchmarks[name].weight
+    return benchmarks
+
+
+def _scorable(base: Report, benchmarks: Mapping[str, Ratio]) -> set[str]:
+    return {
+        name
         for name, each in benchmarks.items()
         if each.verdict != "incomparable" and base.benchmarks[name].weight > 0 and base.benchmarks[name].score
     }
-    score, worst = _scores(reports(weights), weights)
-    before, after = (
-        [each for analysis in analyses.values() for each in analysis.derived(measurements_of)] for _, analyses in runs
-    )
-    return Comparison(
-        score_ratio=score.ratio,
-        score=score,
-        worst_node_score=worst,
-        score_benchmarks=tuple(weights),
-        formula=formula,
-        simulated=base.simulated or new.simulated,
-        benchmarks=benchmarks,
-        collectives=collective_ratios(base, new, comparability),
-        ticks=ticks_ratios(base, new, comparability),
-        metrics=metric_ratios(before, after, comparability.of_measurement),
-        regressions=regressions(before, after, comparability.of_measurement),
-        differences=tuple(_differences(base, new, comparability)),
-    )
 
 
-def _score_estimate(result: BenchmarkResult) -> Estimate:
+def score_estimate(result: BenchmarkResult) -> Estimate:
     """With the error of a typical node's score. What differs between devices or nodes is no noise."""
     by_node: dict[str, list[DeviceResult]] = defaultdict(list)
     for device in result.devices:
@@ -98,6 +130,11 @@ def _score_estimate(result: BenchmarkResult) -> Estimate:
     error, count = statistics.median_high(errors) if errors else (result.sem, 30)
     # milabench's standard error is of the trimmed values, which scatter less than the whole sample does.
     return estimate(result.score or 0, error and error * (1 + 4 / count), count)
+
+
+def score_margin(report: Report, weights: Mapping[str, float]) -> float:
+    margins = (weight * score_estimate(report.benchmarks[name]).margin for name, weight in weights.items())
+    return math.hypot(*margins) / sum(weights.values())
 
 
 def _error(devices: list[DeviceResult]) -> float:
@@ -118,7 +155,7 @@ def _benchmark(base: BenchmarkResult | None, new: BenchmarkResult | None, obstac
     if new.status == "cancelled" and base.status == "ok":
         return replace(ratio, reason="it was cut short in the new run", lapse="cut short")
     if base.score and (new.score or new.observations):
-        ratio = Ratio(**ratio_fields(_score_estimate(base), _score_estimate(new)))
+        ratio = Ratio(**ratio_fields(score_estimate(base), score_estimate(new)))
     if base.n and new.fail * base.n > base.fail * new.n:
         if not new.score:
             ratio = replace(ratio, ratio=0.0, low=0.0, high=0.0)
@@ -132,11 +169,7 @@ def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ra
     before, after = (report.score for report in reports)
     if not before or not after or not before.value:
         return Ratio(verdict="incomparable", reason="the runs share no weighted benchmark"), None
-    margins = [
-        math.hypot(*(weight * _score_estimate(report.benchmarks[name]).margin for name, weight in weights.items()))
-        / sum(weights.values())
-        for report in reports
-    ]
+    margins = [score_margin(report, weights) for report in reports]
 
     def ratio(was: float, now: float) -> Ratio:
         return Ratio(**ratio_fields(Estimate(was, margins[0]), Estimate(now, margins[1])))
@@ -145,21 +178,3 @@ def _scores(reports: Sequence[Report], weights: Mapping[str, float]) -> tuple[Ra
     if nodes[0] == nodes[1] > 1 and before.worst_value and after.worst_value is not None:
         return ratio(before.value, after.value), ratio(before.worst_value, after.worst_value)
     return ratio(before.value, after.value), None
-
-
-def _differences(base: Report, new: Report, comparability: Comparability) -> Iterator[Difference]:
-    def facts(report: Report) -> dict[str, Any]:
-        found: dict[str, Any] = {"source": report.source, "simulated": report.simulated, "smoke": report.smoke}
-        found |= {"status": report.status, "comparable": report.comparable, "nodes": len(report.nodes)}
-        found["usable_gpus"] = sum(node.usable_gpus or 0 for node in report.nodes.values())
-        for field in (*COMPARED, "cpu_model", "cpu_count", "cpu_slots", "os", "python", "env"):
-            values = (getattr(node.inventory, field) for node in report.nodes.values())
-            distinct = {" ".join(each) if isinstance(each, tuple) else str(each) for each in values if each}
-            found[field] = ", ".join(sorted(distinct)) or None
-        return found
-
-    after = facts(new)
-    yield from (Difference(what=key, base=was, new=after[key]) for key, was in facts(base).items() if was != after[key])
-    for bench, changed in comparability.changed.items():
-        if bench in base.benchmarks and bench in new.benchmarks:
-            yield from (Difference(what=f"{bench}.{key}", base=was, new=now) for key, (was, now) in changed.items())

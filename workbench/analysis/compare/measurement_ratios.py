@@ -52,15 +52,15 @@ class Regression(MetricRatio, kw_only=True, frozen=True):
 
 def metric_ratios(base: Iterable[Measurement], new: Iterable[Measurement], why_not: _Reason) -> tuple[MetricRatio, ...]:
     """Rates, ticks and collectives have tables of their own."""
-    before, after = (_by_quantity(each for each in run if each.kind in ("metric", "mimic")) for run in (base, new))
+    before, after = (by_quantity(each for each in run if each.kind in ("metric", "mimic")) for run in (base, new))
     ratios = []
     for quantity in before | after:
         was, now = before.get(quantity, []), after.get(quantity, [])
         reason = _incomparable(was, now, why_not)
         if reason is None:
-            fields = _ratio(_typical(was), _typical(now), higher_is_better=now[0].higher_is_better)
+            fields = _ratio(typical(was), typical(now), higher_is_better=now[0].higher_is_better)
         else:
-            values = {"base": _typical(was).value if was else None, "new": _typical(now).value if now else None}
+            values = {"base": typical(was).value if was else None, "new": typical(now).value if now else None}
             fields = {"verdict": "incomparable", "reason": reason, **values}
         ratios.append(MetricRatio(**_identity((was or now)[0]), **fields))
     return tuple(ratios)
@@ -68,7 +68,7 @@ def metric_ratios(base: Iterable[Measurement], new: Iterable[Measurement], why_n
 
 def regressions(base: Iterable[Measurement], new: Iterable[Measurement], why_not: _Reason) -> tuple[Regression, ...]:
     """The worst first. A median hides one bad place, so each is judged, with intervals widened for their number."""
-    before, after = _by_quantity(base), _by_quantity(new)
+    before, after = by_quantity(base), by_quantity(new)
     pairs = [
         (was, now)
         for quantity, now in after.items()
@@ -82,12 +82,12 @@ def regressions(base: Iterable[Measurement], new: Iterable[Measurement], why_not
 
 
 def _regressions(was: Sequence[Measurement], now: Sequence[Measurement], widening: float) -> Iterator[Regression]:
-    earlier, typical = {(each.nodes, each.gpu): each for each in was}, _typical(was)
-    any_place = Estimate(typical.value, math.hypot(typical.margin, _Z * HEALTHY_SCATTER))
+    earlier, usual = {(each.nodes, each.gpu): each for each in was}, typical(was)
+    any_place = Estimate(usual.value, math.hypot(usual.margin, _Z * HEALTHY_SCATTER))
     slower = []
     for each in now:
         same_place = earlier.get((each.nodes, each.gpu))
-        both = _estimate(same_place) if same_place else any_place, _estimate(each)
+        both = estimate_of(same_place) if same_place else any_place, estimate_of(each)
         widened = (Estimate(value, margin * widening) for value, margin in both)
         fields = _ratio(*widened, higher_is_better=each.higher_is_better)
         if fields["verdict"] == "slower":
@@ -100,7 +100,7 @@ def _regressions(was: Sequence[Measurement], now: Sequence[Measurement], widenin
     yield from (each for each in slower if set(guilty).isdisjoint((each.node, *each.others)))
 
 
-def _by_quantity(measurements: Iterable[Measurement]) -> dict[_Quantity, list[Measurement]]:
+def by_quantity(measurements: Iterable[Measurement]) -> dict[_Quantity, list[Measurement]]:
     grouped: dict[_Quantity, list[Measurement]] = defaultdict(list)
     for each in measurements:
         if each.jobs[0].status == "ok":
@@ -123,12 +123,12 @@ def _identity(measurement: Measurement) -> dict[str, Any]:
     return fields | {"labels": dict(measurement.labels)}
 
 
-def _estimate(measurement: Measurement) -> Estimate:
+def estimate_of(measurement: Measurement) -> Estimate:
     return estimate(measurement.value, measurement.error, measurement.observations)
 
 
-def _typical(measurements: Sequence[Measurement]) -> Estimate:
-    return Estimate(*map(statistics.median, zip(*map(_estimate, measurements), strict=True)))
+def typical(measurements: Sequence[Measurement]) -> Estimate:
+    return Estimate(*map(statistics.median, zip(*map(estimate_of, measurements), strict=True)))
 
 
 def _ratio(base: Estimate, new: Estimate, *, higher_is_better: bool) -> dict[str, Any]:

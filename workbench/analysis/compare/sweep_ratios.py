@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import asdict
+
 from workbench.analysis.compare.comparability import OTHER_TICKS_MODEL, Comparability
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.results import Report
@@ -23,11 +25,37 @@ class SweepRatio(Ratio, kw_only=True, frozen=True):
     last: bool
 
 
-def collective_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[SweepRatio, ...]:
+class CollectiveRatio(SweepRatio, kw_only=True, frozen=True):
+    """`base` and `new` are algbw. Both runs have the same operation and ranks, so the ratio is that of busbw too."""
+
+    base_busbw_gb_s: float | None
+    new_busbw_gb_s: float | None
+
+
+def collective_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[CollectiveRatio, ...]:
     imported = new.source != "workbench"
+    rows = _sweeps(base.collectives, new.collectives, _collective, comparability.incomparable_reason, imported=imported)
+    before, after = _bus_bandwidths(base.collectives), _bus_bandwidths(new.collectives)
     return tuple(
-        _sweeps(base.collectives, new.collectives, _collective, comparability.incomparable_reason, imported=imported)
+        CollectiveRatio(
+            **asdict(row),
+            base_busbw_gb_s=before.get((row.bench, row.sweep, row.at)),
+            new_busbw_gb_s=after.get((row.bench, row.sweep, row.at)),
+        )
+        for row in rows
     )
+
+
+def _bus_bandwidths(rows: Sequence[CollectiveRow]) -> dict[tuple[str, str, int], float]:
+    grouped = defaultdict(list)
+    for row in rows:
+        if row.busbw_gb_s is not None:
+            grouped[row.bench, _sweep_name(row), row.bytes].append(row.busbw_gb_s)
+    return {key: statistics.median(same) for key, same in grouped.items()}
+
+
+def _sweep_name(row: CollectiveRow) -> str:
+    return f"{row.op} {row.dtype} {row.backend} ×{row.ranks}" + (" out of place" if row.in_place is False else "")
 
 
 def ticks_ratios(base: Report, new: Report, comparability: Comparability) -> tuple[SweepRatio, ...]:
@@ -41,11 +69,8 @@ def _collective(row: CollectiveRow) -> tuple[str, int, Estimate]:
     # p99 lies about 2.3 deviations out, and a median's error is 1.25 times a mean's.
     spread = None if row.p99_us is None else max(0, row.p99_us / row.time_us - 1) / 2.3
     count = row.iters or 1
-    name = f"{row.op} {row.dtype} {row.backend} ×{row.ranks}"
-    if row.in_place is False:
-        name += " out of place"
     error = None if spread is None else 1.25 * spread / math.sqrt(count)
-    return name, row.bytes, estimate(row.bytes / row.time_us / 1000, error, count)
+    return _sweep_name(row), row.bytes, estimate(row.bytes / row.time_us / 1000, error, count)
 
 
 def _tick(row: TicksRow) -> tuple[str, int, Estimate]:

@@ -14,6 +14,7 @@ _COMMANDS = {
     "replay": "replay:replay",
     "report": "report:report",
     "compare": "compare:compare",
+    "trend": "trend:trend",
     "import": "importing:import_",
     "predict": "predict:predict",
     "suite": "suite:suite",

@@ -72,10 +72,11 @@ def add_row(
     time_us, algbw, busbw = positive(figures[0]), number(figures[1]), number(figures[2])
     if size == 0:
         return
-    if not (size and size > 0 and time_us) or algbw is None or busbw is None or min(algbw, busbw) < 0:
-        problems.append(
-            f"The result for size {label(result.get('size'))} lacks a time or a bandwidth, so it is left out."
-        )
+    if size is None or size < 0:
+        problems.append(f"The size {label(result.get('size'))!r} is no number of bytes, so its result is left out.")
+        return
+    if not time_us or algbw is None or busbw is None or min(algbw, busbw) < 0:
+        problems.append(f"The time or a bandwidth for size {size} is missing or no number, so that result is left out.")
         return
     count = whole(wrong)
     checked = count is not None and count >= 0

@@ -11,6 +11,7 @@ from workbench.importers.nccl.runs import NcclFile, NcclRun, op_name
 
 _CSV_ROW = re.compile(r"""(?m)^[ "]*\d+[ "]*([,;\t])[ "]*[A-Za-z_]{4,30}[ "]*\1(?:[^,;\t\n]*[,;\t]){8}""")
 _CSV_HEADER = re.compile(r"""(?im)^(?=.{0,300}\binplace\b).{0,300}?([,;\t])[ "]*algbw\b""")
+_GROUPED = re.compile(r"\d{1,3}([,. ']\d{3})+")  # a spreadsheet's 1,048,576
 _RESULT = ("size", "type", "redop", "inplace", "time", "algbw", "busbw", "#wrong")
 # By the number of cells. The header, where there is one, leaves out `nodes`.
 _CSV_LAYOUTS = {
@@ -70,5 +71,9 @@ def _csv_records(document: Document, separator: str, problems: list[str]) -> Ite
             if names is None:
                 problems.append(f"Line {number} has {len(cells)} cells, which fits no layout, so it is left out.")
             else:
+                cells = [
+                    re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) and name == "size" else cell
+                    for name, cell in zip(names, cells, strict=True)
+                ]
                 # A spreadsheet that separates with semicolons writes decimal commas.
                 yield dict(zip(names, (c.replace(",", ".") if separator == ";" else c for c in cells), strict=True))

@@ -219,7 +219,7 @@ class _Reader:
             return text.removesuffix(host)
         return re.sub(r"(?:(?<=\s)|^)(sum|none|-?\d+(?:\.\d+)?|N/A)?[A-Za-z][\w.-]*$", r"\1", text)
 
-    def _drop_row(self, cause: str = "is cut off, or fits no header") -> None:
+    def _drop_row(self, cause: str = "has no header above it, or fewer cells than that") -> None:
         if self._row:
             self._problems.append(f"The row at line {self._row.line} {cause}, so it is left out.")
             self._section.unreadable_rows += 1

@@ -1,0 +1,1 @@
+"""A series of recordings: each figure over time, and where it changed."""

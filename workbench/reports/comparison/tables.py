@@ -1,0 +1,205 @@
+"""A comparison's tables. Two recordings get a verdict and an interval in each row, and more get a ratio each."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from workbench.analysis.compare.columns import Column, Peak, Power
+from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.compare.ratios import Ratio
+from workbench.analysis.compare.sweep_ratios import CollectiveRatio
+from workbench.reports import units
+from workbench.reports.comparison.sentences import interval
+from workbench.reports.tables import ReportTable
+
+MARKS = {"slower": "✗", "faster": "✓", "same": "=", "incomparable": "○"}
+_MOST_REGRESSIONS = 16
+_LONGEST_VALUE = 60
+
+RatioRows: TypeAlias = dict[str, list[Ratio | None]]  # by name, a ratio for each recording after the first
+
+
+def comparison_tables(comparison: Comparison) -> list[ReportTable]:
+    tables = (
+        _recordings(comparison),
+        _totals(comparison),
+        *(_ratio_table(title, heading, rows, comparison) for (title, heading), rows in ratio_rows(comparison).items()),
+        _peaks(comparison.recordings),
+        *(_regressions(pair) for pair in comparison.pairs),
+        _power(comparison.recordings),
+        _differences(comparison),
+    )
+    return [table for table in tables if table.rows]
+
+
+def ratio_rows(comparison: Comparison) -> dict[tuple[str, str], RatioRows]:
+    """By title and first heading."""
+
+    def rows(named: Callable[[Comparison], Mapping[str, Ratio]]) -> RatioRows:
+        every = [named(pair) for pair in comparison.pairs]
+        return {name: [own.get(name) for own in every] for name in dict.fromkeys(key for own in every for key in own)}
+
+    return {
+        ("Benchmarks, by score", "benchmark"): rows(_benchmarks),
+        ("Collectives at their largest shared size, busbw in GB/s", "sweep"): rows(
+            lambda pair: {f"{_sweep_name(row)} at {units.size(row.at)}": row for row in pair.collectives if row.last}
+        ),
+        ("Ticks/s", "sweep"): rows(lambda pair: {f"{row.bench} {row.sweep} at {row.at:,}": row for row in pair.ticks}),
+        ("Metrics (a ratio above 1 is better)", "metric"): rows(lambda pair: {row.name: row for row in pair.metrics}),
+    }
+
+
+def _benchmarks(pair: Comparison) -> dict[str, Ratio]:
+    """A sweep has no score. When one of its jobs fails, the ratio of 0 that stands for that is no figure to show."""
+    return {
+        name: replace(each, ratio=None, low=None, high=None) if each.base is None else each
+        for name, each in pair.benchmarks.items()
+    }
+
+
+def _sweep_name(row: CollectiveRatio) -> str:
+    """An imported benchmark is called after its operation."""
+    return row.sweep if row.sweep.startswith(f"{row.bench} ") else f"{row.bench} {row.sweep}"
+
+
+def _recordings(comparison: Comparison) -> ReportTable:
+    def hardware(column: Column) -> str:
+        gpus = f"{column.gpus:,} × {column.gpu_model or 'GPU'}" if column.gpus else column.gpu_model
+        if not gpus and column.nodes == 1 and column.source != "workbench":  # The one node is a placeholder.
+            return units.UNKNOWN
+        return ", ".join(filter(None, (units.counted(column.nodes, "node"), gpus)))
+
+    rows = tuple(
+        (
+            column.name,
+            column.path,
+            hardware(column),
+            units.date(column.started),
+            "SIMULATED" if column.simulated else column.source,
+            (column.verdict or units.UNKNOWN).upper(),
+        )
+        for column in comparison.recordings
+    )
+    return ReportTable("Recordings", ("name", "file", "hardware", "started", "source", "verdict"), rows, 6)
+
+
+def _totals(comparison: Comparison) -> ReportTable:
+    columns = comparison.recordings
+    first = columns[0]
+    scale = 1000 if (first.price or 0) >= 1000 else 1
+
+    def against_first(value: float | None, base: float | None) -> str:
+        return _ratio(value / base if value is not None and base else None)
+
+    cells: dict[str, Callable[[Column], str]] = {
+        "Score": lambda column: units.number(column.score),
+        f"Score against {first.name}": lambda column: against_first(column.score, first.score),
+        "price": lambda column: units.UNKNOWN if column.price is None else f"{column.price:,.10g}",
+        f"Score for a price of {scale:,}": lambda column: units.number(
+            column.score_per_price and column.score_per_price * scale
+        ),
+        f"Score for the money against {first.name}": lambda column: against_first(
+            column.score_per_price, first.score_per_price
+        ),
+        "GPU power of a node": lambda column: units.format_int(column.power_w, " W"),
+        "GPU energy of the run": lambda column: units.energy(column.energy_j),
+        f"items/J against {first.name}": lambda column: _ratio(column.items_per_j_ratio),
+    }
+    rows = ((name, *map(cell, columns)) for name, cell in cells.items())
+    known = tuple(row for row in rows if any(cell != units.UNKNOWN for cell in row[1:]))
+    return ReportTable("Over the shared benchmarks", ("", *(column.name for column in columns)), known)
+
+
+def _ratio(value: float | None) -> str:
+    return units.UNKNOWN if value is None else f"{value:.3f}"
+
+
+def _values(ratio: Ratio | None) -> tuple[float | None, float | None]:
+    if isinstance(ratio, CollectiveRatio):
+        return ratio.base_busbw_gb_s, ratio.new_busbw_gb_s
+    return (ratio.base, ratio.new) if ratio else (None, None)
+
+
+def ratio_cells(ratio: Ratio) -> tuple[str, ...]:
+    """The verdict, both values, the ratio and its interval."""
+    verdict = f"{MARKS[ratio.verdict]} {ratio.verdict}"
+    return verdict, *map(units.number, _values(ratio)), _ratio(ratio.ratio), interval(ratio)
+
+
+def _pair_headings(pair: Comparison) -> tuple[str, ...]:
+    return "verdict", pair.base_name, pair.new_name, "ratio", "95% interval"
+
+
+def _ratio_table(title: str, heading: str, rows: RatioRows, comparison: Comparison) -> ReportTable:
+    if not comparison.further:
+        cells = tuple((name, *ratio_cells(ratio)) for name, (ratio,) in rows.items() if ratio)
+        return ReportTable(title, (heading, *_pair_headings(comparison)), cells, 2)
+
+    def wide(ratios: Sequence[Ratio | None]) -> Iterator[str]:
+        yield units.number(next((base for base, _ in map(_values, ratios) if base is not None), None))
+        for each in ratios:
+            yield units.number(_values(each)[1])
+            yield f"{MARKS[each.verdict]} {_ratio(each.ratio):>5}" if each else units.UNKNOWN
+
+    headings = (
+        heading,
+        comparison.base_name,
+        *(cell for pair in comparison.pairs for cell in (pair.new_name, "ratio")),
+    )
+    return ReportTable(title, headings, tuple((name, *wide(ratios)) for name, ratios in rows.items()))
+
+
+def _peaks(columns: Sequence[Column]) -> ReportTable:
+    every = [{peak.name: peak for peak in column.peaks} for column in columns]
+
+    def cells(peaks: Sequence[Peak | None]) -> Iterator[str]:
+        differing = [key for key in ("dtype", "backend") if len({getattr(peak, key) for peak in peaks if peak}) > 1]
+        for peak in peaks:
+            if peak is None:
+                yield units.UNKNOWN
+                continue
+            words = [f"{units.number(peak.busbw_gb_s)} at {units.size(peak.bytes)}"]
+            words += [str(getattr(peak, key)) for key in differing]
+            yield ", ".join(["✗ wrong values", *words] if peak.wrong else words)
+
+    names = sorted({name for own in every for name in own})
+    rows = tuple((name, *cells([own.get(name) for own in every])) for name in names)
+    return ReportTable("Peak busbw in GB/s", ("operation and ranks", *(column.name for column in columns)), rows)
+
+
+def _regressions(pair: Comparison) -> ReportTable:
+    count = len(pair.regressions)
+    worst = f", the worst {_MOST_REGRESSIONS} of {count:,}" if count > _MOST_REGRESSIONS else ""
+    rows = tuple((each.name, *ratio_cells(each)) for each in pair.regressions[:_MOST_REGRESSIONS])
+    title = f"Nodes and devices that are slower in {pair.new_name}{worst}"
+    return ReportTable(title, ("place", *_pair_headings(pair)), rows, 2)
+
+
+def _power(columns: Sequence[Column]) -> ReportTable:
+    def cells(power: Power | None) -> tuple[str, ...]:
+        if power is None:
+            return (units.UNKNOWN,) * 3
+        return units.format_int(power.power_w, " W"), units.energy(power.energy_j), units.number(power.items_per_j)
+
+    names = dict.fromkeys(name for column in columns for name in column.power)
+    headings = (cell for column in columns for cell in (f"{column.name} power", "energy", "items/J"))
+    rows = tuple((name, *(cell for column in columns for cell in cells(column.power.get(name)))) for name in names)
+    return ReportTable("GPU power of a node, and energy of all", ("benchmark", *headings), rows)
+
+
+def _differences(comparison: Comparison) -> ReportTable:
+    every = [{each.what: each for each in pair.differences} for pair in comparison.pairs]
+    bases = {what: each.base for own in every for what, each in own.items()}
+    rows = tuple(
+        (what, shown(base), *(shown(own[what].new) if what in own else "=" for own in every))
+        for what, base in bases.items()
+    )
+    headings = ("", *(column.name for column in comparison.recordings))
+    return ReportTable("Differences", headings, rows, len(headings))
+
+
+def shown(value: object) -> str:
+    """A fact or a setting. Of a long one, such as a path, the end says most."""
+    text = units.UNKNOWN if value is None else str(value)
+    return text if len(text) <= _LONGEST_VALUE else f"…{text[1 - _LONGEST_VALUE :]}"
