@@ -169,3 +169,16 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(1 << 40)
     with pytest.raises(InputError, match="over 256 MiB"):
         import_events(tmp_path / "huge")
+
+
+def test_a_data_file_with_sorted_keys_and_a_quoted_exit_code(tmp_path):
+    events = [
+        ("config", {"name": "x", "tag": ["x", "D0"], "weight": 1, "device": "0", "devices": ["0"]}),
+        ("start", {"time": 100}),
+        *[("data", {"task": "train", "rate": 50, "units": "items/s"})] * 3,
+        ("end", {"time": 110, "return_code": "0"}),
+    ]
+    lines = (json.dumps({"event": event, "data": data, "pipe": None}, sort_keys=True) for event, data in events)
+    (tmp_path / "x.D0.data").write_text("\n".join(lines))
+    result = imported(tmp_path / "x.D0.data").benchmarks["x"]
+    assert (result.status, result.perf) == ("ok", 50)

@@ -171,6 +171,13 @@ def pairwise_logs(tmp_path):
     return folder
 
 
+def test_wrong_values_fail_a_run_even_in_a_row_that_cannot_be_read(read):
+    report = read(
+        "0,AllReduce,1,8,8,1,1024,float,sum,0,5,0.2,0.35,0\n0,AllReduce,1,8,8,1,2048,float,sum,0,5,nan,nan,7\n"
+    )
+    assert (report.benchmarks["all_reduce"].status, len(report.collectives)) == ("failed", 1)
+
+
 def test_a_size_with_a_spreadsheets_thousands_separators(read):
     [row] = read('0,AllReduce,1,8,8,1,"1,048,576",float,sum,0,55.66,18.84,32.97,0\n').collectives
     assert (row.bytes, row.busbw_gb_s) == (1048576, 32.97)

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.importers.documents import Document, label, mapping, number, positive
+from workbench.importers.documents import Document, label, mapping, number, positive, whole
 from workbench.protocol.events import JobStatus
 
 _POLL_S = 3.0
@@ -38,7 +38,8 @@ class Process:
         return start, max(start, float(self.ends[0]["time"]))
 
     def outcome(self, observations: int) -> tuple[JobStatus, str | None]:
-        code = self.ends[0].get("return_code")
+        stated = self.ends[0].get("return_code")
+        code = stated if whole(stated) is None else whole(stated)
         losses = (each.get("loss") for each in self.metrics)
         diverged = any(isinstance(loss, float) and math.isnan(loss) for loss in losses)
         tag = self.config.get("tag")

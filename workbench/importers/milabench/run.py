@@ -22,7 +22,9 @@ _SETTINGS = (
 
 
 def read_one(document: Document) -> list[Event] | None:
-    return read_all([document]) if re.search(r'(?m)^\s*\{\s*"event"\s*:', document.text[:10_000]) else None
+    # A tool that sorts keys, such as jq, moves "event" from the front.
+    is_own = re.search(r'(?m)^\s*\{\s*"event"\s*:|"event"\s*:\s*"config"', document.text[:10_000])
+    return read_all([document]) if is_own else None
 
 
 def is_data_file(name: PurePath) -> bool:

@@ -70,6 +70,8 @@ def add_row(
     """`figures` are the time, algbw and busbw."""
     size = whole(result.get("size"))
     time_us, algbw, busbw = positive(figures[0]), number(figures[1]), number(figures[2])
+    if (count := whole(wrong)) and count > 0:  # even if the row is left out
+        run.fail("It gave wrong values.")
     if size == 0:
         return
     if size is None or size < 0:
@@ -78,7 +80,6 @@ def add_row(
     if not time_us or algbw is None or busbw is None or min(algbw, busbw) < 0:
         problems.append(f"The time or a bandwidth for size {size} is missing or no number, so that result is left out.")
         return
-    count = whole(wrong)
     checked = count is not None and count >= 0
     run.rows.append(
         Row(

@@ -42,7 +42,7 @@ def parse(document: Document) -> NcclFile | None:
         add_row(run, record, figures, record.get("#wrong", record.get("wrong")), problems, in_place=in_place)
     if not runs and not problems:
         problems.append("It has no row.")
-    return NcclFile([run for run in runs.values() if run.rows], problems)
+    return NcclFile([run for run in runs.values() if run.rows or run.status != "ok"], problems)
 
 
 def _json_records(document: Document, problems: list[str]) -> Iterator[dict[str, Any]]:
