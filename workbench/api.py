@@ -17,6 +17,7 @@ from workbench.analysis.results import Formula, Report
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS
 from workbench.session.expectation_file import read_expectation
+from workbench.session.reading import read_state
 from workbench.session.timeline import Timeline
 from workbench.session.window import state_between
 from workbench.state.fold import State
@@ -40,7 +41,7 @@ class Recording:
 
     @cached_property
     def _state(self) -> State:
-        return self._timeline.read_all()
+        return read_state(self.path, self._timeline)
 
     def table(self, kind: str) -> "pl.DataFrame":
         """The events of one kind in time order, with that kind's columns alone."""
@@ -48,7 +49,7 @@ class Recording:
 
         if kind not in KINDS:
             raise InputError(f"There is no kind of event called {kind!r}: give one of {', '.join(KINDS)}.")
-        return table_of(self.path, self._timeline.blocks, kind)
+        return table_of(self._timeline.blocks, kind)
 
     def report(
         self,

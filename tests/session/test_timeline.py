@@ -11,7 +11,6 @@ from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
-from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import Spacing
 from workbench.session.playback import Playback, parse_offset
 from workbench.session.timeline import Cursor, Timeline
@@ -134,22 +133,31 @@ def test_what_is_no_time_is_refused(text):
         parse_offset(text)
 
 
-def test_a_long_recording_is_indexed_once_and_a_bad_index_costs_only_time(tmp_path, monkeypatch):
+def test_a_long_recording_is_indexed_once_and_a_damaged_index_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    path, lists = tmp_path / "x.parquet", sources(1, nodes=8, seconds=2000)
-    indexer = Indexer()
-    write_parquet([block(source) for source in lists], path, indexer.add)
-    indexer.save(path)
+    path, lists = tmp_path / "x.parquet", sources(1, nodes=8, seconds=1600)
+    write_parquet([block(source) for source in lists], path)
     whole = folded(event for source in lists for event in source)
     early = folded(event for source in lists for event in source if event.time <= START + 1500)
 
-    loads, timeline = [], Timeline.of(path)
-    blocks = open_recording(path)
-    assert [(b.start, b.end) for b in timeline.blocks] == [(b.start, b.end) for b in blocks]
-    timeline.blocks = [Block(b.start, b.end, lambda b=b: loads.append(b) or b.load()) for b in blocks]
-    assert (timeline.read_all(), Cursor(timeline).seek(START + 1500)) == (whole, early)
-    assert len(loads) <= 3 < len(blocks) / 4
+    def replay():
+        timeline = Timeline.of(path)
+        assert timeline.read_all() == whole
+        assert Cursor(timeline).seek(START + 1500) == early
+        timeline.build_index()
+        return timeline
+
+    replay()
     [index] = (tmp_path / "cache" / "workbench" / "indexes").iterdir()
-    with index.open("r+b") as file:
-        file.write(bytes(index.stat().st_size * 9 // 10))
-    assert Cursor(Timeline.of(path)).seek(START + 1500) == early
+    timeline = Timeline.of(path)
+    assert 0 < timeline.checkpoints.before(START + 1500).blocks < timeline.checkpoints.known[-1].blocks
+    assert [(b.start, b.end) for b in timeline.blocks] == [(b.start, b.end) for b in open_recording(path)]
+    for in_a_checkpoint_then_in_the_table in (40, -20):
+        damaged = bytearray(index.read_bytes())
+        damaged[in_a_checkpoint_then_in_the_table] ^= 1
+        index.write_bytes(damaged)
+        replay()
+        assert index.read_bytes() != damaged
+    made = index.stat().st_ino
+    assert not replay().checkpoints.damaged
+    assert index.stat().st_ino == made

@@ -12,11 +12,10 @@ from workbench.analysis.results import Report
 from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print_stderr, silence_stdout
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
+from workbench.recording.progress import progress_on_stderr
 from workbench.recording.recorder import check_destination
 from workbench.session.gates import Gates
 from workbench.session.live import Destination, LiveSession
-
-_SLOW_TO_FINISH = 100_000
 
 
 class ScreenError(WorkbenchError):
@@ -52,9 +51,8 @@ def run_live_session(
                 print_stderr("The screen failed, as shown above. The run goes on without it.")
                 _headless(session, printer, leave_after_run=True)
         finally:
-            if session.recorder.path and session.timeline.head.events > _SLOW_TO_FINISH:
-                print_stderr(f"Finishing {session.recorder.path}: {session.timeline.head.events:,} events…")
-            session.close()
+            with progress_on_stderr(f"Finishing {session.recorder.path}") as on_progress:
+                session.close(on_progress)
             _print_notices(session)
         report = build_report(session.timeline.head, expected=gates.expected if gates else None)
         try:

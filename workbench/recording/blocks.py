@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from workbench.protocol.events import Event
+
+if TYPE_CHECKING:
+    from workbench.recording.rows import Rows
 
 FORMAT_VERSION = 1
 Span = tuple[float, float]  # the times of a block's first and last events
@@ -19,6 +23,7 @@ class Block:
     start: float
     end: float
     load: Callable[[], list[Event]]
+    rows: "Rows | None" = None  # the same events as columns, in a finished recording
 
 
 def span_of(events: Sequence[Event]) -> Span:

@@ -60,7 +60,7 @@ class _Frame:
 class JournalWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._size = 0
+        self.size = 0
         self._frames: list[_Frame] = []
         self._backlog: deque[_Frame] = deque()
         self._backlog_bytes = 0
@@ -88,10 +88,10 @@ class JournalWriter:
 
     def sync(self) -> None:
         """Write what is queued. After an OSError the file ends with a whole frame, and a later call tries again."""
-        if not self._size:
+        if not self.size:
             self._write(_HEADER)
         while self._backlog:
-            frame, offset = self._backlog[0], self._size
+            frame, offset = self._backlog[0], self.size
             self._write(frame.data)
             self._backlog_bytes -= len(frame.data)
             frame.offset, frame.data = offset, b""
@@ -102,12 +102,12 @@ class JournalWriter:
         written = 0
         try:
             while written < len(data):
-                written += os.pwrite(self._file.fileno(), data[written:], self._size + written)
+                written += os.pwrite(self._file.fileno(), data[written:], self.size + written)
         except OSError:
             with suppress(OSError):
-                os.ftruncate(self._file.fileno(), self._size)
+                os.ftruncate(self._file.fileno(), self.size)
             raise
-        self._size += written
+        self.size += written
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,24 @@ def read_journal(file: BinaryIO, name: Path) -> Journal:
         damaged = True
         blocks += blocks_of([_gap(blocks[-1].end, size - position)])
     return Journal(blocks, damaged)
+
+
+def frames_between(file: BinaryIO, start: int, end: int) -> Iterator[Block]:
+    """The frames between two lengths of a growing journal. Damage raises ValueError, now or on loading."""
+    offset = max(start, len(_HEADER))
+    while offset < end:
+        length, _, first, last = _FRAME.unpack(os.pread(file.fileno(), _FRAME.size, offset))
+        yield Block(first, last, partial(_load_checked, file, offset, end, (first, last)))
+        offset += _FRAME.size + length
+    if offset != end:
+        raise ValueError("a frame's length is damaged")
+
+
+def _load_checked(file: BinaryIO, offset: int, end: int, span: tuple[float, float]) -> list[Event]:
+    body = _body_at(file, offset, end)
+    if body is None or span_of(events := _decode(body)) != span:
+        raise ValueError("a frame is damaged")
+    return events
 
 
 def _intact_frames(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:

@@ -1,83 +1,66 @@
 """The finished recording: one row an event, in time order, one typed column a field."""
 
-import io
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
-import msgspec
 import polars as pl
-from msgspec import inspect
 from polars.io.plugins import register_io_source
 
 from workbench.protocol import VERSION
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import KINDS, Event, as_row
+from workbench.protocol.events import Event
 from workbench.recording.blocks import FORMAT_VERSION, Block, Span, in_time_order
+from workbench.recording.columns import columns, frame_of
+from workbench.recording.files import draft_path
+from workbench.recording.progress import Progress, no_progress
+from workbench.recording.rows import Rows, reading
 
 FORMAT_KEY = "workbench.format_version"
 _GROUP_ROWS = 65536  # larger groups compress better, and take more memory to write
+_FRAME_ROWS = 16384
 _BLOCK_ROWS = 4096
-_TIME = pl.Datetime("us", "UTC")
-_SCALARS: dict[type[inspect.Type], pl.DataType] = {
-    inspect.IntType: pl.Int64(),
-    inspect.FloatType: pl.Float64(),
-    inspect.BoolType: pl.Boolean(),
-    inspect.StrType: pl.String(),
-    inspect.LiteralType: pl.String(),
-}
-_MICROSECONDS = pl.col("time").dt.epoch("us")
-_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_COMPRESSION_LEVEL = 13
 
 
-@cache
-def columns() -> dict[str, pl.DataType]:
-    found: dict[str, pl.DataType] = {"time": _TIME, "kind": pl.String()}
-    for kind in KINDS.values():
-        for field in msgspec.structs.fields(kind):
-            dtype = _TIME if field.name == "time" else _dtype(inspect.type_info(field.type))
-            if found.setdefault(field.name, dtype) != dtype:
-                raise TypeError(f"the column {field.name} has two types")
-    return found
+def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = no_progress) -> None:
+    """Stream the blocks into a new file, which then takes the name. On any error the name is left as it was."""
+
+    def batches() -> Iterator[list[Event]]:
+        start, end = min(block.start for block in blocks), max(block.end for block in blocks)
+        for events in in_time_order(blocks):
+            on_progress((events[0].time - start) / (end - start or 1))
+            yield events
+
+    draft = draft_path(path, os.getpid())
+    try:
+        write_batches(batches(), draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
-def _dtype(info: inspect.Type) -> pl.DataType:
-    if isinstance(info, inspect.UnionType):
-        return _dtype(next(each for each in info.types if not isinstance(each, inspect.NoneType)))
-    if isinstance(info, inspect.VarTupleType):
-        return pl.List(_dtype(info.item_type))
-    return _SCALARS[type(info)]
-
-
-def write_parquet(
-    blocks: Sequence[Block], path: Path, observe: Callable[[Sequence[Event]], None] | None = None
-) -> None:
-    """Stream the blocks into a new file, which then takes the name. On any error the name is left as it was.
-
-    `observe` is shown each block that reading the file will give.
-    """
+def write_batches(batches: Iterable[Sequence[Event]], path: Path) -> None:
+    """The events must be in time order. They are taken as they are written, so they may be slow to come."""
     simulated = False
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
         nonlocal simulated
-        events = chain.from_iterable(in_time_order(blocks))
-        while rows := list(islice(events, _BLOCK_ROWS)):
-            simulated = simulated or any(event.simulated for event in rows)
-            if observe:
-                observe(rows)
-            yield frame_of(rows)
+        events = chain.from_iterable(batches)
+        while rows := list(islice(events, _FRAME_ROWS)):
+            frame = frame_of(rows)
+            simulated = simulated or frame["simulated"].any()
+            yield frame
 
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     failures: list[OSError] = []
     try:
-        with draft.open("wb") as file:
+        with path.open("wb") as file:
             register_io_source(frames, schema=columns()).sink_parquet(
                 cast(IO[bytes], _Sink(file, failures)),
                 row_group_size=_GROUP_ROWS,
-                compression_level=13,
+                compression_level=_COMPRESSION_LEVEL,
                 metadata=lambda context: {
                     "ARROW:schema": context.arrow_schema,
                     FORMAT_KEY: str(FORMAT_VERSION),
@@ -87,11 +70,8 @@ def write_parquet(
             )
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
     except pl.exceptions.PolarsError as error:
         raise (failures[0] if failures else OSError(str(error).partition("\n")[0])) from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class _Sink:
@@ -112,31 +92,23 @@ class _Sink:
         """The file's owner flushes it."""
 
 
-def frame_of(events: Sequence[Event]) -> pl.DataFrame:
-    lines = msgspec.json.Encoder().encode_lines(map(as_row, events))
-    frame = pl.read_ndjson(io.BytesIO(lines), schema=columns() | {"time": pl.Float64()})
-    return frame.with_columns((pl.col("time") * 1e6).round().cast(pl.Int64).cast(_TIME))
-
-
 def read_parquet(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
     """`spans` are the blocks' times, if they are known from an earlier reading."""
-    # Made absolute and not globbed, so that a name with brackets or a colon is only a name.
-    table = pl.scan_parquet(path.absolute(), glob=False)
-    try:
+    with reading(path):
         with path.open("rb") as file:
             _check_format(path, pl.read_parquet_metadata(file).get(FORMAT_KEY))
-        return [Block(*span, partial(_load, table, path, group)) for group, span in enumerate(spans or _spans(table))]
-    except (*_UNREADABLE, TypeError) as error:
-        raise _damaged(path, error) from None
+        whole = Rows.of_file(path)
+        spans = spans or _spans(whole)
+    pieces = (whole.between(start, start + _BLOCK_ROWS) for start in range(0, whole.stop, _BLOCK_ROWS))
+    return [Block(*span, rows.load, rows) for span, rows in zip(spans, pieces, strict=False)]
 
 
-def _spans(table: pl.LazyFrame) -> list[Span]:
+def _spans(whole: Rows) -> list[Span]:
+    microseconds = pl.col("time").dt.epoch("us")
     found = (
-        table.select(_MICROSECONDS)
-        .with_row_index()
-        .group_by(group=pl.col("index") // _BLOCK_ROWS)
-        .agg(start=pl.col("time").min(), end=pl.col("time").max())
-        .sort("group")
+        whole.table.group_by(block=pl.col("row") // _BLOCK_ROWS)
+        .agg(start=microseconds.min(), end=microseconds.max())
+        .sort("block")
         .collect(engine="streaming")
     )
     return [(start / 1e6, end / 1e6) for _, start, end in found.iter_rows()]
@@ -149,36 +121,3 @@ def _check_format(path: Path, version: str | None) -> None:
         raise InputError(
             f"{path} has recording format {version}, newer than this version's {FORMAT_VERSION}: upgrade workbench."
         )
-
-
-def _load(table: pl.LazyFrame, path: Path, group: int) -> list[Event]:
-    try:
-        frame = (
-            table.slice(group * _BLOCK_ROWS, _BLOCK_ROWS).with_columns(_MICROSECONDS).collect().with_row_index("_row")
-        )
-        events: list[Event | None] = [None] * len(frame)
-        for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
-            if kind not in KINDS:  # A later version may add kinds without changing the format.
-                continue
-            fields = (rows[name] for name in KINDS[kind].__struct_fields__ if name in rows.columns)
-            present = pl.DataFrame([column for column in fields if column.null_count() < len(column)])
-            # Divided here because polars multiplies by the reciprocal, which is off in the last bit.
-            seconds = pl.Series("time", [microseconds / 1e6 for microseconds in rows["time"].to_list()])
-            # Twice as fast through JSON as through Python's lists and dicts.
-            present.with_columns(seconds).write_ndjson(lines := io.BytesIO())
-            decoded = _decoder(kind).decode_lines(lines.getbuffer())
-            for row, event in zip(rows["_row"].to_list(), decoded, strict=True):
-                events[row] = event
-    except (*_UNREADABLE, msgspec.DecodeError, TypeError, KeyError) as error:
-        raise _damaged(path, error) from None
-    return [event for event in events if event is not None]
-
-
-@cache
-def _decoder(kind: str) -> msgspec.json.Decoder[Event]:
-    return msgspec.json.Decoder(KINDS[kind])
-
-
-def _damaged(path: Path, error: BaseException) -> InputError:
-    cause = str(error).partition("\n")[0][:120]
-    return InputError(f"{path} is damaged ({cause}): copy it again from where it was recorded.")

@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,11 @@ from typing import BinaryIO
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Gap, Gpu, Host, JobEvent, Log, Phase
 from workbench.recording.blocks import Block
+from workbench.recording.early_writer import EarlyWriter
 from workbench.recording.files import data_folder, unused
 from workbench.recording.journal import JournalWriter, journal_path
 from workbench.recording.locking import lock_journal
+from workbench.recording.progress import Progress, no_progress
 from workbench.recording.recovery import set_aside
 
 _SYNC_EVERY_S = 0.7
@@ -44,6 +46,7 @@ class Recorder:
         self._buffer: list[Event] = []
         self._synced = 0.0
         self._dropped = 0
+        self._early = EarlyWriter(path) if path else None
         if path is None:
             self._use(tempfile.TemporaryFile())  # noqa: SIM115
             return
@@ -82,6 +85,8 @@ class Recorder:
         try:
             self._journal.sync()
         except OSError as error:
+            if self._early:
+                self._early.give_up()
             was_failing, self.failing = self.failing, True
             if was_failing or not self.path:
                 return []
@@ -92,9 +97,11 @@ class Recorder:
             )
             return [Alert(message=message, level="error", code="disk")]
         self.failing = False
+        if self._early and when_due:
+            self._early.follow(self._journal.size)
         return self._take_gap()
 
-    def finish(self, observe: Callable[[Sequence[Event]], None] | None = None) -> Finished:
+    def finish(self, on_progress: Progress = no_progress) -> Finished:
         """Turn the journal into the Parquet file. Raises RecordingLost if some events could be saved nowhere."""
         with closing(self._file):
             if self.path is None:
@@ -104,7 +111,7 @@ class Recorder:
                 self._journal.append(gap, even_if_full=True)
             self.flush()
             try:
-                return self._write_parquet(self.path, observe)
+                return self._write_parquet(self.path, on_progress)
             except OSError as error:
                 failure = f"Cannot finish the recording {self.path} ({error.strerror or error})."
             if self.failing:
@@ -127,6 +134,8 @@ class Recorder:
             for block in earlier:
                 if events := block.load():
                     self._journal.append(events, even_if_full=True)
+                    if self._early:
+                        self._early.note(events)
                     self._journal.sync()
             draft.replace(journal)
         except BaseException:
@@ -136,6 +145,8 @@ class Recorder:
 
     def _queue_buffer(self) -> None:
         events, self._buffer = self._buffer, []
+        if self._early:
+            self._early.note(events)
         if events and not self._journal.append(events):
             results = [event for event in events if not isinstance(event, _EXPENDABLE)]
             self._dropped += len(events) - len(results)
@@ -149,11 +160,12 @@ class Recorder:
         message = f"{dropped} samples and log lines were not recorded: the disk was full."
         return [Gap(time=self.blocks[-1].end if self.blocks else 0.0, message=message, count=dropped)]
 
-    def _write_parquet(self, path: Path, observe: Callable[[Sequence[Event]], None] | None) -> Finished:
-        if self.blocks:
+    def _write_parquet(self, path: Path, on_progress: Progress) -> Finished:
+        is_written = self._early is not None and self._early.finish(self._journal.size, on_progress)
+        if self.blocks and not is_written:
             from workbench.recording.parquet import write_parquet
 
-            write_parquet(self.blocks, path, observe)
+            write_parquet(self.blocks, path, on_progress)
         if self._journal.damaged:
             return Finished(path, set_aside(journal_path(path)))
         journal_path(path).unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from workbench.protocol.errors import InputError, InputWarning
 from workbench.recording.blocks import Block
 from workbench.recording.journal import journal_path, read_journal
 from workbench.recording.locking import lock_journal
+from workbench.recording.progress import progress_on_stderr
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +61,8 @@ def set_aside(journal: Path) -> str:
 def _finish(blocks: Sequence[Block], path: Path, *, damaged: bool) -> None:
     from workbench.recording.parquet import write_parquet
 
-    write_parquet(blocks, path)
+    with progress_on_stderr(f"Finishing {path}") as on_progress:
+        write_parquet(blocks, path, on_progress)
     _log.info("Finished %s from the journal that a crash left", path)
     if damaged:
         _warn(set_aside(journal_path(path)))

@@ -1,4 +1,4 @@
-"""A long recording's checkpoints, kept in the user's cache so that it opens and seeks quickly.
+"""A long recording's index: its checkpoints, kept in the user's cache so that a replay seeks quickly.
 
 They stay out of the recording, which is kept forever, while they are only good for the code that made them.
 """
@@ -6,8 +6,9 @@ They stay out of the recording, which is kept forever, while they are only good 
 import hashlib
 import inspect
 import os
+import struct
 import tempfile
-from collections.abc import Sequence
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,12 +19,12 @@ import platformdirs
 
 from workbench.protocol.events import Event
 from workbench.recording import parquet
-from workbench.recording.blocks import Span, span_of
+from workbench.recording.blocks import Span
 from workbench.recording.journal import journal_path
-from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Spacing
+from workbench.session.checkpoints import Checkpoint, Checkpoints
 from workbench.state.fold import State
 
-_LEAST_EVENTS = 50_000  # a shorter recording is read whole in a second
+_TRAILER = struct.Struct("<II")  # the length and CRC-32 of the table of contents before it
 _CACHE_BYTES = 2 << 30
 _TAIL_BYTES = 1 << 20
 
@@ -33,57 +34,52 @@ class Index(NamedTuple):
     spans: list[Span]
 
 
-class Indexer:
-    """Folds a recording's blocks in order, and leaves checkpoints."""
-
-    def __init__(self, *, spacing: Spacing = CLOSE) -> None:
-        self.state = State()
-        self.spans: list[Span] = []
-        self.checkpoints = Checkpoints(_scratch_file(), spacing=spacing)
-
-    def add(self, events: Sequence[Event]) -> None:
-        self.state.apply(events)
-        self.spans.append(span_of(events))
-        self.checkpoints.offer(self.state, len(self.spans))
-
-    def save(self, recording: Path) -> None:
-        file, checkpoints = self.checkpoints.file, self.checkpoints
-        if file is None or self.state.events < _LEAST_EVENTS:
-            return
-        checkpoints.offer(self.state, len(self.spans), always=True)
-        table = msgspec.msgpack.encode((checkpoints.known, self.spans))
-        with suppress(OSError):
-            os.pwrite(file.fileno(), table + len(table).to_bytes(8), checkpoints.size)
-            folder = os.open(_folder(), os.O_RDONLY)
-            try:
-                # Given a folder's descriptor, Python calls linkat, which can name a file that has no name.
-                os.link(f"/proc/self/fd/{file.fileno()}", _path(recording).name, dst_dir_fd=folder)
-            finally:
-                os.close(folder)
-            _prune()
+def save_index(recording: Path, index: Index) -> None:
+    """Its checkpoints' file, from `scratch_file`, gets a table of contents and a name."""
+    checkpoints = index.checkpoints
+    if checkpoints.file is None:
+        return
+    descriptor = checkpoints.file.fileno()
+    table = msgspec.msgpack.encode((checkpoints.known, index.spans))
+    with suppress(OSError):
+        os.pwrite(descriptor, table + _TRAILER.pack(len(table), zlib.crc32(table)), checkpoints.size)
+        remove_index(recording)
+        folder = os.open(_folder(), os.O_RDONLY)
+        try:
+            # Given a folder's descriptor, Python calls linkat, which can name a file that has no name.
+            os.link(f"/proc/self/fd/{descriptor}", _path(recording).name, dst_dir_fd=folder)
+        finally:
+            os.close(folder)
+        _prune()
 
 
 def load_index(recording: Path) -> Index | None:
     """None too while a journal outranks the file."""
-    with suppress(OSError, ValueError, msgspec.DecodeError, MemoryError):
+    with suppress(OSError, struct.error):
         if journal_path(recording).exists() or not recording.is_file():
             return None
         path = _path(recording)
         file = path.open("rb")
-        file.seek(-8, os.SEEK_END)
-        length = int.from_bytes(file.read(8)) % (1 << 32)
-        file.seek(-8 - length, os.SEEK_END)
-        known, spans = msgspec.msgpack.decode(file.read(length), type=tuple[list[Checkpoint], list[Span]])
-        os.utime(path)
-        return Index(Checkpoints(file, known), spans)
+        file.seek(-_TRAILER.size, os.SEEK_END)
+        length, checksum = _TRAILER.unpack(file.read(_TRAILER.size))
+        file.seek(-_TRAILER.size - length, os.SEEK_END)
+        if (table := file.read(length)) and zlib.crc32(table) == checksum:
+            known, spans = msgspec.msgpack.decode(table, type=tuple[list[Checkpoint], list[Span]])
+            os.utime(path)
+            return Index(Checkpoints(file, known), spans)
     return None
+
+
+def remove_index(recording: Path) -> None:
+    with suppress(OSError):
+        _path(recording).unlink()
 
 
 def _folder() -> Path:
     return platformdirs.user_cache_path("workbench") / "indexes"
 
 
-def _scratch_file() -> BinaryIO | None:
+def scratch_file() -> BinaryIO | None:
     """It has no name until it is whole, so a crash leaves nothing behind."""
     with suppress(OSError):
         _folder().mkdir(parents=True, exist_ok=True)

@@ -59,6 +59,7 @@ class Checkpoints:
         self.file = file
         self.known = known or [Checkpoint()]
         self.size = 0
+        self.damaged = False  # one could not be restored
         self._spacing = spacing
         self._due = spacing.least_events
         # What the last checkpoint held.
@@ -106,6 +107,7 @@ class Checkpoints:
                 for piece in kept.keys() - {*checkpoint.bench_jobs.values(), *self.known[-1].bench_jobs.values()}:
                     del kept[piece]
                 return state, checkpoint.blocks
+            self.damaged = True
         return State(), 0
 
     def _write_histories(self, state: State, last: Checkpoint) -> tuple[_Piece, ...]:

@@ -16,12 +16,12 @@ from workbench.protocol.events import Alert, Event, Run
 from workbench.protocol.xids import RECENT_S
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
+from workbench.recording.progress import Progress, no_progress
 from workbench.recording.recorder import Recorder, RecordingLost
 from workbench.scheduler.busy_nodes import BusyNodes
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.runner import Runner, node_resources
 from workbench.scheduler.schedule import NodeResources
-from workbench.session.checkpoint_cache import Indexer
 from workbench.session.checkpoints import WIDE
 from workbench.session.input_priority import SCREEN
 from workbench.session.timeline import Timeline
@@ -145,8 +145,8 @@ class LiveSession:
             if self.ended or until():
                 return
 
-    def close(self) -> None:
-        self._save(self.recorder)
+    def close(self, on_progress: Progress = no_progress) -> None:
+        self._save(self.recorder, on_progress)
         for thread in self._saving:
             thread.join()
 
@@ -206,16 +206,13 @@ class LiveSession:
         self._saving[-1].start()
         return self._record([replace(event, time=run.time) for event in (*known, *xids)])
 
-    def _save(self, recorder: Recorder) -> None:
-        indexer = Indexer()
+    def _save(self, recorder: Recorder, on_progress: Progress = no_progress) -> None:
         try:
-            finished = recorder.finish(indexer.add)
+            finished = recorder.finish(on_progress)
         except RecordingLost as error:
             self.lost = error
             return
         if finished.warning:
             self.notices.put(finished.warning)
-        elif finished.path:
-            indexer.save(finished.path)
         if finished.path:
             self.saved.append(finished.path)

@@ -112,7 +112,9 @@ class Playback:
 
     @property
     def moment(self) -> "PlaybackPosition":
-        return PlaybackPosition(self.start, self.time, self.following, ongoing=self.live or self.time < self.end)
+        return PlaybackPosition(
+            self.start, self.time, self.following, ongoing=self.live or self.time < self.end, live=self.live
+        )
 
 
 @dataclass(frozen=True)
@@ -123,3 +125,4 @@ class PlaybackPosition:
     time: float
     following: bool
     ongoing: bool
+    live: bool = False

@@ -1,14 +1,19 @@
 """Snapshots of a timeline, made in a thread of their own so that keys never wait for a seek or a large fleet."""
 
 import threading
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline
 from workbench.analysis.snapshot import Results, Snapshot, SnapshotBuilder
 from workbench.session.playback import PlaybackPosition
 from workbench.session.timeline import Cursor, Timeline
+from workbench.state.fold import State
+
+_NOTICEABLE_S = 0.25
+_READING_SHARE = 0.7  # of a long seek; the rest is analysis
 
 
 @dataclass(frozen=True)
@@ -23,14 +28,15 @@ class SnapshotResult:
     snapshot: Snapshot
     whole: Results  # at the end of the timeline, wherever the cursor is
     settled: bool  # if not, asking again later gives newer results
+    loading: float | None = None  # the share that is read, while `snapshot` is still of another time than was asked
 
 
 class SnapshotWorker:
-    """Only the latest request is served. `deliver` is called from the darkroom's thread."""
+    """Only the latest request is served. `deliver` is called from the worker's thread."""
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
         of_head = AnalysisCache()
-        self._live_builder, self._head_builder = SnapshotBuilder(baseline, of_head), SnapshotBuilder(cache=of_head)
+        self._head_builder = SnapshotBuilder(baseline, of_head)
         self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head))
         self._deliver = deliver
         self._cursor: Cursor | None = None
@@ -40,7 +46,7 @@ class SnapshotWorker:
         self.busy = False
         self.latest: SnapshotResult | None = None
         self.error: Exception | None = None
-        threading.Thread(target=self._work, name="darkroom", daemon=True).start()
+        threading.Thread(target=self._work, name="snapshots", daemon=True).start()
 
     def ask(self, request: SnapshotRequest, *, wait_s: float = 0.0) -> None:
         with self._changed:
@@ -71,7 +77,7 @@ class SnapshotWorker:
 
     def _build_snapshot(self, request: SnapshotRequest) -> SnapshotResult:
         timeline, moment = request.timeline, request.moment
-        builder = self._live_builder if moment.following else self._seek_builder
+        builder = self._head_builder if moment.following else self._seek_builder
         if moment.following:
             self._cursor = None
             with timeline.lock:
@@ -81,8 +87,42 @@ class SnapshotWorker:
             return SnapshotResult(snapshot, snapshot.results, not builder.behind)
         if self._cursor is None or self._cursor.timeline is not timeline:
             self._cursor = Cursor(timeline)
-        with timeline.lock:
-            whole = self._head_builder.results(timeline.head, ongoing=True)
-        state = self._cursor.seek(moment.time)
+        if not moment.ongoing and timeline.is_being_read:  # which is the work of a seek to the end
+            return self._loading(request, _READING_SHARE * timeline.share_read)
+        if not moment.ongoing and timeline.is_read:
+            if not timeline.head_analysed.is_set():
+                self._show_progress(request, _READING_SHARE)
+            state, builder = timeline.head, self._head_builder
+        else:
+            state = self._seek(self._cursor, request)
         snapshot = builder.take(state, start=moment.start, now=moment.time, focus=request.focus, ongoing=moment.ongoing)
-        return SnapshotResult(snapshot, whole, not (builder.behind or self._head_builder.behind))
+        if not timeline.is_read or state is timeline.head:
+            whole = snapshot.results
+        else:
+            with timeline.lock:
+                whole = self._head_builder.results(timeline.head, ongoing=moment.live)
+        if timeline.is_read:
+            timeline.head_analysed.set()
+        return SnapshotResult(
+            snapshot, whole, not (builder.behind or self._head_builder.behind or timeline.is_being_read)
+        )
+
+    def _seek(self, cursor: Cursor, request: SnapshotRequest) -> State:
+        begun = time.monotonic()
+
+        def on_progress(share: float) -> None:
+            if time.monotonic() - begun > _NOTICEABLE_S:
+                self._show_progress(request, _READING_SHARE * share)
+
+        return cursor.seek(request.moment.time, on_progress)
+
+    def _show_progress(self, request: SnapshotRequest, share: float) -> None:
+        self.latest = self._loading(request, share)
+        self._deliver()
+
+    def _loading(self, request: SnapshotRequest, share: float) -> SnapshotResult:
+        if self.latest:
+            return replace(self.latest, settled=False, loading=share)
+        moment = request.moment
+        empty = SnapshotBuilder().take(State(), start=moment.start, now=moment.time, focus=None, ongoing=True)
+        return SnapshotResult(empty, empty.results, False, share)

@@ -4,6 +4,7 @@ import msgspec
 
 from workbench.protocol.events import Gpu
 
+MAX_CLOCK_MHZ = 1 << 20  # a larger reading is a driver's error code
 _MAX_CONDITIONS = 32
 _OFTEN_SAMPLES, _OFTEN_SHARE = 4, 0.1
 
@@ -33,36 +34,48 @@ class ConditionStats(msgspec.Struct, array_like=True, gc=False):
         is_often = self.count >= _OFTEN_SAMPLES and self.count >= _OFTEN_SHARE * samples
         return self.longest_s >= streak_s or is_often or 2 * self.count > samples
 
-    def add(self, time: float, number: int) -> None:
-        """Samples with consecutive numbers form a streak."""
+    def add(self, time: float, number: int, count: int = 1, until: float | None = None) -> None:
+        """`count` samples in a row, from `time` to `until`. Samples with consecutive numbers form a streak."""
+        until = time if until is None else until
         if number == self.last_number + 1 and self.count:
-            self.streak += 1
+            self.streak += count
         else:
-            self.streak, self.streak_start = 1, time
+            self.streak, self.streak_start = count, time
         if self.streak > self.longest:
             self.longest = self.streak
-        if time - self.streak_start > self.longest_s:
-            self.longest_s = time - self.streak_start
-        self.last_number, self.last = number, time
-        self.count += 1
+        if until - self.streak_start > self.longest_s:
+            self.longest_s = until - self.streak_start
+        self.last_number, self.last = number + count - 1, until
+        self.count += count
+
+    def add_readings(self, clock_sum_mhz: int | None, temp_c: float | None) -> None:
+        """The GPU's clock and temperature while the condition held."""
+        if clock_sum_mhz:
+            self.clock_sum_mhz += clock_sum_mhz
+        if temp_c is not None and (self.temp_c is None or temp_c > self.temp_c):
+            self.temp_c = temp_c
 
 
-def mark(conditions: dict[str, ConditionStats], name: str, time: float, number: int) -> ConditionStats | None:
+def mark(
+    conditions: dict[str, ConditionStats],
+    name: str,
+    time: float,
+    number: int,
+    count: int = 1,
+    until: float | None = None,
+) -> ConditionStats | None:
     if (stats := conditions.get(name)) is None:
         if len(conditions) >= _MAX_CONDITIONS:
             return None
         stats = conditions[name] = ConditionStats(time, time)
-    stats.add(time, number)
+    stats.add(time, number, count, until)
     return stats
 
 
 def mark_sample(conditions: dict[str, ConditionStats], name: str, sample: Gpu, number: int) -> None:
-    """Also keeps the GPU's clock and temperature while the condition held."""
     if stats := mark(conditions, name, sample.time, number):
-        if (clock_mhz := sample.sm_clock_mhz) and abs(clock_mhz) < 1 << 20:
-            stats.clock_sum_mhz += clock_mhz
-        if (temp_c := sample.temp_c) is not None and (stats.temp_c is None or temp_c > stats.temp_c):
-            stats.temp_c = temp_c
+        clock_mhz = sample.sm_clock_mhz
+        stats.add_readings(clock_mhz if clock_mhz and 0 < clock_mhz < MAX_CLOCK_MHZ else None, sample.temp_c)
 
 
 class CounterRise(msgspec.Struct, array_like=True, gc=False):
@@ -73,7 +86,8 @@ class CounterRise(msgspec.Struct, array_like=True, gc=False):
     readings: int = 0
     rises: ConditionStats | None = None  # the readings that were above the one before
 
-    def add(self, value: float | None, time: float) -> None:
+    def add(self, value: float | None, time: float, readings: int = 1) -> None:
+        """`readings` of the same value, the first of them at `time`."""
         if value is None:
             return
         self.readings += 1
@@ -82,11 +96,14 @@ class CounterRise(msgspec.Struct, array_like=True, gc=False):
             self.rises = self.rises or ConditionStats(time, time)
             self.rises.add(time, self.readings)
         self.value = float(value)
+        self.readings += readings - 1
 
 
-def count(counters: dict[str, CounterRise], event: object, fields: tuple[str, ...], time: float) -> None:
+def add_counters(
+    counters: dict[str, CounterRise], event: object, fields: tuple[str, ...], time: float, readings: int
+) -> None:
     for field in fields:
         if (value := getattr(event, field)) is not None:
             if field not in counters:
                 counters[field] = CounterRise()
-            counters[field].add(value, time)
+            counters[field].add(value, time, readings)

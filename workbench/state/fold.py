@@ -69,7 +69,7 @@ class State(msgspec.Struct):
             elif type(event) is Host:
                 self._apply_host(event)
             elif isinstance(event, Diagnostics | Port):
-                self._node(event).add_signal(event)
+                self.node(event.node).add_signal(event, event.time, 1)
             elif isinstance(event, Log):
                 _keep_latest(self.logs, event)
             else:
@@ -89,35 +89,35 @@ class State(msgspec.Struct):
         try:
             gpu, history = self.nodes[node].gpus[sample.gpu], self.histories[node, sample.gpu]
         except KeyError:
-            gpu, history = self._node(sample).gpu(sample.gpu), self._history((node, sample.gpu))
+            gpu, history = self.node(sample.node).gpu(sample.gpu), self.history((node, sample.gpu))
         gpu.add_sample(sample)
         GPU_HISTORY.add(history, sample)
         if sample.job is not None:
             bench = sample.bench or ""
-            self._jobs_of(bench).part(sample.job, bench, node).add_sample(sample)
+            self.jobs_of(bench).part(sample.job, bench, node).add_sample(sample)
 
     def _apply_host(self, sample: Host) -> None:
-        self._node(sample).host = sample
-        HOST_HISTORY.add(self._history((sample.node or "", None)), sample)
+        self.node(sample.node).host = sample
+        HOST_HISTORY.add(self.history((sample.node or "", None)), sample)
 
     def _apply_result(self, event: Event) -> None:
         if isinstance(event, Alert) and event.code in HARDWARE_ALERTS:
-            self._node(event).add_alert(event)
+            self.node(event.node).add_alert(event)
         elif isinstance(event, Gap) and event.node:
-            self._node(event).has_gap = True
+            self.node(event.node).has_gap = True
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})
                 notes[event.message] = notes.get(event.message, False) or event.changes_work
                 if event.code == "sweep_out_of_memory":
-                    self._jobs_of(event.bench).add(event)
+                    self.jobs_of(event.bench).add(event)
             case JobEvent():
-                self._jobs_of(event.bench).add(event)
+                self.jobs_of(event.bench).add(event)
             case Node():
-                self._node(event).add_status(event)
+                self.node(event.node).add_status(event)
                 self.hardware_events += event.boot is not None
             case Device():
-                self._node(event).gpu(event.gpu).device = event
+                self.node(event.node).gpu(event.gpu).device = event
                 self.hardware_events += 1
             case Benchmark():
                 self.benchmarks[event.bench] = event
@@ -136,14 +136,13 @@ class State(msgspec.Struct):
         if isinstance(event, Notable):
             _keep_latest(self.notable, event)
 
-    def _node(self, event: Event) -> NodeState:
-        name = event.node or ""
-        return self.nodes.get(name) or self.nodes.setdefault(name, NodeState())
+    def node(self, name: str | None) -> NodeState:
+        return self.nodes.get(name or "") or self.nodes.setdefault(name or "", NodeState())
 
-    def _history(self, place: Place) -> History:
+    def history(self, place: Place) -> History:
         return self.histories.get(place) or self.histories.setdefault(place, History())
 
-    def _jobs_of(self, bench: str) -> BenchmarkJobs:
+    def jobs_of(self, bench: str) -> BenchmarkJobs:
         return self.bench_jobs.get(bench) or self.bench_jobs.setdefault(bench, BenchmarkJobs())
 
 
@@ -152,5 +151,9 @@ def chronological(event: Event) -> tuple[float, str, int]:
 
 
 def _keep_latest(lines: list[Log] | list[Notable], event: Log | Notable) -> None:
-    insort(lines, event, key=chronological)  # type: ignore[misc]
+    # Nearly all events come in order, and need no search.
+    if not lines or event.time > lines[-1].time or chronological(event) >= chronological(lines[-1]):
+        lines.append(event)  # type: ignore[arg-type]
+    else:
+        insort(lines, event, key=chronological)  # type: ignore[misc]
     del lines[:-_KEPT_LINES]

@@ -1,10 +1,12 @@
 """What a GPU's samples and diagnostics add up to, as evidence for findings. Every part is of bounded size."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from workbench.protocol.events import Diagnostics, Gpu
 from workbench.protocol.throttling import HARDWARE_SLOWDOWNS, LOADED_PCT
-from workbench.state.conditions import ConditionStats, CounterRise, count, mark, mark_sample
+from workbench.state.conditions import ConditionStats, CounterRise, add_counters, mark, mark_sample
 
 # Display servers and the MPS daemon sit on a GPU all day, and take less than this.
 HARMLESS_BYTES = 256 << 20
@@ -46,7 +48,7 @@ class GpuHealth(msgspec.Struct, array_like=True):
     corrected: tuple[int, int] | None = None  # the count at first, and now
     uncorrected: int = 0
     processes: dict[int, GpuProcess] = {}
-    intruder: GpuProcess | None = None  # the first process that was seen not to be ours
+    intruder: GpuProcess | None = None  # the earliest process that was seen not to be ours
     diagnosed: int = 0
     diagnoses: dict[str, ConditionStats] = {}  # the faults that `diagnosed_faults` names
     evidence: dict[str, Diagnostics] = {}  # for each of those, the last diagnostics that showed it
@@ -82,15 +84,27 @@ class GpuHealth(msgspec.Struct, array_like=True):
         elif sample.pcie_width:
             mark(self.idle_widths, str(sample.pcie_width), sample.time, self.answered - self.loaded)
         if sample.process_ids is not None and (sample.process_ids or self.processes):
-            self._add_processes(sample)
+            listed = zip(sample.process_ids, sample.process_names or (), sample.process_mem_bytes or (), strict=False)
+            self.add_processes(listed, sample.bench, sample.time, sample.time, 1)
 
-    def add_diagnostics(self, event: Diagnostics) -> None:
-        self.diagnosed += 1
+    def count_steady(self, latest: Gpu, samples: int, loaded: int) -> None:
+        """Counts further samples, up to `latest`, with the error counts and the power limit of the one before them."""
+        self.samples += samples
+        self.answered += samples
+        self.loaded += loaded
+        if loaded:
+            self.power_limit_w = latest.power_limit_w
+        if self.lowest_limit and latest.power_limit_w == self.lowest_limit.watts:
+            self.lowest_limit.last = latest.time
+
+    def add_diagnostics(self, event: Diagnostics, since: float, readings: int) -> None:
+        """`event` is the last of `readings` in a row, from `since` on, that show the same faults and counts."""
         self.most_nvlinks_up = max(self.most_nvlinks_up, event.nvlinks_up or 0)
         for fault in diagnosed_faults(event):
-            mark(self.diagnoses, fault, event.time, self.diagnosed)
+            mark(self.diagnoses, fault, since, self.diagnosed + 1, readings, event.time)
             self.evidence[fault] = event
-        count(self.counters, event, _COUNTERS, event.time)
+        self.diagnosed += readings
+        add_counters(self.counters, event, _COUNTERS, since, readings)
 
     def still_shows(self, fault: str) -> bool:
         """Whether the latest diagnostics have this fault."""
@@ -116,19 +130,26 @@ class GpuHealth(msgspec.Struct, array_like=True):
         if sample.pcie_replays != self.replays.value:
             self.replays.add(sample.pcie_replays, sample.time)
 
-    def _add_processes(self, sample: Gpu) -> None:
+    def add_processes(
+        self,
+        listed: Iterable[tuple[int, str | None, int | None]],
+        bench: str | None,
+        first: float,
+        last: float,
+        samples: int,
+    ) -> None:
+        """The processes' ids, names and memory, in `samples` in a row that were taken during `bench`."""
         present = {}
-        lists = sample.process_ids or (), sample.process_names or (), sample.process_mem_bytes or ()
-        for pid, name, used in zip(*lists, strict=False):
+        for pid, name, used in listed:
             if used is not None and used < HARMLESS_BYTES:
                 continue
-            process = present[pid] = self.processes.get(pid) or GpuProcess(name, sample.time, sample.time, sample.bench)
-            process.last = sample.time
-            if sample.bench != process.came_during:
-                process.elsewhere += 1
-                process.shared = process.shared or process.came_during or sample.bench
-                is_first = self.intruder is None or self.intruder.first == process.first
-                if process.elsewhere >= _SAMPLES_TO_BE_SURE and is_first:
+            process = present[pid] = self.processes.get(pid) or GpuProcess(name, first, first, bench)
+            process.last = last
+            if bench != process.came_during:
+                process.elsewhere += samples
+                process.shared = process.shared or process.came_during or bench
+                is_earliest = self.intruder is None or process.first <= self.intruder.first
+                if process.elsewhere >= _SAMPLES_TO_BE_SURE and is_earliest:
                     self.intruder = msgspec.structs.replace(process)
         self.processes = present
 

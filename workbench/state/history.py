@@ -35,9 +35,10 @@ class Layout:
     """How a history's rows are packed: a time, then one single-precision value per name."""
 
     def __init__(self, names: Sequence[str], length: int) -> None:
-        self._names = tuple(names)
+        self.names = tuple(names)
         self._row = struct.Struct(f"<d{len(names)}f")
         self._values_of = attrgetter("time", *names)
+        self.length = length
         self.limit_bytes = length * self._row.size
 
     def add(self, history: History, event: Event) -> None:
@@ -54,11 +55,17 @@ class Layout:
         if history.written > self.limit_bytes:
             del history.rows[: len(row)]
 
+    def extend(self, history: History, latest: bytes, samples: int) -> None:
+        """Adds `samples`, of which only the `latest` need be given, already packed."""
+        history.rows += latest
+        history.written += samples * self._row.size
+        del history.rows[: -self.limit_bytes]
+
     def series(self, rows: bytes | bytearray) -> dict[str, Series]:
-        times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self._names) + 1)
+        times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self.names) + 1)
         return {
             name: Series(times, column if math.isfinite(sum(column)) else tuple(map(_known, column)))
-            for name, column in zip(self._names, columns, strict=True)
+            for name, column in zip(self.names, columns, strict=True)
         }
 
 

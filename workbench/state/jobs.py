@@ -12,7 +12,6 @@ from workbench.protocol.events import (
     Metric,
     Mimic,
     Note,
-    Observation,
     Phase,
     Rate,
     Summary,
@@ -23,7 +22,7 @@ from workbench.state.trace import Trace
 from workbench.state.trimmed_stats import TrimmedStats
 
 
-class Usage(msgspec.Struct, array_like=True):
+class Usage(msgspec.Struct, array_like=True, gc=False):
     """What one GPU spent on a job."""
 
     memory_mib: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
@@ -43,11 +42,14 @@ class Usage(msgspec.Struct, array_like=True):
             self.memory_mib.add(sample.mem_used_bytes / 2**20)
         if measuring:
             self._measure(sample)
-        if sample.energy_j is not None and self.last_counter_j is not None and sample.energy_j >= self.last_counter_j:
-            self.energy_j = (self.energy_j or 0) + sample.energy_j - self.last_counter_j
-        elif sample.power_w is not None and self.last_time is not None:
-            self.energy_j = (self.energy_j or 0) + sample.power_w * (sample.time - self.last_time)
-        self.last_time, self.last_counter_j = sample.time, sample.energy_j
+        self.add_energy(sample.time, sample.energy_j, sample.power_w)
+
+    def add_energy(self, time: float, counter_j: float | None, power_w: float | None) -> None:
+        if counter_j is not None and self.last_counter_j is not None and counter_j >= self.last_counter_j:
+            self.energy_j = (self.energy_j or 0) + (counter_j - self.last_counter_j)
+        elif power_w is not None and self.last_time is not None:
+            self.energy_j = (self.energy_j or 0) + power_w * (time - self.last_time)
+        self.last_time, self.last_counter_j = time, counter_j
 
     def _measure(self, sample: Gpu) -> None:
         self.measured += 1
@@ -73,7 +75,7 @@ class MetricState(msgspec.Struct, array_like=True):
         self.trace.add(event.time, event.value)
 
 
-class JobState(msgspec.Struct, omit_defaults=True):
+class JobState(msgspec.Struct, omit_defaults=True, gc=False):
     bench: str
     node: str
     start: Job | None = None
@@ -107,6 +109,11 @@ class JobState(msgspec.Struct, omit_defaults=True):
     def running(self) -> bool:
         return self.start is not None and self.end is None
 
+    @property
+    def measuring(self) -> bool:
+        """Whether its set-up and warm-up are over."""
+        return self.rate is not None or bool(self.metrics)
+
     def add(self, event: JobEvent) -> None:
         match event:
             case Job(status="running"):
@@ -125,32 +132,32 @@ class JobState(msgspec.Struct, omit_defaults=True):
                 self.rates.add(event.rate)
                 self.rate = event
                 self.trace.add(event.time, event.rate)
-                self._advance(event)
+                self.advance(event.time, event.progress)
             case Metric():
                 key = f"{event.metric} {event.dtype} {event.labels} {event.gpu} {event.peer}"
                 (self.metrics.get(key) or self.metrics.setdefault(key, MetricState(event))).add(event)
-                self._advance(event)
+                self.advance(event.time, event.progress)
             case Checksum():
                 self.checksums[event.check] = event.digest
             case Collective():
                 self.collectives.append(event)
-                self._advance(event)
+                self.advance(event.time, event.progress)
             case Mimic():
                 self.mimic.append(event)
-                self._advance(event)
+                self.advance(event.time, event.progress)
             case Ticks():
                 self.ticks.append(event)
-                self._advance(event)
+                self.advance(event.time, event.progress)
 
     def add_sample(self, sample: Gpu) -> None:
         if (usage := self.usage.get(sample.gpu)) is None:
             usage = self.usage[sample.gpu] = Usage()
-        usage.add(sample, measuring=self.rate is not None or bool(self.metrics))
+        usage.add(sample, measuring=self.measuring)
 
-    def _advance(self, event: Observation) -> None:
-        if event.progress is not None:
-            self.progress, self.progress_time = event.progress, event.time
-            self.first_progress = self.first_progress or (event.time, event.progress)
+    def advance(self, time: float, progress: float | None) -> None:
+        if progress is not None:
+            self.progress, self.progress_time = progress, time
+            self.first_progress = self.first_progress or (time, progress)
 
 
 class BenchmarkJobs(msgspec.Struct):
@@ -166,10 +173,8 @@ class BenchmarkJobs(msgspec.Struct):
         part.add(event)
         self.running += part.running
 
-    def part(self, job: str, bench: str, node: str) -> JobState:
-        """One node's part in a job, which the caller is about to change."""
-        self.events += 1
-        try:
-            return self.jobs[job][node]
-        except KeyError:
-            return self.jobs.setdefault(job, {}).setdefault(node, JobState(bench, node))
+    def part(self, job: str, bench: str, node: str, events: int = 1) -> JobState:
+        """One node's part in a job, to which the caller is about to add `events`."""
+        self.events += events
+        parts = self.jobs.get(job) or self.jobs.setdefault(job, {})
+        return parts.get(node) or parts.setdefault(node, JobState(bench, node))

@@ -5,7 +5,7 @@ import msgspec
 from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Host, Node, Port
 from workbench.protocol.throttling import HARDWARE_SLOWDOWNS
 from workbench.state import outside_jobs
-from workbench.state.conditions import ConditionStats, CounterRise, count, mark
+from workbench.state.conditions import ConditionStats, CounterRise, add_counters, mark
 from workbench.state.gpu_health import GpuHealth
 from workbench.state.outside_jobs import JobActivity
 
@@ -74,16 +74,16 @@ class PortState(msgspec.Struct):
     conditions: dict[str, ConditionStats] = {}
     counters: dict[str, CounterRise] = {}  # by field
 
-    def add(self, event: Port) -> None:
+    def add(self, event: Port, since: float, readings: int) -> None:
         self.latest = event
-        self.readings += 1
-        mark(self.conditions, event.status, event.time, self.readings)
+        mark(self.conditions, event.status, since, self.readings + 1, readings, event.time)
         if event.status == "down" and "up" in self.conditions:
-            mark(self.conditions, "dropped", event.time, self.readings)
+            mark(self.conditions, "dropped", since, self.readings + 1, readings, event.time)
+        self.readings += readings
         if event.status == "up" and event.link_gbit:
             self.fastest_gbit = max(self.fastest_gbit or 0, event.link_gbit)
         self.peak_bytes_s = max(self.peak_bytes_s, event.rx_bytes_s or 0.0, event.tx_bytes_s or 0.0)
-        count(self.counters, event, ("link_downed", *PORT_ERRORS), event.time)
+        add_counters(self.counters, event, ("link_downed", *PORT_ERRORS), since, readings)
 
 
 class NodeState(msgspec.Struct):
@@ -115,13 +115,14 @@ class NodeState(msgspec.Struct):
         if event.boot is not None:
             self.inventory = event
 
-    def add_signal(self, event: Diagnostics | Port) -> None:
+    def add_signal(self, event: Diagnostics | Port, since: float, readings: int) -> None:
+        """`event` is the last of `readings` in a row, from `since` on, that show the same state and counts."""
         if isinstance(event, Diagnostics):
             gpu = self.gpu(event.gpu)
             gpu.diagnostics = event
-            gpu.symptoms.add_diagnostics(event)
+            gpu.symptoms.add_diagnostics(event, since, readings)
         elif event.port in self.ports or len(self.ports) < _MAX_PORTS:
-            self.ports.setdefault(event.port, PortState(event, event.time)).add(event)
+            self.ports.setdefault(event.port, PortState(event, since)).add(event, since, readings)
 
     def add_alert(self, alert: Alert) -> None:
         if alert.code in ("xid", "sxid"):

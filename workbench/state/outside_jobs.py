@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from workbench.protocol.events import Gpu
+from workbench.state.conditions import MAX_CLOCK_MHZ
 from workbench.state.gpu_health import HARMLESS_BYTES
 
 _Value = TypeVar("_Value")
 _MAX_BUCKETS = 128
 _MAX_JOBS = 8
 _BUCKET = struct.Struct("<4f")
-_MAX_CLOCK_MHZ = 1 << 20
 
 
 class Bucket(NamedTuple):
@@ -53,7 +53,7 @@ class JobActivity(msgspec.Struct, array_like=True):
         if offset >= len(self.rows):
             self.rows += bytes(offset + _BUCKET.size - len(self.rows))
         samples, util_sum, clocks, clock_sum = _BUCKET.unpack_from(self.rows, offset)
-        if clock_mhz and 0 < clock_mhz < _MAX_CLOCK_MHZ:
+        if clock_mhz and 0 < clock_mhz < MAX_CLOCK_MHZ:
             clocks, clock_sum = clocks + 1, clock_sum + clock_mhz
         _BUCKET.pack_into(self.rows, offset, samples + 1, util_sum + util_pct, clocks, clock_sum)
 
@@ -74,18 +74,18 @@ class JobActivity(msgspec.Struct, array_like=True):
         self.rows = bytearray().join(_BUCKET.pack(*merged.get(number, (0, 0, 0, 0))) for number in numbers)
 
 
-def add_sample(jobs: list[JobActivity], sample: Gpu) -> None:
+def add_sample(jobs: list[JobActivity], sample: Gpu) -> JobActivity | None:
     """A sample counts for the process that holds the most memory. Of too many jobs, the shortest is forgotten."""
     place = _largest_process(sample)
     if place is None or sample.process_ids is None or sample.util_pct is None or not 0 <= sample.util_pct <= 100:
-        return
+        return None
     pid = sample.process_ids[place]
     job = jobs[-1] if jobs and jobs[-1].pid == pid else next((each for each in jobs if each.pid == pid), None)
     owner = JobOwner(
         *(item_at(each, place) for each in (sample.process_jobs, sample.process_users, sample.process_names))
     )
     if owner.slurm_job is None and (owner.user is None or owner.process is None):
-        return
+        return None
     if job is None or job.owner.slurm_job != owner.slurm_job:
         if len(jobs) >= _MAX_JOBS:
             jobs.remove(min(jobs, key=lambda each: each.last - each.first))
@@ -94,6 +94,7 @@ def add_sample(jobs: list[JobActivity], sample: Gpu) -> None:
         jobs.append(job)
     job.owner = owner  # a process may rename itself
     job.add(sample.time, sample.util_pct, sample.sm_clock_mhz)
+    return job
 
 
 def _largest_process(sample: Gpu) -> int | None:

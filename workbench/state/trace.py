@@ -1,6 +1,7 @@
 """A job's observations over time, in constant space."""
 
 import struct
+from collections.abc import Sequence
 
 import msgspec
 
@@ -21,15 +22,22 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
 
     def add(self, time: float, value: float) -> None:
         if not self.pending:
-            self.pending_time, self.pending_sum = time, 0.0
+            self.pending_time = time
         self.pending += 1
         self.pending_sum += value
         if self.pending < self.stride:
             return
         self.points += _POINT.pack(self.pending_time, self.pending_sum / self.pending)
-        self.pending = 0
+        self.pending, self.pending_time, self.pending_sum = 0, 0.0, 0.0
         if len(self.points) == _MOST_POINTS * _POINT.size:
             self._halve()
+
+    def extend(self, times: Sequence[float], values: Sequence[float]) -> None:
+        if self.stride == 1 and len(self.points) // _POINT.size + len(times) < _MOST_POINTS:
+            self.points += b"".join(map(_POINT.pack, times, values))
+            return
+        for time, value in zip(times, values, strict=True):
+            self.add(time, value)
 
     def series(self) -> Series:
         """Each point has the time of its first observation."""

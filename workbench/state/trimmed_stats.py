@@ -8,7 +8,7 @@ import msgspec
 _TRIM_FROM = 5
 
 
-class Stats(msgspec.Struct, frozen=True):
+class Stats(msgspec.Struct, frozen=True, gc=False):
     mean: float
     std: float
     sem: float
@@ -26,33 +26,37 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
     inner_squares: float = 0.0
     inner_max: float = -math.inf
 
-    def add(self, value: float) -> None:
-        self.count += 1
-        if self.count == 1:
-            self.low = self.high = value
-            return
-        if value < self.low:
-            self.low, value = value, self.low
-        elif value > self.high:
-            self.high, value = value, self.high
-        if self.count > 2:  # `_absorb` for one value, written out because every GPU sample comes here
-            step, before = value - self.inner_mean, self.inner_count
-            self.inner_count = total = before + 1
-            self.inner_squares += step * step * before / total
-            self.inner_mean += step * (1 / total)
-            if value > self.inner_max:
-                self.inner_max = value
+    def add(self, *values: float) -> None:
+        """Welford's update, in local variables because every GPU sample of a recording comes here."""
+        count, low, high = self.count, self.low, self.high
+        inner, mean, squares, largest = self.inner_count, self.inner_mean, self.inner_squares, self.inner_max
+        for value in values:
+            count += 1
+            if count == 1:
+                low = high = value
+            elif value < low:
+                low, value = value, low
+            elif value > high:
+                high, value = value, high
+            if count > 2:
+                step = value - mean
+                squares += step * step * inner / (inner + 1)
+                inner += 1
+                mean += step * (1 / inner)
+                if value > largest:
+                    largest = value
+        self.count, self.low, self.high = count, low, high
+        self.inner_count, self.inner_mean, self.inner_squares, self.inner_max = inner, mean, squares, largest
 
     @classmethod
     def pooled(cls, tallies: Iterable["TrimmedStats"]) -> "TrimmedStats":
         """As if every value had been added to one tally: the pool is trimmed once."""
-        pool = cls()
         parts = list(tallies)
         if len(parts) == 1:
             return parts[0]
+        pool = cls()
         for part in parts:
-            for value in part._extremes():
-                pool.add(value)
+            pool.add(*part._extremes())
         for part in parts:
             if part.inner_count:
                 pool.count += part.inner_count

@@ -1,15 +1,14 @@
 """The screens over a recording."""
 
 import threading
-from contextlib import suppress
 from typing import ClassVar
 
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from workbench.analysis.compare.baseline import Baseline
-from workbench.protocol.errors import InputError
 from workbench.session.playback import Playback
+from workbench.session.survey import surveyed
 from workbench.session.timeline import Timeline
 from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
@@ -42,24 +41,10 @@ class ReplayApp(Viewer):
 
 
 def play(name: str, timeline: Timeline, *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
-    stop = threading.Event()
-
-    def survey() -> None:
-        """Reads ahead for the timeline's marks and for checkpoints. Damage is reported when the cursor meets it."""
-        app.shown.wait()  # It would only hold up the first frame.
-        with suppress(InputError):
-            if not stop.is_set():
-                timeline.read_all(stop)
-
     playback = Playback(timeline, live=False)
     playback.go_to(playback.start + offset_s)
     playback.speed = speed
-    app, surveyor = ReplayApp(playback, name, baseline), threading.Thread(target=survey, name="survey")
-    surveyor.start()
-    try:
+    app = ReplayApp(playback, name, baseline)
+    with surveyed(timeline, app.shown):
         app.show()
-        return app.return_code or 0
-    finally:
-        stop.set()
-        app.shown.set()
-        surveyor.join()
+    return app.return_code or 0

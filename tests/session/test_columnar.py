@@ -1,0 +1,157 @@
+"""Folding a recording as columns gives, to the last bit, the state that folding its events gives."""
+
+import random
+from itertools import chain, pairwise
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from tests.analysis.simulated import simulate
+from tests.harness import ROOT
+from tests.stories import START, folded, sources
+from workbench.analysis.report import build_report
+from workbench.protocol.events import Diagnostics, Gpu, Host, Job, Metric, Phase, Port, Rate
+from workbench.recording.blocks import blocks_of
+from workbench.recording.parquet import write_parquet
+from workbench.recording.rows import Rows
+from workbench.scheduler.run_plan import plan_run
+from workbench.session.columnar.fold import apply_rows
+from workbench.state.fold import State
+from workbench.suite.loading import load_suite
+
+GIB = 2**30
+PROCESSES = [
+    {},
+    {"process_ids": (), "process_names": (), "process_mem_bytes": ()},
+    *(
+        {
+            "process_ids": (7, 9)[: len(sizes)],
+            "process_names": ("python", None)[: len(sizes)],
+            "process_mem_bytes": sizes,
+            "process_users": ("ann", "bo")[: len(sizes)],
+            "process_jobs": (job, "8")[: len(sizes)],
+            "process_ages_s": (5, 6)[: len(sizes)],
+        }
+        for sizes in ((GIB,), (1,), (None,), (GIB, 2 * GIB), (2 * GIB, GIB), (1, None))
+        for job in (None, "41")
+    ),
+]
+# What each field may be, and how likely it is to change from one reading to the next.
+GPU_FIELDS = {
+    "status": (["ok"] * 6 + ["lost", "stalled"], 0.003),
+    "util_pct": ([None, 0.0, 12.5, 50.0, 99.1], 0.3),
+    "throttle_reasons": ([None, (), ("idle",), ("power_cap",), ("hw_thermal", "hw_slowdown", "power_cap")], 0.3),
+    "power_limit_w": ([None, 300.0, 400.0], 0.004),
+    "ecc_corrected": ([None, 0, 5], 0.004),
+    "ecc_uncorrected": ([None, 0, 0, 0, 1], 0.004),
+    "pcie_replays": ([None, 3, 8], 0.004),
+    "pcie_gen": ([None, 1, 4], 0.1),
+    "pcie_width": ([None, 0, 4, 16], 0.1),
+    "sm_clock_mhz": ([None, 0, 900, 1410, 2**40], 0.5),
+    "temp_c": ([None, 40.0, 71.5, 90.0], 0.5),
+    "mem_used_bytes": ([None, 12345678901, 3 * GIB], 0.3),
+    "processes": (PROCESSES, 0.1),
+}
+DIAGNOSTICS_FIELDS = {
+    "remap_pending": ([None, False, True], 0.1),
+    "nvlinks_down": ([None, (), (3,)], 0.1),
+    "nvlink_errors": ([None, 0, 4, 9], 0.1),
+    "hw_thermal_s": ([0.0, 2.5], 0.1),
+    "power_cap_s": ([0.0, 1.0, 2.0], 1),
+}
+PORT_FIELDS = {
+    "status": (["up", "down", "unknown"], 0.1),
+    "link_gbit": ([None, 200.0, 400.0], 0.1),
+    "link_downed": ([None, 0, 2], 0.1),
+    "rx_bytes_s": ([None, *map(float, range(99))], 1),
+}
+
+
+def drifting(rng, fields):
+    values = {name: rng.choice(choices) for name, (choices, _) in fields.items()}
+    while True:
+        values |= {name: rng.choice(choices) for name, (choices, chance) in fields.items() if rng.random() < chance}
+        yield dict(values)
+
+
+def one_gpu(rng, node, gpu):
+    samples, diagnostics, ports = (drifting(rng, each) for each in (GPU_FIELDS, DIAGNOSTICS_FIELDS, PORT_FIELDS))
+    ids, energy_j, with_metrics = {}, 0.0, False
+    for second in range(260):
+        if rng.random() < 0.02:
+            if ids:
+                yield second, Job(status="ok", gpu=gpu, **ids)
+            # A job is a node's, so that both its GPUs may count in it.
+            ids = rng.choice([{}, {"bench": rng.choice("xy"), "job": f"r/{node}/{second // 60}"}])
+            with_metrics = rng.random() < 0.3
+            if ids:
+                yield second, Job(status="running", gpu=gpu, **ids)
+        energy_j = 0.0 if rng.random() < 0.05 else energy_j + rng.uniform(0, 400)
+        fields = next(samples)
+        varying = {"energy_j": rng.choice([energy_j] * 5 + [None]), "power_w": rng.choice([None, rng.uniform(60, 400)])}
+        yield second, Gpu(gpu=gpu, **fields.pop("processes"), **fields, **varying, **ids)
+        yield second, Host(cpu_pct=rng.choice([None, rng.random()]))
+        if second % 3 == 0:
+            yield second, Diagnostics(gpu=gpu, **next(diagnostics))
+            yield second, Port(port=f"mlx5_{gpu}:1", **next(ports))
+        progress = rng.choice([None, rng.random()])
+        if ids and rng.random() < 0.2:
+            yield second, Phase(message=str(second), **ids)
+        elif ids and with_metrics and rng.random() < 0.3:
+            yield second, Metric(metric="m", value=rng.random(), progress=progress, **ids)
+        elif ids and rng.random() < 0.8:
+            yield second, Rate(rate=rng.lognormvariate(5, 2), progress=progress, **ids)
+
+
+def assert_equal_in_any_pieces(path, rng):
+    whole = Rows.of_file(path)
+    expected = folded(whole.load())
+    for pieces in (1, 4):
+        cuts, state = [0, *sorted(rng.sample(range(1, whole.stop), pieces - 1)), whole.stop], State()
+        for start, stop in pairwise(cuts):
+            list(apply_rows(state, whole.between(start, stop), charts=True))
+        for name in State.__struct_fields__:
+            assert comparable(getattr(state, name)) == comparable(getattr(expected, name)), name
+        assert build_report(state) == build_report(expected)
+
+
+def comparable(value):
+    return msgspec.to_builtins(value) if not isinstance(value, dict) else {k: comparable(v) for k, v in value.items()}
+
+
+def recorded(events, path):
+    write_parquet(blocks_of(sorted(events, key=lambda event: event.time)), path)
+    return path
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_with_readings_that_drift_through_every_case(tmp_path, seed):
+    rng = random.Random(seed)
+    events = [
+        replace(event, node=node, time=round(START + second + 0.001 * gpu + 0.137 * len(node), 3))
+        for node in ("a", "bb", "ccc")
+        for gpu in range(2)
+        for second, event in one_gpu(rng, node, gpu)
+    ]
+    assert_equal_in_any_pieces(recorded(events, tmp_path / "x.parquet"), rng)
+
+
+def test_with_every_kind_of_result(tmp_path):
+    assert_equal_in_any_pieces(recorded(chain(*sources(3)), tmp_path / "x.parquet"), random.Random(0))
+
+
+def test_with_a_faulty_fleet_under_acceptance(tmp_path):
+    class Keeping(State):
+        def apply(self, new):
+            events.extend(new := list(new))
+            super().apply(new)
+
+    events, faults = [], ("thermal@sim-1:1", "lost@sim-2:2", "port@sim-3:0", "power@sim-4")
+    simulate(4, *faults, seconds=300, state=Keeping(), plan=plan_run(load_suite("accept")))
+    assert_equal_in_any_pieces(recorded(events, tmp_path / "x.parquet"), random.Random(0))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("recordings/sample-*.parquet")), ids=lambda path: path.stem)
+def test_with_a_released_recording(path):
+    assert_equal_in_any_pieces(path, random.Random(0))

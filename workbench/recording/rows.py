@@ -1,0 +1,96 @@
+"""A stretch of a finished recording's rows, read as columns or as events."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import KINDS, Event
+from workbench.recording.columns import columns
+
+_DECODED_AT_ONCE = 16384
+
+
+@dataclass(frozen=True)
+class Rows:
+    path: Path
+    table: pl.LazyFrame  # of the whole file, with every column of this version
+    start: int
+    stop: int
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Rows":
+        # Made absolute and not globbed, so that a name with brackets or a colon is only a name.
+        table = pl.scan_parquet(path.absolute(), glob=False, row_index_name="row")
+        present = table.collect_schema()
+        lacking = [pl.lit(None, dtype).alias(name) for name, dtype in columns().items() if name not in present]
+        return cls(path, table.with_columns(lacking), 0, table.select(pl.len()).collect().item())
+
+    def between(self, start: int, stop: int) -> "Rows":
+        return replace(self, start=start, stop=min(stop, self.stop))
+
+    def through(self, last: "Rows") -> "Rows":
+        return replace(self, stop=last.stop)
+
+    def scan(self, *kinds: str) -> pl.LazyFrame:
+        """With `row`, the number of each row in the file."""
+        rows = self.table.slice(self.start, self.stop - self.start)
+        return rows.filter(pl.col("kind") == kinds[0] if len(kinds) == 1 else pl.col("kind").is_in(kinds))
+
+    def load(self) -> list[Event]:
+        """Every event. A later version may add kinds without changing the format, and those are left out."""
+        with reading(self.path):
+            frame = self.table.slice(self.start, self.stop - self.start).collect()
+            by_row: dict[int, Event] = {}
+            for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
+                if kind in KINDS:
+                    by_row.update(zip(rows["row"], decode(kind, rows), strict=True))
+        return [by_row[row] for row in sorted(by_row)]
+
+    def events(self, kind: str, wanted: pl.Series | None = None) -> dict[int, Event]:
+        """Those of one kind by row, in order. `wanted` chooses rows."""
+        rows = self.scan(kind).select("row", *KINDS[kind].__struct_fields__)
+        if wanted is not None:
+            if wanted.is_empty():
+                return {}
+            rows = rows.filter(pl.col("row").is_in(wanted.implode()))
+        frame = rows.collect()
+        pieces = frame.iter_slices(_DECODED_AT_ONCE)
+        return dict(zip(frame["row"].to_list(), (e for piece in pieces for e in decode(kind, piece)), strict=True))
+
+
+def seconds(times: pl.Series) -> pl.Series:
+    """Unix time. Given a constant, polars would multiply by its reciprocal, which is off in the last bit."""
+    microseconds = times.dt.epoch("us").cast(pl.Float64)
+    # A column of one row counts as a constant too.
+    million = pl.repeat(1e6, len(times) + 2, eager=True).rechunk().scatter(0, 1e6)
+    return (microseconds.extend_constant(0.0, 2) / million).head(len(times))
+
+
+def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
+    """Twice as fast through JSON as through Python's lists and dicts, and it checks the types."""
+    fields = (rows[name] for name in KINDS[kind].__struct_fields__)
+    present = pl.DataFrame([column for column in fields if column.null_count() < len(column)])
+    present.with_columns(seconds(rows["time"])).write_ndjson(lines := io.BytesIO())
+    return _decoder(kind).decode_lines(lines.getbuffer())
+
+
+@cache
+def _decoder(kind: str) -> msgspec.json.Decoder[Event]:
+    return msgspec.json.Decoder(KINDS[kind])
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged file causes into one error."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, msgspec.DecodeError, TypeError) as error:
+        cause = str(error).partition("\n")[0][:120]
+        raise InputError(f"{path} is damaged ({cause}): copy it again from where it was recorded.") from None

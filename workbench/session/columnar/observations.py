@@ -1,0 +1,51 @@
+"""Jobs' rates and phases."""
+
+import polars as pl
+
+from workbench.protocol.events import Event, Rate
+from workbench.recording.rows import Rows
+from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
+from workbench.state.fold import State
+
+JOB = pl.col("job").fill_null("")
+PART = group_of(BENCH, JOB, NODE)  # one node's part in a job
+_ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
+
+
+def add_phases(state: State, rows: Rows) -> None:
+    latest = rows.scan("phase").group_by(BENCH, JOB, NODE).agg(pl.len(), pl.col("message").last()).collect()
+    for bench, job, node, count, message in tuples(latest, "bench", "job", "node", "len", "message"):
+        state.jobs_of(bench).part(job, bench, node, count).phase = message
+
+
+def add_rates(state: State, rows: Rows) -> dict[int, Event]:
+    """Returns the rates that it left, by row: a job's that must be applied in order with its other observations."""
+    mixed = rows.scan(*_ALSO_GIVE_PROGRESS).select(PART).unique().collect()["group"]
+    frame = in_groups(rows.scan("rate").select("row", "time", "rate", "progress", PART))
+    is_left = pl.col("group").is_in(mixed.implode()) | pl.col("rate").is_null()
+    left, frame = frame.filter(is_left)["row"], frame.filter(~is_left)
+    frame = frame.with_columns(began=pl.when(pl.col("progress").is_not_null()).then("time"))
+    progress, began = pl.col("progress"), pl.col("began")
+    parts = stretches(
+        frame,
+        changes(),
+        pl.col("row").last(),
+        pl.col("time"),
+        pl.col("rate"),
+        began.first(ignore_nulls=True),
+        progress.first(ignore_nulls=True),
+        began.last(ignore_nulls=True).alias("reached_at"),
+        progress.last(ignore_nulls=True).alias("reached"),
+    )
+    latest = rows.events("rate", parts["row"])
+    names = "row", "time", "rate", "began", "progress", "reached_at", "reached"
+    for row, times, rates, began_at, first_progress, reached_at, reached in tuples(parts, *names):
+        rate = latest[row]
+        assert isinstance(rate, Rate)
+        part = state.jobs_of(rate.bench).part(rate.job, rate.bench, rate.node or "", len(rates))
+        part.rate = rate
+        part.rates.add(*rates)
+        part.trace.extend(times, rates)
+        part.advance(began_at, first_progress)
+        part.advance(reached_at, reached)
+    return rows.events("rate", left)

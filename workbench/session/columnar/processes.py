@@ -1,0 +1,48 @@
+"""The processes on each GPU, by the stretches in which the same ones are there."""
+
+import polars as pl
+
+from workbench.protocol.events import Gpu
+from workbench.recording.rows import Rows
+from workbench.session.columnar.groups import changes, in_groups, stretches, tuples
+from workbench.state import outside_jobs
+from workbench.state.gpu_health import HARMLESS_BYTES
+from workbench.state.nodes import GpuState
+
+_LISTS = "process_ids", "process_names", "process_mem_bytes"
+_SIZES = pl.col("process_mem_bytes")
+
+
+def add_processes(states: dict[int, GpuState], samples: pl.LazyFrame) -> None:
+    samples = samples.filter(pl.col("process_ids").is_not_null())
+    same = pl.struct("bench", "process_ids", "process_names", _SIZES.list.eval(pl.element() < HARMLESS_BYTES))
+    frame = in_groups(samples.select("group", "row", "time", same=same.hash()))
+    found = stretches(frame, changes("same"), pl.col("group", "row").first())
+    listed = samples.filter(pl.col("row").is_in(found["row"].implode())).select("row", "bench", *_LISTS).collect()
+    found = found.join(listed, "row", maintain_order="left")
+    for group, first, last, count, bench, *lists in tuples(found, "group", "first", "last", "count", "bench", *_LISTS):
+        processes = zip(lists[0], lists[1] or (), lists[2] or (), strict=False)
+        states[group].symptoms.add_processes(processes, bench, first, last, count)
+
+
+def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: Rows) -> None:
+    samples = samples.filter(
+        pl.col("bench").is_null(), pl.col("process_ids").list.len() > 0, pl.col("util_pct").is_between(0, 100)
+    )
+    # Which process a sample counts for: see `outside_jobs.add_sample`.
+    sizes = _SIZES.list.eval(pl.element().fill_null(HARMLESS_BYTES))
+    largest = sizes.list.arg_max().alias("largest"), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1)
+    same = pl.struct("process_ids", "process_names", "process_users", "process_jobs", *largest)
+    frame = in_groups(samples.select("group", "row", "time", "util_pct", "sm_clock_mhz", same=same.hash()))
+    found = stretches(
+        frame, changes("same"), pl.col("group", "row").first(), pl.col("time", "util_pct", "sm_clock_mhz")
+    )
+    firsts = rows.events("gpu", found["row"])
+    for group, row, times, utils, clocks in found.select("group", "row", "time", "util_pct", "sm_clock_mhz").iter_rows(
+        buffer_size=16
+    ):
+        sample = firsts[row]
+        assert isinstance(sample, Gpu)
+        if job := outside_jobs.add_sample(states[group].outside_jobs, sample):
+            for time, util_pct, clock_mhz in zip(times[1:], utils[1:], clocks[1:], strict=True):
+                job.add(time, util_pct, clock_mhz)

@@ -1,0 +1,38 @@
+"""Diagnostics and port readings, which seldom differ from the reading before."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from workbench.protocol.events import KINDS, Diagnostics, Port
+from workbench.recording.rows import Rows
+from workbench.session.columnar.groups import NODE, changes, group_of, in_groups, stretches, tuples
+from workbench.state.fold import State
+
+_PLACES = {"diagnostics": "gpu", "port": "port"}
+# Of these, the state keeps only the latest value, or the highest.
+_EVER_CHANGING = {"time", "seq", "temp_margin_c", "power_cap_s", "sw_thermal_s", "rx_bytes_s", "tx_bytes_s"}
+
+
+def add_signals(state: State, rows: Rows, kinds: Collection[str]) -> None:
+    for kind, place in _PLACES.items():
+        if kind in kinds:
+            _add_kind(state, rows, kind, place)
+
+
+def _add_kind(state: State, rows: Rows, kind: str, place: str) -> None:
+    watched = [name for name in KINDS[kind].__struct_fields__ if name not in _EVER_CHANGING]
+    traffic = pl.max_horizontal("rx_bytes_s", "tx_bytes_s", 0.0).alias("traffic")
+    frame = in_groups(
+        rows.scan(kind).select("row", "time", traffic, group_of(NODE, place), reading=pl.struct(watched).hash())
+    )
+    row = pl.col("row")
+    found = stretches(frame, changes("reading"), row.last(), row.first().alias("order"), pl.col("traffic").max())
+    events = rows.events(kind, found["row"])
+    for number, first, count, peak_bytes_s in tuples(found.sort("order"), "row", "first", "count", "traffic"):
+        event = events[number]
+        assert isinstance(event, Diagnostics | Port)
+        node = state.node(event.node)
+        node.add_signal(event, first, count)
+        if isinstance(event, Port) and (port := node.ports.get(event.port)):
+            port.peak_bytes_s = max(port.peak_bytes_s, peak_bytes_s)
