@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hardware, lightness, overhead, recordings, scale
+from benchmarks import hardware, lightness, opening, overhead, recordings, scale
 from tests.harness import Bench
 
 _ALL = (
     *(overhead.training, overhead.allreduce, overhead.links, overhead.ticks, overhead.helper),
     *(hardware.gemm, hardware.copy, hardware.rails),
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
+    *(opening.large_run, opening.long_watch, opening.quitting),
 )
 
 

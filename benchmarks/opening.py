@@ -41,7 +41,9 @@ def _cost(bench: Bench, *command: object) -> Cost:
     shutil.rmtree(Path(bench.env["XDG_CACHE_HOME"]) / "workbench", ignore_errors=True)
     start = time.perf_counter()
     # A child's peak memory starts from its parent's, so a small process stands between.
-    launcher = "import os, resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)"
+    launcher = (
+        "import os, resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)"
+    )
     usage = "u = resource.getrusage(resource.RUSAGE_CHILDREN); print(u.ru_utime + u.ru_stime, u.ru_maxrss)"
     words = [sys.executable, "-c", f"{launcher}; {usage}", *map(str, command)]
     spent_s, peak_kib = map(float, subprocess.check_output(words, env=bench.env).split())
@@ -76,7 +78,9 @@ def large_run(bench: Bench) -> Iterator[Figure]:
             return cpu_s([psutil.Process(terminal.process.pid)])
 
     replays = [replay_to_end() for _ in reports]
-    yield Figure("First replay of it, to the end, against that `report`", "CPU s", replays, _cpu_seconds(reports), most=1.5)
+    yield Figure(
+        "First replay of it, to the end, against that `report`", "CPU s", replays, _cpu_seconds(reports), most=1.5
+    )
 
 
 def long_watch(bench: Bench) -> Iterator[Figure]:
@@ -93,7 +97,9 @@ def quitting(bench: Bench) -> Iterator[Figure]:
 
     def quit_after(seconds: float) -> float:
         nodes = f"127.0.0.1:[{_FIRST_PORT}-{_FIRST_PORT + 63}]"
-        with Terminal((BIN / "workbench", "--nodes", nodes, "--record", path, "--force"), bench.env, bench.folder) as shown:
+        with Terminal(
+            (BIN / "workbench", "--nodes", nodes, "--record", path, "--force"), bench.env, bench.folder
+        ) as shown:
             time.sleep(seconds)
             start = time.perf_counter()
             os.kill(shown.process.pid, signal.SIGINT)

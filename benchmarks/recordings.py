@@ -1,30 +1,24 @@
 """A recording's size, and the time to open it and to seek in it."""
 
-from benchmarks.simulated import fleet_events, record
-import itertools
 import os
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 import zstandard
-from msgspec.structs import replace
 
 from benchmarks.figures import Figure, interleaved
+from benchmarks.simulated import fleet_events, record
 from benchmarks.terminal import Terminal
 from tests.harness import BIN, Bench
-from workbench.protocol.events import Emit, Event, as_row
-from workbench.recording.blocks import Block
-from workbench.recording.parquet import write_parquet
+from workbench.protocol.events import Event, as_row
 from workbench.scheduler.run_plan import plan_run
-from workbench.scheduler.schedule import NodeResources, schedule
 from workbench.session.playback import Playback
 from workbench.session.snapshot_worker import SnapshotRequest, SnapshotWorker
 from workbench.session.timeline import Timeline
 from workbench.suite.loading import load_suite
-from workbench_agent.simulation.fleet import SimulatedFleet
 
 _NODES = 64
 

@@ -1,6 +1,7 @@
 """A long live recording's Parquet file, written by a child process while the journal grows."""
 
 import sys
+
 import polars as pl
 import psutil
 import pytest
@@ -74,9 +75,7 @@ def test_a_damaged_journal_is_still_reported(watch):
 
 
 def test_after_a_crash_the_child_leaves_only_the_journal(bench):
-    script = (
-        "import workbench.recording.early_writer as w, workbench.cli.main as m; w._LEAST_EVENTS = 1; m.main()"
-    )
+    script = "import workbench.recording.early_writer as w, workbench.cli.main as m; w._LEAST_EVENTS = 1; m.main()"
     watching = bench.spawn(sys.executable, "-c", script, "--nodes", bench.agent("a").address, "--record", "x")
     wait_for(lambda: list(bench.folder.glob(".x.*.draft")), "the draft")
     [child] = psutil.Process(watching.popen.pid).children()
