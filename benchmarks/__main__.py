@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hardware, lightness, opening, overhead, recordings, scale
+from benchmarks import hardware, lightness, opening, overhead, recordings, scale, standing_agent
 from tests.harness import Bench
 
 _ALL = (
@@ -16,6 +16,7 @@ _ALL = (
     *(hardware.gemm, hardware.copy, hardware.rails),
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
     *(opening.large_run, opening.long_watch, opening.quitting),
+    *(standing_agent.agent, standing_agent.history),
 )
 
 

@@ -27,7 +27,7 @@ class LocalMachine:
         self._sysfs = telemetry.sysfs
         self._cpu_slots = cpu_slots
         self._node = describe_node(sysfs=telemetry.sysfs, interval_s=telemetry.interval_s)
-        self._monitor = Monitor(telemetry, self._emit_samples)
+        self._monitor = Monitor(telemetry, self._emit_samples, self.running)
         # Replaced, never changed, so that the sampling thread can read it without a lock.
         self._jobs: dict[str, JobSupervisor] = {}
 

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 import time
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,8 +24,9 @@ from workbench_agent.telemetry.visibility import mark_usable
 BASELINE_S = 0.1  # CPU time is counted in steps of 10 ms
 GRACE_S = 0.2  # a round waits this long for its GPUs; a later answer is emitted alone
 SLOW_START_S = 3.0  # from then on the host is sampled without waiting for the driver
-DIAGNOSTICS_ROUNDS = 10
-PORT_ROUNDS = 5
+DIAGNOSTICS_ROUNDS = 30
+PORT_ROUNDS = 15
+JOB_SPEEDUP = 3  # a benchmark is short and brings faults out, so the slow signals are read more often during one
 MIN_REFRESH_S = 0.25  # between a round and one that a new viewer asks for
 
 
@@ -46,7 +48,9 @@ class Hardware(msgspec.Struct, frozen=True):
 
 
 class Monitor:
-    def __init__(self, options: TelemetryOptions, emit: Emit) -> None:
+    def __init__(self, options: TelemetryOptions, emit: Emit, running: Callable[[], Sized] = tuple) -> None:
+        """`running` gives the jobs that the agent is running."""
+        self._running = running
         self.hardware: Hardware | None = None  # until the GPUs are known
         self._options = options
         self._emit = emit
@@ -156,10 +160,11 @@ class Monitor:
                     continue
             else:
                 refresh, self._refresh_wanted = self._refresh_wanted, False
-                if refresh or rounds % PORT_ROUNDS == 1:
+                speedup = JOB_SPEEDUP if self._running() else 1
+                if refresh or rounds % (PORT_ROUNDS // speedup) == 1:
                     self._rdma.ask()
                 self._tracker.events.append(host.sample(cores=cores, rdma=self._rdma.traffic()))
-                self._sample_gpus(supervisor, diagnostics=refresh or rounds % DIAGNOSTICS_ROUNDS == 0)
+                self._sample_gpus(supervisor, diagnostics=refresh or rounds % (DIAGNOSTICS_ROUNDS // speedup) == 0)
                 rounds, last_round_s = rounds + 1, now_s
                 if now_s >= due_s - min(MIN_REFRESH_S, interval_s / 2):
                     due_s += interval_s

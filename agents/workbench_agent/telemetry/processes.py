@@ -56,6 +56,10 @@ class ProcessTable:
     def describe(self, sample: Gpu) -> Gpu:
         if sample.process_ids is None:
             return sample
+        if not sample.process_ids:
+            return msgspec.structs.replace(
+                sample, process_names=(), process_users=(), process_jobs=(), process_ages_s=()
+            )
         now_s = time.clock_gettime(time.CLOCK_BOOTTIME)
         self._known = {pid: self._look_up(pid, now_s) for pid in sample.process_ids}
         found = [self._known[pid] for pid in sample.process_ids]

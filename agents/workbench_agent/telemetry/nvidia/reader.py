@@ -1,8 +1,10 @@
 """Reads one GPU."""
 
 import functools
+import time
 from typing import Any
 
+import msgspec
 import pynvml
 
 from workbench.protocol.events import Diagnostics, Gpu
@@ -18,6 +20,7 @@ from workbench_agent.telemetry.nvidia.traffic import GpuTraffic
 from workbench_agent.telemetry.vendor import GpuLostError
 
 _MEMORY_TEMPERATURE = (pynvml.NVML_FI_DEV_MEMORY_TEMP, 0)
+_MEMORY_TEMPERATURE_EVERY_S = 4.5
 REASONS = {
     0x1: "idle",
     0x2: "app_clocks",
@@ -65,6 +68,8 @@ class GpuReader:
         self._energy = query("TotalEnergyConsumption")
         self._temperature = query("TemperatureV", "Temperature", args=(pynvml.NVML_TEMPERATURE_GPU,))
         self._memory_temperature = Fields(handle, [_MEMORY_TEMPERATURE])
+        self._mem_temp_c: float | None = None
+        self._mem_temp_due_s = 0.0
         self._fan = query("FanSpeed")
         self._sm_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_SM,))
         self._mem_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_MEM,))
@@ -90,13 +95,22 @@ class GpuReader:
             with self._lock:
                 sample = self._read()
             # A GPU that is off the bus may answer "unknown error" to everything, and never say that it is lost.
-            if sample == self._empty_sample:
+            if msgspec.structs.replace(sample, mem_temp_c=None) == self._empty_sample:
                 raise GpuLostError("every query fails")
         except GpuLostError:
             self._traffic.forget()
             self._activity.forget()
             raise
         return sample
+
+    def _memory_temperature_c(self) -> float | None:
+        """It changes slowly, and a query of field values is the most costly kind."""
+        if (now_s := time.monotonic()) >= self._mem_temp_due_s:
+            entry = self._memory_temperature.read().get(_MEMORY_TEMPERATURE)
+            # A card with no sensor may answer 0.
+            self._mem_temp_c = _real(value_of(entry) or None) if entry else None
+            self._mem_temp_due_s = now_s + _MEMORY_TEMPERATURE_EVERY_S
+        return self._mem_temp_c
 
     def _read(self) -> Gpu:
         pcie_rx, pcie_tx, nvlink_rx, nvlink_tx = self._traffic.rates()
@@ -106,7 +120,6 @@ class GpuReader:
             memory = None
         processes = self._processes()
         listed = processes is not None
-        memory_heat = self._memory_temperature.read().get(_MEMORY_TEMPERATURE)
         return Gpu(
             gpu=self._gpu,
             status="ok",
@@ -120,8 +133,7 @@ class GpuReader:
             power_limit_w=thousandths(self._power_limit()),
             energy_j=thousandths(self._energy()),
             temp_c=_real(self._temperature()),
-            # A card with no sensor may answer 0.
-            mem_temp_c=_real(value_of(memory_heat) or None) if memory_heat else None,
+            mem_temp_c=self._memory_temperature_c(),
             fan_pct=_real(self._fan()),
             sm_clock_mhz=number(self._sm_clock()),
             mem_clock_mhz=number(self._mem_clock()),
