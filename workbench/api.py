@@ -1,7 +1,7 @@
 """The public Python surface, which the commands call too. Import it as `workbench.read` and `workbench.compare`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -61,14 +61,24 @@ class Recording:
         until: str | None = None,
     ) -> Report:
         """What `workbench report --json` prints, as typed records. The arguments are that command's options."""
-        _check_formula(formula)
-        expected = expect if expect is None or isinstance(expect, Expectation) else read_expectation(Path(expect))
-        loaded = None if suite is None else load_suite(os.fspath(suite))
-        weights = loaded.weights if loaded else None
+        make_report = reporter(formula=formula, suite=suite, expect=expect)
         is_whole = since is None and until is None
-        state = self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until)
-        report = build_report(state, formula=formula, weights=weights, expected=expected)
+        return make_report(self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until))
+
+
+def reporter(
+    *, formula: Formula | None, suite: PathLike | None, expect: PathLike | Expectation | None
+) -> Callable[[State], Report]:
+    """Checks the options at once, before the events are read, which can take long."""
+    _check_formula(formula)
+    expected = expect if expect is None or isinstance(expect, Expectation) else read_expectation(Path(expect))
+    loaded = None if suite is None else load_suite(os.fspath(suite))
+
+    def make_report(state: State) -> Report:
+        report = build_report(state, formula=formula, weights=loaded.weights if loaded else None, expected=expected)
         return msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
+
+    return make_report
 
 
 def read(path: PathLike) -> Recording:

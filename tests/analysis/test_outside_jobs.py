@@ -1,6 +1,7 @@
 """Stragglers in jobs that workbench did not start."""
 
 import random
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.stories import START, arrivals, folded
 from workbench.analysis.report import build_report
 from workbench.analysis.snapshot import SnapshotBuilder
 from workbench.protocol.events import Gpu
+from workbench.reports.formats import render
 
 
 def job(seconds, change=lambda rank, second: {}, *, nodes=2, every=1, seed=0):
@@ -119,3 +121,16 @@ def test_a_snapshot_lists_every_process_and_names_each_gpus_job():
     assert [(row.gpu, row.pid) for row in snapshot.processes] == [(0, 100), (1, 7), (1, 8), (2, 102), (3, 103)]
     labels = [gpu.outside_job and gpu.outside_job.job_label for gpu in snapshot.nodes[0].gpus]
     assert labels == ["ana: python (job 4711)", "vllm", None, None]
+
+
+@pytest.mark.parametrize(
+    ("hot", "causes"), [(range(60, 100), ["thermal_throttle"]), (range(10), ["thermal_throttle", "straggler"])]
+)
+def test_a_slowdown_at_the_same_time_is_the_stragglers_cause(hot, causes):
+    def change(rank, second):
+        heat = {"throttle_reasons": ("hw_thermal",)} if second in hot else {}
+        return (HALF_CLOCK if second >= 60 else {}) | heat if rank == 1 else {}
+
+    report = build_report(folded(job(100, change, nodes=1)[0]))
+    assert [cause.code for cause in report.nodes["n0"].causes] == causes
+    assert f"({time.strftime('%H:%M:%S', time.localtime(START + hot.start))} to " in render(report, "text")

@@ -1,6 +1,7 @@
 """What a viewer learns of the time before it connected, from real agents."""
 
 import contextlib
+import getpass
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from tests.harness import assert_refused, nodes, steady, wait_for
 from tests.released import released_variables
 from tests.standin.driver import CRASH, DRIVER, HANG, MISMATCH, StandIn, build
 from tests.standin.sysfs import add_pci_device, add_port, log, write
+from workbench_agent.telemetry.processes import in_pid_namespace
 
 FAST = ("--interval", 0.1)
 
@@ -209,3 +211,14 @@ def test_a_short_wait_on_the_driver_and_a_sampler_crash_blame_no_healthy_gpu(ben
 )
 def test_a_window_that_makes_no_sense_is_refused(bench, arguments, words):
     assert_refused(bench.run(*arguments), 2, words)
+
+
+def test_command_lines_leave_a_node_only_if_its_agent_opts_in(bench, nvml):
+    if in_pid_namespace():
+        pytest.skip("processes are not looked up in a container")
+    nvml.set(0, pid=bench.spawn("sleep", "987.654", env={"SLURM_JOB_ID": "4711"}).popen.pid)
+    watching = viewer(bench, bench.agent("private"), bench.agent("open", "--process-commands"))
+    private, opted_in = (watching.until("gpu", node=name, gpu=0)[0] for name in ("private", "open"))
+    assert (private["process_users"], private["process_jobs"]) == ([getpass.getuser()], ["4711"])
+    assert opted_in["process_commands"] == ["sleep 987.654"]
+    assert not any("sleep 987" in str(event) for event in watching.lines if event["node"] == "private")

@@ -63,6 +63,7 @@ def test_what_is_refused(since, until, words):
     ("text", "clock_first", "moment"),
     [
         ("3:15", False, utc(9, 21) + 20 + 195),
+        ("1h30m", True, utc(9, 22, 30) + 20),
         ("3:15", True, utc(10, 2, 15)),
         ("T3:15", False, utc(10, 2, 15)),
         ("03:15:00", False, utc(10, 0, 15) + 20),

@@ -10,11 +10,15 @@ from typing import Any
 from workbench.analysis.report import build_report
 from workbench.cli.connection import Target, connected
 from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print_stderr
+from workbench.fleet.fleet import Fleet
 from workbench.fleet.recall import Window
 from workbench.protocol.events import Event
 from workbench.protocol.times import local_time, parse_window
 from workbench.session.live import Destination, LiveSession
 from workbench.session.timeline import Timeline
+from workbench.state.fold import State
+
+_PROGRESS_EVERY_S = 10.0
 
 
 def fetch(
@@ -27,7 +31,8 @@ def fetch(
         print_stderr(f"Reading {local_time(window.since)} to {local_time(window.until)} from the agents…")
         session = LiveSession(fleet, where, None, None)
         try:
-            session.run(lambda: fleet.finished, listen)
+            while not fleet.finished:
+                _read_for_a_while(session, fleet, listen)
         finally:
             session.close()
     while not session.notices.empty():
@@ -35,6 +40,14 @@ def fetch(
     if session.lost:
         raise session.lost
     return session
+
+
+def _read_for_a_while(session: LiveSession, fleet: Fleet, listen: Callable[[list[Event]], None] | None) -> None:
+    """Then says how far it has come, since a night of a fleet takes minutes."""
+    pause_at = time.monotonic() + _PROGRESS_EVERY_S
+    session.run(lambda: fleet.finished or time.monotonic() >= pause_at, listen)
+    if moments := [moment for link in fleet.links if (moment := link.recalled_until) is not None]:
+        print_stderr(f"Read up to {local_time(min(moments))}.")
 
 
 def replay_window(target: Target, window: Window, where: Destination, *, json: bool) -> None:
@@ -51,13 +64,11 @@ def replay_window(target: Target, window: Window, where: Destination, *, json: b
         print_stderr(f"Saved {path}")
 
 
-@contextmanager
-def recalled(reaching: Mapping[str, Any], since: str, until: str | None) -> Iterator[Path]:
-    """A temporary recording of the agents' past, which ends now if there is no `until`."""
+def recalled_state(reaching: Mapping[str, Any], since: str, until: str | None) -> State:
+    """The agents' past, which ends now if there is no `until`."""
     now = time.time()
     start, end = parse_window(since, until, now)
-    with _temporary() as where:
-        yield fetch(Target(**reaching), Window(start, end or now), where).saved[0]
+    return fetch(Target(**reaching), Window(start, end or now), Destination(record=False)).timeline.head
 
 
 @contextmanager

@@ -83,6 +83,11 @@ class Link:
             return False
         return self._stream.finished if self._stream else self.status == "down"
 
+    @property
+    def recalled_until(self) -> float | None:
+        """How far the agent's past has been read, while there is more of it."""
+        return self._stream.recall_from if self._stream and not self.finished else None
+
     def call(self, run: str, command: Command) -> Call:
         """Queue a command. The next poll sends all that are queued."""
         _log.debug("%s: sending %s", self.name, type(command).__name__)

@@ -38,5 +38,5 @@ class Coverage:
         if self._has_samples:
             cause = "it was not running then, or could not keep its history"
         else:
-            cause = "its memory does not reach that far back. With --history DIR it keeps days, across restarts"
+            cause = "it was not running then, or its memory does not reach that far back. --history DIR keeps days"
         return Gap(message=f"Its agent has nothing from {local_time(start)} to {local_time(moment)}: {cause}.")

@@ -1,5 +1,6 @@
 """Sentences that the text report and the TUI share."""
 
+import time
 from collections import Counter
 
 from workbench.analysis.results import Cause, Finding, Report, Score, Status
@@ -17,6 +18,8 @@ MARKS: dict[Status, str] = {
     "cancelled": "■",
 }
 SEVERITY_MARKS = {"info": "i", "warning": "!", "error": "✗"}
+
+_DAY_S = 86400
 
 
 def hardware(report: Report) -> str:
@@ -55,9 +58,13 @@ def about(bench: str, note: str) -> str:
 
 
 def during(finding: Finding | Cause, report: Report) -> str:
+    """On the local clock for a watch, and from the start for a run."""
     start = report.started
     if start is None or finding.start is None or finding.end is None:
         return ""
+    if report.status == "watched":
+        pattern = "%H:%M:%S" if (report.duration_s or 0) < _DAY_S else "%b %d %H:%M:%S"
+        return " to ".join(time.strftime(pattern, time.localtime(each)) for each in (finding.start, finding.end))
     return f"{units.clock(finding.start - start)} to {units.clock(finding.end - start)}"
 
 

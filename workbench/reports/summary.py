@@ -9,7 +9,7 @@ _NAMED = 6
 
 
 def heading(report: Report) -> str:
-    when = units.date(report.started) if report.started else None
+    when = units.date(report.started, local=report.status == "watched") if report.started else None
     what = f"{report.suite} on {phrases.hardware(report)}" if report.suite else f"Watched {phrases.hardware(report)}"
     if report.source != "workbench":
         what += f", imported from {report.source}"

@@ -70,8 +70,10 @@ def clock(seconds: float | None) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
-def date(seconds: float | None) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC") if seconds else UNKNOWN
+def date(seconds: float | None, *, local: bool = False) -> str:
+    if not seconds:
+        return UNKNOWN
+    return datetime.fromtimestamp(seconds, UTC).astimezone(None if local else UTC).strftime("%Y-%m-%d %H:%M %Z")
 
 
 def counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
-from workbench.protocol.times import clock_time, local_time, spoken_duration
+from workbench.protocol.times import clock_time, duration_s, local_time, spoken_duration
 from workbench.session.timeline import Timeline
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
@@ -48,7 +48,7 @@ def parse_moment(text: str, start: float, end: float, *, clock_first: bool = Fal
 
 def _offset_s(text: str) -> float | None:
     found = re.fullmatch(r"(?:(?:([0-9]{1,6}):)?([0-9]{1,6}):)?([0-9]{1,9}(?:\.[0-9]*)?)s?", text.strip())
-    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3]) if found else None
+    return int(found[1] or 0) * 3600 + int(found[2] or 0) * 60 + float(found[3]) if found else duration_s(text)
 
 
 class Playback:

@@ -82,7 +82,7 @@ def add_sample(jobs: list[JobActivity], sample: Gpu) -> JobActivity | None:
     pid = sample.process_ids[place]
     job = jobs[-1] if jobs and jobs[-1].pid == pid else next((each for each in jobs if each.pid == pid), None)
     owner = JobOwner(
-        *(item_at(each, place) for each in (sample.process_jobs, sample.process_users, sample.process_names))
+        item_at(sample.process_jobs, place), item_at(sample.process_users, place), item_at(sample.process_names, place)
     )
     if owner.slurm_job is None and (owner.user is None or owner.process is None):
         return None

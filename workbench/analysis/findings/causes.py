@@ -27,7 +27,7 @@ def explained(findings: Sequence[Finding]) -> Iterator[Finding]:
         if finding.severity != "info" and not (finding.others and finding.code in SYMPTOMS):
             by_node[finding.node].append(finding)
     for finding in findings:
-        if finding.code not in SYMPTOMS:
+        if finding.code not in (*SYMPTOMS, "straggler"):
             yield finding
         elif finding.others:
             members = (finding.node, *finding.others)
@@ -42,6 +42,8 @@ def explained(findings: Sequence[Finding]) -> Iterator[Finding]:
 
 def _cause(symptom: Finding, on_node: Sequence[Finding]) -> Finding | None:
     here = [other for other in on_node if None in (other.gpu, symptom.gpu) or other.gpu == symptom.gpu]
+    if symptom.code == "straggler":  # a watch may be long, and hold faults that have nothing to do with it
+        here = [other for other in here if other.start <= symptom.end and other.end >= symptom.start]
     faults = (other for code in _CAUSES[symptom.part or "compute"] for other in here if other.code == code)
     return next(faults, None)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.results import Finding
 from workbench.protocol.gpu_holder import gpu_holder
-from workbench.protocol.throttling import LOADED_PCT, REASONS
+from workbench.protocol.throttling import LOADED_PCT
 from workbench.protocol.times import spoken_duration
 from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner
 
@@ -62,7 +62,7 @@ class _Lag:
 def stragglers(context: FindingContext) -> Iterator[Finding]:
     worst: dict[tuple[str | None, int | None], Finding] = {}
     for members in _jobs(context):
-        for finding in _stragglers_of(members, context):
+        for finding in _stragglers_of(members):
             other = worst.setdefault((finding.node, finding.gpu), finding)
             if finding.end - finding.start > other.end - other.start:
                 worst[finding.node, finding.gpu] = finding
@@ -102,7 +102,7 @@ def _jobs(context: FindingContext) -> Iterator[list[_Member]]:
         yield launch
 
 
-def _stragglers_of(members: Sequence[_Member], context: FindingContext) -> Iterator[Finding]:
+def _stragglers_of(members: Sequence[_Member]) -> Iterator[Finding]:
     members = [member for member in members if member.job.samples > 1]
     peers = len({(member.node, member.gpu) for member in members}) - 1
     if peers < 1:
@@ -127,7 +127,7 @@ def _stragglers_of(members: Sequence[_Member], context: FindingContext) -> Itera
         others = "the other GPU" if peers == 1 else f"the other {peers} GPUs"
         message = (
             f"{member.node} GPU {member.gpu} {what} on {others} of {_job_name(job.owner)}, "
-            f"for {spoken_duration(end - start)}.{_throttled(context, member, start, end)}"
+            f"for {spoken_duration(end - start)}."
         )
         yield Finding("straggler", "warning", message, remedy, start, end, member.node, member.gpu, action="retest")
 
@@ -202,12 +202,3 @@ def _lasts(lag: _Lag, width_s: int, *, of_clock: bool) -> bool:
 
 def _job_name(owner: JobOwner) -> str:
     return f"Slurm job {owner.slurm_job}" if owner.slurm_job else f"{owner.user}'s {owner.process}"
-
-
-def _throttled(context: FindingContext, member: _Member, start: float, end: float) -> str:
-    under_load = context.state.nodes[member.node].gpus[member.gpu].symptoms.under_load
-    for reason, words in REASONS.items():
-        stats = under_load.get(reason)
-        if stats and reason != "power_cap" and stats.first <= end and stats.last >= start:
-            return f" It was under {words} in that time."
-    return ""

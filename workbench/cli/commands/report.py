@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -65,18 +64,19 @@ def report(
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
     gates = Gates(fail_on, expect)
-    with ExitStack() as stack:
-        if recording is None:
-            if since is None:
-                raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
-            from workbench.cli.recall import recalled
-
-            recording, since, until = stack.enter_context(recalled(reaching, since, until)), None, None
-        elif any(reaching.values()):
+    if recording is not None:
+        if any(reaching.values()):
             raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
         result = api.read(recording).report(
             formula=formula, suite=suite, expect=gates.expected, since=since, until=until
         )
+    elif since is not None:
+        from workbench.cli.recall import recalled_state
+
+        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected)
+        result = make_report(recalled_state(reaching, since, until))
+    else:
+        raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
     if write_expect is not None:
         write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
     if output is not None:
