@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import BIN, ROOT, wait_for
 from tests.importers.test_sweeps import NEW_LAYOUT
 from workbench.cli.commands.watch import watch
 from workbench.session.gates import Gates
@@ -36,7 +36,8 @@ def test_the_commands_work(bench, page):
     for words in commands(page):
         if {"--nodes", "--launch", "--resume"} & set(words):
             # These name machines that are not here, so only their options are checked.
-            watch.get_command(None, words[0]).make_context(words[0], words[1:])
+            command = None if words[0].startswith("-") else watch.get_command(None, words[0])
+            (command or watch).make_context("workbench", words[1:] if command else words)
             continue
         live = words[:1] in ([], ["run"], ["demo"])
         done = bench.run(*words, *("--duration", 1) * live)
@@ -69,3 +70,15 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], anchor
+
+
+def test_the_systemd_unit_is_valid_and_its_agent_starts(bench):
+    text = (ROOT / "examples" / "workbench-agent.service").read_text()
+    text = text.replace("/opt/workbench/bin", str(BIN)).replace("/etc/workbench", str(bench.folder))
+    _, *options = shlex.split(re.search(r"(?m)^ExecStart=(.*)", text)[1].replace("%S", str(bench.folder)))
+    bench.agent("a", *options)
+    wait_for(lambda: list(bench.folder.glob("workbench/a/*")), "its history")
+    (unit := bench.folder / "workbench-agent.service").write_text(text)
+    analyze = shutil.which("systemd-analyze") or pytest.skip("needs systemd-analyze")
+    checked = bench.spawn(analyze, "verify", unit).finish()
+    assert (checked.code, unit.name in checked.stderr) == (0, False), checked.stderr
