@@ -77,7 +77,7 @@ class KernelLog:
         """The kernel's own lines, with their seconds since boot. With `whole`, the last needs no newline."""
         if not (data := self._read()):
             return
-        *lines, partial = (self._partial + data + (b"\n" if whole else b"")).split(b"\n")
+        *lines, partial = (self._partial + data + (b"\n" if whole else b"")).replace(b"\r", b"\n").split(b"\n")
         self._partial = partial[-_RECORD_BYTES:]
         for line in lines:
             if header := _HEADER.match(line):
@@ -104,7 +104,7 @@ class KernelLog:
     def _parse(self, line: bytes, logged_s: float) -> Alert | None:
         if b"NVRM" not in line and b"SXid" not in line:
             return None
-        text = line.decode(errors="replace")
+        text = " ".join(line.decode(errors="replace").split())  # a pasted log may have other spaces
         if found := _XID.search(text):
             address, number = short_address(found[2]), int(found[3])
             severity = _SEVERITY.search(found[4])

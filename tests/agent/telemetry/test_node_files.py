@@ -182,3 +182,11 @@ def test_a_process_has_its_owner_job_and_age(cgroup, environ, job, tmp_path):
     assert private.process_ages_s == (pytest.approx(time.clock_gettime(time.CLOCK_BOOTTIME) - 3, abs=30), None)
     assert private.process_commands is None
     assert ProcessTable(commands=True, proc=tmp_path).describe(sample).process_commands == ("py -k", None)
+
+
+def test_a_pasted_log_with_other_spaces_and_line_ends(tmp_path):
+    lines = "NVRM: Xid (PCI:0000:18:00): 119, Timeout\rNVRM:\u00a0Xid (PCI:0000:18:00): 79, Gone\r"
+    (tmp_path / "log").write_bytes(lines.encode())
+    kernel_log = KernelLog(tmp_path / "log", {})
+    assert [alert.xid for alert in kernel_log.backlog()] == [119, 79]
+    kernel_log.close()
