@@ -11,6 +11,7 @@ from workbench.analysis.jobs import JobResult
 from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
 from workbench.state.trimmed_stats import Stats, TrimmedStats
+from workbench.state.usage import Usage, peak_memory_mib
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
     rates = TrimmedStats.pooled(job.leader.rates for job in counted)
     pooled = rates.summary()
     usages = [usage for job in counted for part in job.parts for usage in part.usage.values()]
-    energies = [usage.energy_j for usage in usages if usage.energy_j is not None]
+    energies = [usage.energy_mj for usage in usages if usage.energy_mj is not None]
     # A node whose jobs all failed before their first observation is the worst, and must pull the median down.
     scores = {node: 0.0 for job in counted if job.status in FAILURES for node in job.nodes} if nodes else {}
     scores |= {node: figures.score for node, figures in nodes.items()}
@@ -88,7 +89,7 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
         sem=_fraction(pooled.sem if pooled else None, pooled),
         observations=rates.count,
         peak_memory_mib=_peak_memory(counted),
-        energy_j=sum(energies) if energies else None,
+        energy_j=sum(energies) / 1000 if energies else None,
         items_per_j=_items_per_joule(counted),
         score=statistics.median(scores.values()) if scores else None,
         worst_node=worst,
@@ -132,12 +133,12 @@ def _fraction(spread: float | None, summary: Stats | None) -> float | None:
 
 
 def _peak_memory(jobs: Sequence[JobResult]) -> float | None:
-    by_device: dict[tuple[str, int], list[TrimmedStats]] = defaultdict(list)
+    by_device: dict[tuple[str, int], list[Usage]] = defaultdict(list)
     for job in jobs:
         for part in job.parts:
             for gpu, usage in part.usage.items():
-                by_device[part.node, gpu].append(usage.memory_mib)
-    return max((s.max for tallies in by_device.values() if (s := TrimmedStats.pooled(tallies).summary())), default=None)
+                by_device[part.node, gpu].append(usage)
+    return max((peak for usages in by_device.values() if (peak := peak_memory_mib(usages)) is not None), default=None)
 
 
 def _items_per_joule(jobs: Sequence[JobResult]) -> float | None:
@@ -145,8 +146,8 @@ def _items_per_joule(jobs: Sequence[JobResult]) -> float | None:
     items_s = watts = 0.0
     for job in jobs:
         rate = job.leader.rates.summary()
-        powers = [power.mean for usage in job.leader.usage.values() if (power := usage.power_w.summary())]
+        powers = [power_w for usage in job.leader.usage.values() if (power_w := usage.power_w) is not None]
         if rate and powers and job.ngpu:
             items_s += rate.mean
-            watts += statistics.fmean(powers) * job.ngpu
+            watts += sum(powers) / len(powers) * job.ngpu
     return items_s / watts if watts else None

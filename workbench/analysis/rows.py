@@ -123,4 +123,4 @@ Row = TypeVar("Row", Inventory, TicksRow, CollectiveRow, MimicRow)
 
 
 def row_of(event: Event, kind: type[Row]) -> Row:
-    return kind(**{name: getattr(event, name) for name in kind.__struct_fields__})
+    return msgspec.convert(event, kind, from_attributes=True, strict=False)

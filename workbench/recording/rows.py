@@ -1,7 +1,7 @@
 """A stretch of a finished recording's rows, read as columns or as events."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +15,8 @@ from workbench.protocol.events import KINDS, Event
 from workbench.recording.columns import columns
 
 _DECODED_AT_ONCE = 16384
+# Each node of a job lists all its nodes, and each job of a benchmark has its options.
+_REPEATED: dict[str, object] = {"nodes": tuple[str, ...], "config": str | None}
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,23 @@ def seconds(times: pl.Series) -> pl.Series:
 def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
     """Twice as fast through JSON as through Python's lists and dicts, and it checks the types."""
     fields = (rows[name] for name in KINDS[kind].__struct_fields__)
-    present = pl.DataFrame([column for column in fields if column.null_count() < len(column)])
-    present.with_columns(seconds(rows["time"])).write_ndjson(lines := io.BytesIO())
-    return _decoder(kind).decode_lines(lines.getbuffer())
+    present = {column.name: column for column in fields if column.null_count() < len(column)}
+    repeated = [present.pop(name) for name in _REPEATED if name in present]
+    pl.DataFrame(present).with_columns(seconds(rows["time"])).write_ndjson(lines := io.BytesIO())
+    events = _decoder(kind).decode_lines(lines.getbuffer())
+    for column in repeated:
+        _set_shared(events, column)
+    return events
+
+
+def _set_shared(events: Sequence[Event], column: pl.Series) -> None:
+    """Gives events with the same value in this field one object for it."""
+    name, keys = column.name, column.hash()
+    distinct = keys.arg_unique()
+    values = msgspec.convert(column.gather(distinct).to_list(), list[_REPEATED[name]])  # type: ignore[valid-type]
+    by_key = dict(zip(keys.gather(distinct).to_list(), values, strict=True))
+    for event, key in zip(events, keys.to_list(), strict=True):
+        msgspec.structs.force_setattr(event, name, by_key[key])
 
 
 @cache

@@ -24,8 +24,11 @@ from workbench.protocol.events import (
     Log,
     Node,
     Note,
+    Phase,
     Port,
+    Rate,
     Run,
+    Ticks,
 )
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
 from workbench.state.jobs import BenchmarkJobs
@@ -56,6 +59,7 @@ class State(msgspec.Struct):
     logs: list[Log] = []
 
     def apply(self, events: Iterable[Event]) -> None:
+        """The kinds that make up nearly all of a recording are tried first."""
         for event in events:
             self.events += 1
             if event.time > self.time:
@@ -68,7 +72,12 @@ class State(msgspec.Struct):
                 self._apply_gpu(event)
             elif type(event) is Host:
                 self._apply_host(event)
-            elif isinstance(event, Diagnostics | Port):
+            elif type(event) is Rate or type(event) is Phase or type(event) is Ticks:
+                self.jobs_of(event.bench).add(event)
+            elif type(event) is Job:
+                self.jobs_of(event.bench).add(event)
+                _keep_latest(self.notable, event)
+            elif type(event) is Diagnostics or type(event) is Port:
                 self.node(event.node).add_signal(event, event.time, 1)
             elif isinstance(event, Log):
                 _keep_latest(self.logs, event)

@@ -20,48 +20,7 @@ from workbench.protocol.events import (
 from workbench.protocol.job_names import with_round_and_attempt
 from workbench.state.trace import Trace
 from workbench.state.trimmed_stats import TrimmedStats
-
-
-class Usage(msgspec.Struct, array_like=True, gc=False):
-    """What one GPU spent on a job."""
-
-    memory_mib: TrimmedStats = msgspec.field(default_factory=TrimmedStats)
-    power_w: TrimmedStats = msgspec.field(default_factory=TrimmedStats)  # from the job's first observation on
-    energy_j: float | None = None
-    last_time: float | None = None
-    last_counter_j: float | None = None
-    # These too count from the first observation.
-    measured: int = 0
-    util_samples: int = 0
-    util_sum_pct: float = 0.0
-    hottest_c: float | None = None
-    throttled: dict[str, int] = {}
-
-    def add(self, sample: Gpu, *, measuring: bool) -> None:
-        if sample.mem_used_bytes is not None and sample.util_pct != 0:
-            self.memory_mib.add(sample.mem_used_bytes / 2**20)
-        if measuring:
-            self._measure(sample)
-        self.add_energy(sample.time, sample.energy_j, sample.power_w)
-
-    def add_energy(self, time: float, counter_j: float | None, power_w: float | None) -> None:
-        if counter_j is not None and self.last_counter_j is not None and counter_j >= self.last_counter_j:
-            self.energy_j = (self.energy_j or 0) + (counter_j - self.last_counter_j)
-        elif power_w is not None and self.last_time is not None:
-            self.energy_j = (self.energy_j or 0) + power_w * (time - self.last_time)
-        self.last_time, self.last_counter_j = time, counter_j
-
-    def _measure(self, sample: Gpu) -> None:
-        self.measured += 1
-        if sample.power_w is not None:
-            self.power_w.add(sample.power_w)
-        if sample.util_pct is not None:
-            self.util_samples += 1
-            self.util_sum_pct += sample.util_pct
-        if sample.temp_c is not None and (self.hottest_c is None or sample.temp_c > self.hottest_c):
-            self.hottest_c = sample.temp_c
-        for reason in sample.throttle_reasons or ():
-            self.throttled[reason] = self.throttled.get(reason, 0) + 1
+from workbench.state.usage import Usage
 
 
 class MetricState(msgspec.Struct, array_like=True):

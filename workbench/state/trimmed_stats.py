@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-_TRIM_FROM = 5
+TRIM_FROM = 5
 
 
 class Stats(msgspec.Struct, frozen=True, gc=False):
@@ -27,7 +27,7 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
     inner_max: float = -math.inf
 
     def add(self, *values: float) -> None:
-        """Welford's update, in local variables because every GPU sample of a recording comes here."""
+        """Welford's update, in local variables because every rate of a recording comes here."""
         count, low, high = self.count, self.low, self.high
         inner, mean, squares, largest = self.inner_count, self.inner_mean, self.inner_squares, self.inner_max
         for value in values:
@@ -68,7 +68,7 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         if not self.count:
             return None
         kept = self
-        if self.count < _TRIM_FROM:
+        if self.count < TRIM_FROM:
             kept = msgspec.structs.replace(self)
             for value in self._extremes():
                 kept._absorb(1, value, 0.0, value)

@@ -10,7 +10,6 @@ from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.results import BenchmarkResult, Result, Verdict
 from workbench.analysis.sweeps import CollectiveSweep, collective_sweeps
-from workbench.state.trimmed_stats import TrimmedStats
 
 MAX_RECORDINGS = len(string.ascii_uppercase)
 _LONGEST_NAME = 16
@@ -111,15 +110,15 @@ def _power_by_benchmark(run: ComparedRun) -> dict[str, Power]:
 
 
 def _power(analysis: BenchmarkAnalysis, result: BenchmarkResult) -> Power | None:
-    readings: dict[tuple[str, int], list[TrimmedStats]] = defaultdict(list)
+    readings: dict[tuple[str, int], list[float]] = defaultdict(list)
     for job in analysis.jobs:
         for part in job.parts if job.status == "ok" else ():
             for gpu, usage in part.usage.items():
-                readings[part.node, gpu].append(usage.power_w)
+                if usage.power_w is not None:
+                    readings[part.node, gpu].append(usage.power_w)
     by_node: dict[str, float] = defaultdict(float)
     for (node, _), repeats in readings.items():
-        if pooled := TrimmedStats.pooled(repeats).summary():
-            by_node[node] += pooled.mean
+        by_node[node] += statistics.fmean(repeats)
     if not by_node:
         return None
     return Power(power_w=statistics.median(by_node.values()), energy_j=result.energy_j, items_per_j=result.items_per_j)

@@ -29,7 +29,7 @@ def _input_bound(analysis: BenchmarkAnalysis, context: FindingContext) -> list[F
         if job.leader.rate
         and (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
         # The busiest GPU, since a job may rightly leave the others idle.
-        and (busy := max(usage.util_sum_pct / usage.util_samples for usage in usages)) < _BUSY_PCT
+        and (busy := max(usage.util_pct for usage in usages)) < _BUSY_PCT
     ]
     if not waiting:
         return []

@@ -1,91 +1,96 @@
 """What each GPU spent on each job: `Usage.add`, for all of a job's samples at once."""
 
-from functools import reduce
-from operator import add
-
 import polars as pl
 
 from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
-from workbench.session.columnar.observations import JOB, PART
+from workbench.session.columnar.observations import PART
 from workbench.state.fold import State
-from workbench.state.jobs import Usage
+from workbench.state.usage import LARGEST_READING, Usage
 
-_USAGE = group_of(BENCH, JOB, NODE, "gpu")
+_SUMS = [name for name in Usage.__struct_fields__ if name != "throttled"]
 
 
 def add_usage(state: State, rows: Rows) -> None:
-    samples = rows.scan("gpu").filter(pl.col("job").is_not_null())
-    places = samples.group_by(BENCH, "job", NODE, "gpu").agg(pl.len(), pl.col("row").min()).sort("row").collect()
-    if places.is_empty():
-        return
-    usages, measured_before = _usages(state, places)
-    # The row of its part's first observation, after which a sample counts as measured.
-    observed = rows.scan("rate", "metric").group_by(PART.alias("part")).agg(since=pl.col("row").min()).collect()
-    since = (
-        places.select(_USAGE, PART.alias("part"), before=pl.Series(measured_before))
-        .join(observed, "part", how="left")
-        .select("group", since=pl.when("before").then(0).otherwise("since"))
+    samples = rows.scan("gpu").filter(pl.col("job").is_not_null()).with_columns(group_of(PART, "gpu"), part=PART)
+    places = samples.group_by("group").agg(
+        pl.col("row", "part", "job", "gpu").first(), BENCH.first(), NODE.first(), pl.len()
     )
-    measuring = pl.col("row") >= pl.col("group").replace_strict(since["group"], since["since"])
-    samples = samples.with_columns(_USAGE).with_columns(measuring=measuring.fill_null(value=False))
-    _add_energy(usages, samples)
-    _add_readings(usages, samples)
+    found = places.sort("row").collect()
+    if found.is_empty():
+        return
+    names = "job", "bench", "node", "len"
+    parts = [state.jobs_of(bench).part(job, bench, node, count) for job, bench, node, count in tuples(found, *names)]
+    # A sample counts as measured from the row of its job's first observation on.
+    observed = rows.scan("rate", "metric").group_by(PART.alias("part")).agg(since=pl.col("row").min()).collect()
+    found = found.join(observed, "part", how="left", maintain_order="left")
+    since = found.select(pl.when(pl.Series([part.measuring for part in parts])).then(0).otherwise("since")).to_series()
+    measuring = pl.col("row") >= pl.col("group").replace_strict(found["group"], since)
+    samples = samples.with_columns(measuring=measuring.fill_null(value=False))
+
+    found = found.join(_sums(samples), "group", maintain_order="left")
+    usages: dict[int, Usage] = {}
+    rest = tuples(found, "group", "gpu", "first", "energy_j", "power_w")
+    for part, sums, (group, gpu, first, first_j, first_w) in zip(parts, tuples(found, *_SUMS), rest, strict=True):
+        later = Usage(*sums)
+        usage = usages[group] = part.usage.setdefault(gpu, later)
+        if usage is not later:
+            usage.add_energy(first, first_j, first_w)
+            usage.merge(later)
     throttled = samples.filter("measuring").select("group", "throttle_reasons").explode("throttle_reasons")
     counts = throttled.drop_nulls().group_by("group", "throttle_reasons").len().collect()
     for group, reason, count in tuples(counts, "group", "throttle_reasons", "len"):
         usages[group].throttled[reason] = usages[group].throttled.get(reason, 0) + count
 
 
-def _usages(state: State, places: pl.DataFrame) -> tuple[dict[int, Usage], list[bool]]:
-    """Each place's usage by group, and whether its job is already measuring."""
-    usages, measuring = {}, []
-    names = "group", "bench", "job", "node", "gpu", "len"
-    for group, bench, job, node, gpu, samples in tuples(places.with_columns(_USAGE), *names):
-        part = state.jobs_of(bench).part(job, bench, node, samples)
-        usages[group] = part.usage.get(gpu) or part.usage.setdefault(gpu, Usage())
-        measuring.append(part.measuring)
-    return usages, measuring
-
-
-def _add_energy(usages: dict[int, Usage], samples: pl.LazyFrame) -> None:
-    counter_j, time = pl.col("energy_j"), pl.col("time")
-    spent_j = (
-        pl.when(changes())
-        .then(None)
-        .when(counter_j >= counter_j.shift())
-        .then(counter_j.diff())
-        .otherwise(pl.col("power_w") * time.diff())
+def _sums(samples: pl.LazyFrame) -> pl.DataFrame:
+    """The fields of `Usage` for each group, and its first sample's time, energy counter and power."""
+    counter_j, power_w, measuring = pl.col("energy_j"), pl.col("power_w"), pl.col("measuring")
+    frame = in_groups(
+        samples.select(
+            "group",
+            "time",
+            "energy_j",
+            "power_w",
+            "measuring",
+            used=pl.when(pl.col("util_pct").ne_missing(0)).then(pl.col("mem_used_bytes").clip(0)),
+            util=pl.when(measuring).then(_thousandths(pl.col("util_pct"))),
+            temp_c=pl.when(measuring).then("temp_c"),
+        )
     )
-    frame = in_groups(samples.select("group", "time", "energy_j", "power_w")).with_columns(spent_j=spent_j)
-    firsts = pl.col("group", "energy_j", "power_w").first()
-    found = stretches(frame, changes(), firsts, counter_j.last().alias("last_j"), pl.col("spent_j").drop_nulls())
-    names = "group", "first", "energy_j", "power_w", "spent_j", "last", "last_j"
-    for group, first, first_j, first_w, later_j, last, last_j in tuples(found, *names):
-        usage = usages[group]
-        usage.add_energy(first, first_j, first_w)
-        if later_j:
-            usage.energy_j = reduce(add, later_j, usage.energy_j or 0)
-        usage.last_time, usage.last_counter_j = last, last_j
+    spent_j = pl.when(counter_j >= counter_j.shift()).then(counter_j.diff()).otherwise(power_w * pl.col("time").diff())
+    frame = frame.with_columns(
+        spent=pl.when(~changes()).then(_thousandths(spent_j)), power=pl.when(measuring).then(_thousandths(power_w))
+    )
+    used, power, spent, util = pl.col("used"), pl.col("power"), pl.col("spent"), pl.col("util")
+    found = stretches(
+        frame.with_columns(below_most=pl.when(used < used.max().over("group")).then(used)),
+        changes(),
+        pl.col("group", "energy_j", "power_w").first(),
+        used.count().alias("memory_samples"),
+        used.max().alias("most_bytes"),
+        pl.col("below_most").max(),
+        pl.col("below_most").count().alias("below_samples"),
+        spent.count().alias("spent_samples"),
+        spent.sum().alias("energy_mj"),
+        counter_j.last().alias("last_counter_j"),
+        measuring.sum().alias("measured"),
+        power.count().alias("power_samples"),
+        power.sum().alias("power_sum_mw"),
+        power.min().alias("lowest_mw"),
+        power.max().alias("highest_mw"),
+        util.count().alias("util_samples"),
+        util.sum().alias("util_sum_milli_pct"),
+        pl.col("temp_c").max().alias("hottest_c"),
+    )
+    is_most_repeated = pl.col("memory_samples") - pl.col("below_samples") > 1
+    return found.with_columns(
+        pl.col("most_bytes", "lowest_mw", "highest_mw").fill_null(0),
+        second_most_bytes=pl.when(is_most_repeated).then("most_bytes").otherwise("below_most").fill_null(0),
+        energy_mj=pl.when(pl.col("spent_samples") > 0).then("energy_mj"),
+        last_time="last",
+    )
 
 
-def _add_readings(usages: dict[int, Usage], samples: pl.LazyFrame) -> None:
-    frame = samples.select(
-        "group",
-        "measuring",
-        pl.when("measuring").then(pl.col("power_w", "util_pct", "temp_c")),
-        memory_mib=pl.when(pl.col("util_pct").ne_missing(0)).then(pl.col("mem_used_bytes") / 2**20),
-    )
-    found = frame.group_by("group").agg(
-        pl.col("memory_mib", "power_w", "util_pct").drop_nulls(), pl.col("temp_c").max(), pl.col("measuring").sum()
-    )
-    names = "group", "memory_mib", "power_w", "util_pct", "temp_c", "measuring"
-    for group, memory_mib, power_w, util_pct, hottest_c, measured in tuples(found.collect(), *names):
-        usage = usages[group]
-        usage.memory_mib.add(*memory_mib)
-        usage.power_w.add(*power_w)
-        usage.measured += measured
-        usage.util_samples += len(util_pct)
-        usage.util_sum_pct = reduce(add, util_pct, usage.util_sum_pct)
-        if hottest_c is not None and (usage.hottest_c is None or hottest_c > usage.hottest_c):
-            usage.hottest_c = hottest_c
+def _thousandths(value: pl.Expr) -> pl.Expr:
+    return (pl.when(value >= 0, value < LARGEST_READING).then(value) * 1000 + 0.5).cast(pl.Int64)
