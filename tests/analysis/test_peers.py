@@ -12,7 +12,7 @@ from tests.harness import shared
 from tests.stories import START, folded, job, metric_job, opening
 from workbench.analysis.report import build_report
 from workbench.analysis.student_t import t_quantile
-from workbench.protocol.events import Collective, Mimic, Node, Rate, Ticks
+from workbench.protocol.events import Benchmark, Collective, Mimic, Node, Rate, Ticks
 from workbench.state.trace import Trace
 
 
@@ -184,3 +184,13 @@ def test_in_real_fleets_only_what_is_well_behind_is_named(name, slow_nodes):
 )
 def test_students_t_matches_the_tables(freedom, value):
     assert t_quantile(0.975, freedom) == pytest.approx(value, rel=1e-5)
+
+
+@pytest.mark.parametrize(("definition", "action"), [("llm", "replace"), ("llama", "retest")])
+def test_a_gpu_is_not_returned_on_the_evidence_of_work_that_waits_for_the_host(definition, action):
+    events = [
+        replace(each, definition=definition) if isinstance(each, Benchmark) else each for each in opening({"x": 1})
+    ]
+    for gpu in range(8):
+        events += job("x", [70 if gpu == 3 else 100] * 8, gpu=gpu)
+    assert [(each.gpu, each.action) for each in build_report(folded(events)).findings] == [(3, action)]

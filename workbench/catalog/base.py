@@ -64,6 +64,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     ignored: ClassVar[tuple[str, ...]] = ()  # the original's options for what we do not have, such as a data folder
     overridden_by: ClassVar[Mapping[str, str]] = {}  # a field that is dropped when another is given too
     gives_rate: ClassVar[bool] = True  # only a rate can count in the Score
+    host_bound: ClassVar[bool] = False  # launching its kernels can take longer than running them
     metrics: ClassVar[tuple[MetricSpec, ...]] = ()
 
     @classmethod

@@ -12,6 +12,7 @@ from workbench.protocol.jobs import ObservationWindows
 
 class LlamaOptions(LanguageModelOptions, kw_only=True, frozen=True):
     ignored: ClassVar[tuple[str, ...]] = ("cache", "pretrained")
+    host_bound: ClassVar[bool] = True
     metrics: ClassVar[tuple[MetricSpec, ...]] = (
         MetricSpec("time_to_first_token_ms", "ms", higher_is_better=False),
         MetricSpec("time_between_tokens_ms", "ms", higher_is_better=False),

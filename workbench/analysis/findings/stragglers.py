@@ -14,6 +14,7 @@ from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.measurements import Measurement, measurements_of
 from workbench.analysis.outliers import LogValue, PeerComparison, Straggler, find_stragglers
 from workbench.analysis.results import Action, Code, Finding, Severity
+from workbench.catalog import options_of
 from workbench.catalog.base import Part
 from workbench.protocol.throttling import REASONS
 from workbench.state.history import Place
@@ -38,13 +39,17 @@ _NODE_REMEDY = "Look for other work on it, and compare its CPU governor, memory,
 class _Trial:
     """One measurement on one model of device."""
 
-    def __init__(self, measurements: Mapping[Place, Measurement], context: FindingContext, *, built_in: bool) -> None:
+    def __init__(
+        self, measurements: Mapping[Place, Measurement], context: FindingContext, definition: str | None
+    ) -> None:
         self.measurements = measurements
         self.example = example = next(iter(measurements.values()))
-        self.on_shared_cpu = built_in and context.on_cpu(example.node)
+        self.on_shared_cpu = definition is not None and context.on_cpu(example.node)
+        declared = options_of(definition)
+        self.host_bound = declared is not None and declared.host_bound
         if self.on_shared_cpu:
             scatter = _SHARED_CPU_SCATTER
-        elif example.kind == "ticks" or example.part not in ("compute", "memory"):
+        elif self.host_bound or example.kind == "ticks" or example.part not in ("compute", "memory"):
             scatter = _HOST_BOUND_SCATTER
         else:
             scatter = _LEAST_SCATTER
@@ -95,7 +100,7 @@ def _trials(analysis: BenchmarkAnalysis, context: FindingContext) -> list[_Trial
             quantity = each.metric, each.labels, each.unit, each.higher_is_better
             key = quantity, work, job.ngpu, each.gpu is None, context.model(each.node, each.gpu)
             alike[key][each.node, each.gpu] = each
-    return [_Trial(same, context, built_in=analysis.definition is not None) for same in alike.values()]
+    return [_Trial(same, context, analysis.definition) for same in alike.values()]
 
 
 def _log_value(measurement: Measurement) -> LogValue | None:
@@ -158,7 +163,9 @@ def _straggler(
     jobs = [job for gap in clear if (own := trials[gap.trial].measurements.get(example)) for job in own.jobs]
     severity: Severity = "error" if share >= ERROR_SHARE - 1e-9 else "warning"
     span = context.span(jobs or measurement.jobs)
-    finding = _finding(context, measurement, place, severity, f"{message}{cause}.", span)
+    # Where only work that waits for the host was slow, a core may be the cause as well as the GPU.
+    unsure = all(trials[gap.trial].host_bound for gap in clear)
+    finding = _finding(context, measurement, place, severity, f"{message}{cause}.", span, unsure=unsure)
     return replace(finding, action="fix", remedy="Check its cooling and power, and run again.") if cause else finding
 
 
