@@ -29,6 +29,7 @@ FIRST = (
     "nccl",
     "llm",
     "milabench",
+    "estimates",
     "memory",
     "families",
     "ticks",

@@ -9,7 +9,8 @@ def test_the_models_that_it_picks_fit_and_give_every_figure(bench):
     assert run.code == 0
     metrics = {(row["bench"], row["metric"]): row["value"] for row in run.report["metrics"]}
     print(metrics, run.report["scaling"])
-    assert 10 < metrics.get(("train-gpu", "mfu"), 50) < 80
+    if not any("no MFU" in note for note in run.report["benchmarks"]["train-gpu"]["notes"]):
+        assert 10 < metrics["train-gpu", "mfu"] < 80
     assert metrics["generate-64", "time_to_first_token_ms"] > metrics["generate-64", "time_between_tokens_ms"]
     if run.report["benchmarks"]["train-node"]["status"] == "ok":
         assert [row["bench"] for row in run.report["scaling"]] == ["train-node"]
