@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -94,13 +95,17 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
             by_place[job.nodes, job.gpu].append(job)
     found: list[Measurement] = []
     metrics: list[tuple[JobResult, str, MetricState]] = []
+    kinds = {"ticks": _ticks, "collectives": _collectives, "mimic": _mimic}
+    sweeps = [sweep for kind, sweep in kinds.items() if any(getattr(job.leader, kind) for job in analysis.jobs)]
+    has_metrics = any(part.metrics for job in analysis.jobs for part in job.parts)
     for attempts in by_place.values():
-        jobs = tuple(job for job in attempts if job.status not in FAILURES) or tuple(attempts)
+        jobs = tuple([job for job in attempts if job.status not in FAILURES] or attempts)
         if rate := _rate(analysis.bench, jobs):
             found.append(rate)
-        if any(job.leader.ticks or job.leader.collectives or job.leader.mimic for job in jobs):
-            found += (*_ticks(analysis.bench, jobs), *_collectives(analysis.bench, jobs), *_mimic(analysis.bench, jobs))
-        metrics += [(job, part.node, each) for job in jobs for part in job.parts for each in part.metrics.values()]
+        for sweep in sweeps:
+            found += sweep(analysis.bench, jobs)
+        if has_metrics:
+            metrics += [(job, part.node, each) for job in jobs for part in job.parts for each in part.metrics.values()]
     return [*found, *_metrics(analysis, metrics)]
 
 
@@ -173,6 +178,7 @@ def _metric(analysis: BenchmarkAnalysis, same: Sequence[tuple[JobResult, str, Me
     )
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _labels(**labels: object) -> Labels:
     return tuple(
         (name, f"{value:g}" if isinstance(value, float) else str(value))
@@ -193,7 +199,7 @@ def _ticks(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:
             kind="ticks",
             metric="ticks_per_s",
             labels=labels,
-            value=statistics.median(point.ticks_per_s for point in same),
+            value=statistics.median([point.ticks_per_s for point in same]),
             unit="ticks/s",
             std=_relative_deviation(seconds),
             observations=len(seconds) or len(same),
@@ -208,7 +214,7 @@ def _relative_deviation(values: Sequence[float]) -> float | None:
     if len(values) < 2:
         return None
     mean = math.fsum(values) / len(values)
-    return _fraction(math.sqrt(math.fsum((value - mean) ** 2 for value in values) / len(values)), mean)
+    return _fraction(math.sqrt(math.fsum([(value - mean) ** 2 for value in values]) / len(values)), mean)
 
 
 def _collectives(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:

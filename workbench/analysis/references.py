@@ -27,6 +27,8 @@ class References:
         self._found: dict[tuple[object, ...], ReferenceFigure | None] = {}
 
     def of(self, measurement: Measurement) -> ReferenceFigure | None:
+        if measurement.kind not in ("metric", "collective"):
+            return None
         node = self._state.nodes.get(measurement.node)
         if node is None or len(measurement.nodes) > 1 or not self._at_full_size(measurement):
             return None
@@ -45,7 +47,7 @@ class References:
     def _at_full_size(self, measurement: Measurement) -> bool:
         state, start = self._state, measurement.jobs[0].leader.start
         entry = state.benchmarks.get(measurement.bench)
-        if measurement.kind not in ("metric", "collective") or not (state.run and entry and start) or state.run.smoke:
+        if not (state.run and entry and start) or state.run.smoke:
             return False
         if measurement.kind == "collective":
             labels = dict(measurement.labels)

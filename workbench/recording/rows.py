@@ -1,6 +1,7 @@
 """A stretch of a finished recording's rows, read as columns or as events."""
 
 import io
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,8 +16,8 @@ from workbench.protocol.events import KINDS, Event
 from workbench.recording.columns import columns
 
 _DECODED_AT_ONCE = 16384
-# Each node of a job lists all its nodes, and each job of a benchmark has its options.
-_REPEATED: dict[str, object] = {"nodes": tuple[str, ...], "config": str | None}
+# Fields whose values repeat. Each node of a job lists all its nodes, which takes gigabytes unless they are shared.
+_REPEATED = ("node", "bench", "job", "unit", "device", "config", "nodes", "gpus")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
     """Twice as fast through JSON as through Python's lists and dicts, and it checks the types."""
     fields = (rows[name] for name in KINDS[kind].__struct_fields__)
     present = {column.name: column for column in fields if column.null_count() < len(column)}
-    repeated = [present.pop(name) for name in _REPEATED if name in present]
+    repeated = [present.pop(name) for name in _optional_repeated(kind) if name in present]
     pl.DataFrame(present).with_columns(seconds(rows["time"])).write_ndjson(lines := io.BytesIO())
     events = _decoder(kind).decode_lines(lines.getbuffer())
     for column in repeated:
@@ -91,10 +92,21 @@ def _set_shared(events: Sequence[Event], column: pl.Series) -> None:
     """Gives events with the same value in this field one object for it."""
     name, keys = column.name, column.hash()
     distinct = keys.arg_unique()
-    values = msgspec.convert(column.gather(distinct).to_list(), list[_REPEATED[name]])  # type: ignore[valid-type]
+    field = _optional_repeated(events[0].kind)[name]
+    if column.dtype != columns()[name]:
+        raise TypeError(f"the column {name} has the wrong type")
+    share = sys.intern if column.dtype == pl.String else tuple
+    values = (field.default if value is None else share(value) for value in column.gather(distinct).to_list())
     by_key = dict(zip(keys.gather(distinct).to_list(), values, strict=True))
+    set_field = msgspec.structs.force_setattr
     for event, key in zip(events, keys.to_list(), strict=True):
-        msgspec.structs.force_setattr(event, name, by_key[key])
+        set_field(event, name, by_key[key])
+
+
+@cache
+def _optional_repeated(kind: str) -> dict[str, msgspec.structs.FieldInfo]:
+    fields = msgspec.structs.fields(KINDS[kind])
+    return {field.name: field for field in fields if field.name in _REPEATED and not field.required}
 
 
 @cache

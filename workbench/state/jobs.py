@@ -1,5 +1,7 @@
 """What is known of each job, on each of its nodes."""
 
+import sys
+
 import msgspec
 
 from workbench.protocol.events import (
@@ -48,10 +50,10 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
     trace: Trace = msgspec.field(default_factory=Trace)  # of the rates
     metrics: dict[str, MetricState] = {}  # by name, labels, device and peer
     checksums: dict[str, str] = {}  # by check
-    collectives: list[Collective] = []
-    mimic: list[Mimic] = []
-    ticks: list[Ticks] = []
-    exhausted: list[str] = []  # how sweeps ran out of memory
+    collectives: tuple[Collective, ...] = ()
+    mimic: tuple[Mimic, ...] = ()
+    ticks: tuple[Ticks, ...] = ()
+    exhausted: tuple[str, ...] = ()  # how sweeps ran out of memory
     summary: Summary | None = None
     usage: dict[int, Usage] = {}
 
@@ -84,7 +86,7 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
             case Summary():
                 self.summary = event
             case Note(code="sweep_out_of_memory"):
-                self.exhausted.append(event.message)
+                self.exhausted += (event.message,)
             case Phase():
                 self.phase = event.message
             case Rate():
@@ -99,13 +101,13 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
             case Checksum():
                 self.checksums[event.check] = event.digest
             case Collective():
-                self.collectives.append(event)
+                self.collectives += (event,)
                 self.advance(event.time, event.progress)
             case Mimic():
-                self.mimic.append(event)
+                self.mimic += (event,)
                 self.advance(event.time, event.progress)
             case Ticks():
-                self.ticks.append(event)
+                self.ticks += (event,)
                 self.advance(event.time, event.progress)
 
     def add_sample(self, sample: Gpu) -> None:
@@ -135,5 +137,8 @@ class BenchmarkJobs(msgspec.Struct):
     def part(self, job: str, bench: str, node: str, events: int = 1) -> JobState:
         """One node's part in a job, to which the caller is about to add `events`."""
         self.events += events
-        parts = self.jobs.get(job) or self.jobs.setdefault(job, {})
-        return parts.get(node) or parts.setdefault(node, JobState(bench, node))
+        parts = self.jobs.get(job) or self.jobs.setdefault(sys.intern(job), {})
+        if node not in parts:
+            # A large run has a hundred thousand jobs, with few names among them.
+            parts[sys.intern(node)] = JobState(sys.intern(bench), sys.intern(node))
+        return parts[node]

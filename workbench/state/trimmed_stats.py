@@ -55,8 +55,7 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         if len(parts) == 1:
             return parts[0]
         pool = cls()
-        for part in parts:
-            pool.add(*part._extremes())
+        pool.add(*[value for part in parts for value in (part.low, part.high)[: part.count]])
         for part in parts:
             if part.inner_count:
                 pool.count += part.inner_count
@@ -70,13 +69,10 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         kept = self
         if self.count < TRIM_FROM:
             kept = msgspec.structs.replace(self)
-            for value in self._extremes():
+            for value in (self.low, self.high)[: self.count]:
                 kept._absorb(1, value, 0.0, value)
         std = math.sqrt(kept.inner_squares / kept.inner_count)
         return Stats(kept.inner_mean, std, std / math.sqrt(kept.inner_count), kept.inner_max)
-
-    def _extremes(self) -> tuple[float, ...]:
-        return (self.low, self.high)[: self.count]
 
     def _absorb(self, count: int, mean: float, squares: float, largest: float) -> None:
         total = self.inner_count + count

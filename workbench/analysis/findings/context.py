@@ -65,6 +65,13 @@ class FindingContext:
 
     def model(self, node: str, gpu: int | None) -> tuple[object, ...]:
         """What must be equal for two devices, or with no `gpu` two nodes, to be peers."""
+        return self._models.get((node, gpu)) or self._models.setdefault((node, gpu), self._model(node, gpu))
+
+    @cached_property
+    def _models(self) -> dict[tuple[str, int | None], tuple[object, ...]]:
+        return {}
+
+    def _model(self, node: str, gpu: int | None) -> tuple[object, ...]:
         known = self.inventories.get(node)
         if known and known.cpu_slots:
             return known.cpu_model, known.cpu_count, known.cpu_slots

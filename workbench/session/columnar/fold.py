@@ -9,6 +9,7 @@ from workbench.recording.rows import Rows, reading, seconds
 from workbench.session.columnar.gpu_health import add_gpu_health
 from workbench.session.columnar.observations import add_phases, add_rates
 from workbench.session.columnar.signals import add_signals
+from workbench.session.columnar.throttle_reasons import reason_lists_of
 from workbench.session.columnar.usage import add_usage
 from workbench.state.fold import State
 
@@ -26,10 +27,11 @@ def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:
             return
         kinds, events = set(found["kind"]), state.events + int(found["len"].sum())
         if "gpu" in kinds:
+            reason_lists = reason_lists_of(rows)
             # First, since it asks which jobs were measuring before these rows.
-            add_usage(state, rows)
+            add_usage(state, rows, reason_lists)
             yield 0.2
-            add_gpu_health(state, rows)
+            add_gpu_health(state, rows, reason_lists)
         yield 0.45
         add_signals(state, rows, kinds)
         _add_hosts(state, rows)

@@ -1,6 +1,7 @@
 """Rows in groups, such as one for each GPU, and the stretches within a group in which some values stay the same."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,13 @@ BENCH = pl.col("bench").fill_null("")
 
 def group_of(*keys: str | pl.Expr) -> pl.Expr:
     """One number for each combination of the keys, which is far cheaper to sort by and to keep."""
-    return pl.struct(*keys).hash().alias("group")
+    return hash_of(*keys).alias("group")
+
+
+def hash_of(*values: str | pl.Expr) -> pl.Expr:
+    """Several times quicker than the hash of a struct."""
+    columns = (pl.col(value) if isinstance(value, str) else value for value in values)
+    return reduce(lambda total, each: total.hash() ^ each, (column.hash() for column in columns))
 
 
 def in_groups(rows: pl.LazyFrame) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """Jobs' rates and phases."""
 
+import sys
+
 import polars as pl
 
 from workbench.protocol.events import Event, Rate
@@ -15,7 +17,7 @@ _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 def add_phases(state: State, rows: Rows) -> None:
     latest = rows.scan("phase").group_by(BENCH, JOB, NODE).agg(pl.len(), pl.col("message").last()).collect()
     for bench, job, node, count, message in tuples(latest, "bench", "job", "node", "len", "message"):
-        state.jobs_of(bench).part(job, bench, node, count).phase = message
+        state.jobs_of(bench).part(job, bench, node, count).phase = sys.intern(message)
 
 
 def add_rates(state: State, rows: Rows) -> dict[int, Event]:

@@ -4,7 +4,7 @@ import polars as pl
 
 from workbench.protocol.events import Gpu
 from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import changes, in_groups, stretches, tuples
+from workbench.session.columnar.groups import changes, hash_of, in_groups, stretches, tuples
 from workbench.state import outside_jobs
 from workbench.state.gpu_health import HARMLESS_BYTES
 from workbench.state.nodes import GpuState
@@ -15,14 +15,21 @@ _SIZES = pl.col("process_mem_bytes")
 
 def add_processes(states: dict[int, GpuState], samples: pl.LazyFrame) -> None:
     samples = samples.filter(pl.col("process_ids").is_not_null())
-    same = pl.struct("bench", "process_ids", "process_names", _SIZES.list.eval(pl.element() < HARMLESS_BYTES))
-    frame = in_groups(samples.select("group", "row", "time", same=same.hash()))
+    same = hash_of("bench", "process_ids", "process_names", _SIZES.list.eval(pl.element() < HARMLESS_BYTES))
+    frame = in_groups(samples.select("group", "row", "time", same=same))
     found = stretches(frame, changes("same"), pl.col("group", "row").first())
     listed = samples.filter(pl.col("row").is_in(found["row"].implode())).select("row", "bench", *_LISTS).collect()
     found = found.join(listed, "row", maintain_order="left")
-    for group, first, last, count, bench, *lists in tuples(found, "group", "first", "last", "count", "bench", *_LISTS):
-        processes = zip(lists[0], lists[1] or (), lists[2] or (), strict=False)
-        states[group].symptoms.add_processes(processes, bench, first, last, count)
+    # Nearly every stretch has a benchmark's own worker, which came and went with it and leaves no trace.
+    ids, is_first = pl.col("process_ids"), changes()
+    goes_on = (ids.list.set_intersection(ids.shift()).list.len() > 0).fill_null(value=False) | is_first
+    found = found.with_columns(goes_on=goes_on).filter(pl.col("goes_on") | pl.col("goes_on").shift(-1, fill_value=True))
+    names = "group", "goes_on", "first", "last", "count", "bench", *_LISTS
+    for group, has_earlier, first, last, count, bench, pids, process_names, sizes in tuples(found, *names):
+        health = states[group].symptoms
+        if not has_earlier:
+            health.processes = {}
+        health.add_processes(zip(pids, process_names or (), sizes or (), strict=False), bench, first, last, count)
 
 
 def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: Rows) -> None:
@@ -32,8 +39,8 @@ def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: R
     # Which process a sample counts for: see `outside_jobs.add_sample`.
     sizes = _SIZES.list.eval(pl.element().fill_null(HARMLESS_BYTES))
     largest = sizes.list.arg_max().alias("largest"), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1)
-    same = pl.struct("process_ids", "process_names", "process_users", "process_jobs", *largest)
-    frame = in_groups(samples.select("group", "row", "time", "util_pct", "sm_clock_mhz", same=same.hash()))
+    same = hash_of("process_ids", "process_names", "process_users", "process_jobs", *largest)
+    frame = in_groups(samples.select("group", "row", "time", "util_pct", "sm_clock_mhz", same=same))
     found = stretches(
         frame, changes("same"), pl.col("group", "row").first(), pl.col("time", "util_pct", "sm_clock_mhz")
     )

@@ -6,7 +6,7 @@ import polars as pl
 
 from workbench.protocol.events import KINDS, Diagnostics, Port
 from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import NODE, changes, group_of, in_groups, stretches, tuples
+from workbench.session.columnar.groups import NODE, changes, group_of, hash_of, in_groups, stretches, tuples
 from workbench.state.fold import State
 
 _PLACES = {"diagnostics": "gpu", "port": "port"}
@@ -23,9 +23,7 @@ def add_signals(state: State, rows: Rows, kinds: Collection[str]) -> None:
 def _add_kind(state: State, rows: Rows, kind: str, place: str) -> None:
     watched = [name for name in KINDS[kind].__struct_fields__ if name not in _EVER_CHANGING]
     traffic = pl.max_horizontal("rx_bytes_s", "tx_bytes_s", 0.0).alias("traffic")
-    frame = in_groups(
-        rows.scan(kind).select("row", "time", traffic, group_of(NODE, place), reading=pl.struct(watched).hash())
-    )
+    frame = in_groups(rows.scan(kind).select("row", "time", traffic, group_of(NODE, place), reading=hash_of(*watched)))
     row = pl.col("row")
     found = stretches(frame, changes("reading"), row.last(), row.first().alias("order"), pl.col("traffic").max())
     events = rows.events(kind, found["row"])

@@ -5,13 +5,14 @@ import polars as pl
 from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
 from workbench.session.columnar.observations import PART
+from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists
 from workbench.state.fold import State
 from workbench.state.usage import LARGEST_READING, Usage
 
 _SUMS = [name for name in Usage.__struct_fields__ if name != "throttled"]
 
 
-def add_usage(state: State, rows: Rows) -> None:
+def add_usage(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
     samples = rows.scan("gpu").filter(pl.col("job").is_not_null()).with_columns(group_of(PART, "gpu"), part=PART)
     places = samples.group_by("group").agg(
         pl.col("row", "part", "job", "gpu").first(), BENCH.first(), NODE.first(), pl.len()
@@ -37,10 +38,11 @@ def add_usage(state: State, rows: Rows) -> None:
         if usage is not later:
             usage.add_energy(first, first_j, first_w)
             usage.merge(later)
-    throttled = samples.filter("measuring").select("group", "throttle_reasons").explode("throttle_reasons")
-    counts = throttled.drop_nulls().group_by("group", "throttle_reasons").len().collect()
-    for group, reason, count in tuples(counts, "group", "throttle_reasons", "len"):
-        usages[group].throttled[reason] = usages[group].throttled.get(reason, 0) + count
+    throttled = samples.filter("measuring").group_by("group", REASONS_KEY).len().collect()
+    for group, key, count in tuples(throttled, "group", "reasons", "len"):
+        counts = usages[group].throttled
+        for reason in reason_lists[key]:
+            counts[reason] = counts.get(reason, 0) + count
 
 
 def _sums(samples: pl.LazyFrame) -> pl.DataFrame:
