@@ -33,7 +33,7 @@ from workbench_agent.server import PortTaken, Server
 from workbench_agent.telemetry.monitor import SLOW_START_S, TelemetryOptions
 
 _MAX_SIMULATED = (4096, 16)
-_SIMULATED_SPOOL_MB = 256  # shared by the fleet
+_SIMULATED_SPOOL_MB = 512  # shared by the fleet
 _DEFAULT_HISTORY_MB = 200
 
 

@@ -18,6 +18,7 @@ BATCH_BYTES = 256 << 10
 _MAX_EVENT_BYTES = 1 << 20
 _ENTRY_OVERHEAD_BYTES = 130  # what Python spends on holding one
 _DROPPED_FIRST = (Gpu, Host, Diagnostics, Port, Log)
+_TELEMETRY_SHARE = 0.25  # is kept for them, or else old results would leave a new sample no room at all
 _STARTED = time.time() - time.monotonic()
 
 
@@ -52,7 +53,7 @@ class Spool:
         self._lock = threading.Lock()
         self._telemetry: deque[tuple[int, bytes]] = deque()  # and logs
         self._results: deque[tuple[int, bytes]] = deque()
-        self._bytes = 0
+        self._telemetry_bytes = self._result_bytes = 0
         self._encode = msgspec.msgpack.Encoder().encode
         self._rounds = deque([SpoolMark(last, node_time())], maxlen=2)
         self.last = last
@@ -83,14 +84,26 @@ class Spool:
                 stamped.append(event)
                 data = self._encode(event)
                 # One that no message could carry keeps its number, so readers count it as a gap.
-                if len(data) <= _MAX_EVENT_BYTES:
-                    (self._telemetry if isinstance(event, _DROPPED_FIRST) else self._results).append((self.last, data))
-                    self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
-            while self._bytes > self._limit_bytes:
-                seq, data = (self._telemetry or self._results).popleft()
-                self._bytes -= len(data) + _ENTRY_OVERHEAD_BYTES
-                self.complete_after = max(self.complete_after, seq)
+                if len(data) > _MAX_EVENT_BYTES:
+                    continue
+                if isinstance(event, _DROPPED_FIRST):
+                    self._telemetry.append((self.last, data))
+                    self._telemetry_bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+                else:
+                    self._results.append((self.last, data))
+                    self._result_bytes += len(data) + _ENTRY_OVERHEAD_BYTES
+            while self._telemetry_bytes + self._result_bytes > self._limit_bytes:
+                self._drop_one()
         return stamped
+
+    def _drop_one(self) -> None:
+        if self._telemetry_bytes > _TELEMETRY_SHARE * self._limit_bytes:
+            seq, data = self._telemetry.popleft()
+            self._telemetry_bytes -= len(data) + _ENTRY_OVERHEAD_BYTES
+        else:
+            seq, data = self._results.popleft()
+            self._result_bytes -= len(data) + _ENTRY_OVERHEAD_BYTES
+        self.complete_after = max(self.complete_after, seq)
 
     def seq_before(self, moment: float) -> int:
         """A reader that starts after this number gets all that is still here from `moment` on."""

@@ -11,6 +11,7 @@ from workbench.analysis.findings import find
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.job_shortfalls import Coverage, job_shortfalls, unchecked_by_jobs
 from workbench.analysis.measurements import measurements_of
+from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
@@ -107,6 +108,8 @@ def build_report(
     scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
     benchmarks = _benchmarks(state, figures, weights, formula, live=live)
     for name, result in benchmarks.items():
+        if missing := every[name].derived(nodes_missing_samples, context):
+            benchmarks[name] = result = msgspec.structs.replace(result, samples_missing_on=missing)
         if broken and result.fail:
             benchmarks[name] = without_broken_nodes(result, every[name].jobs, broken)
     smoke = bool(state.run.smoke if state.run else None)

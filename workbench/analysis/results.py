@@ -185,6 +185,7 @@ class BenchmarkResult(Result, kw_only=True, frozen=True):
     devices: tuple[DeviceResult, ...] = ()
     definition: str | None = None  # None for a command or an import
     failed_on: tuple[str, ...] = ()  # broken nodes whose failures do not count in `status`
+    samples_missing_on: tuple[str, ...] = ()  # nodes for which its peak memory and energy rest on too few samples
 
 
 class NodeResult(Result, kw_only=True, frozen=True):

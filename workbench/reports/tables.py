@@ -127,20 +127,26 @@ def _scaling(report: Report) -> ReportTable:
 
 
 def _resources(report: Report) -> ReportTable:
-    return ReportTable(
-        "GPU memory and energy",
-        ("benchmark", "peak memory", "energy", "items/J"),
-        tuple(
-            (
-                name,
-                units.format_int(result.peak_memory_mib, " MiB"),
-                units.energy(result.energy_j),
-                units.number(result.items_per_j),
-            )
-            for name, result in report.benchmarks.items()
-            if result.peak_memory_mib is not None or result.energy_j is not None
-        ),
-    )
+    measured = {
+        name: result
+        for name, result in report.benchmarks.items()
+        if result.peak_memory_mib is not None or result.energy_j is not None
+    }
+    has_gaps = any(result.samples_missing_on for result in measured.values())
+    headings = ["benchmark", "peak memory", "energy", "items/J"]
+    rows = [
+        [
+            name,
+            units.format_int(result.peak_memory_mib, " MiB"),
+            units.energy(result.energy_j),
+            units.number(result.items_per_j),
+            *([join_truncated(result.samples_missing_on)] if has_gaps else []),
+        ]
+        for name, result in measured.items()
+    ]
+    if has_gaps:
+        headings.append("uncertain, as samples are missing on")
+    return ReportTable("GPU memory and energy", tuple(headings), tuple(map(tuple, rows)))
 
 
 def _nodes(report: Report) -> ReportTable:

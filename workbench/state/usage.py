@@ -14,6 +14,7 @@ LARGEST_READING = 1e9  # of watts, percent, or joules between two samples; one b
 
 
 class Usage(msgspec.Struct, array_like=True, gc=False):
+    samples: int = 0
     # The memory in use, while the GPU was not idle.
     memory_samples: int = 0
     most_bytes: int = 0
@@ -44,6 +45,7 @@ class Usage(msgspec.Struct, array_like=True, gc=False):
         return self.util_sum_milli_pct / self.util_samples / 1000
 
     def add(self, sample: Gpu, *, measuring: bool) -> None:
+        self.samples += 1
         if (used := sample.mem_used_bytes) is not None and sample.util_pct != 0:
             self._add_memory(1, used, 0)
         self.add_energy(sample.time, sample.energy_j, sample.power_w)
@@ -72,6 +74,7 @@ class Usage(msgspec.Struct, array_like=True, gc=False):
 
     def merge(self, later: "Usage") -> None:
         """The energy between the two is for `add_energy`, and throttle reasons are for the caller."""
+        self.samples += later.samples
         self._add_memory(later.memory_samples, later.most_bytes, later.second_most_bytes)
         if later.energy_mj is not None:
             self.energy_mj = (self.energy_mj or 0) + later.energy_mj

@@ -91,6 +91,7 @@ def _sums(samples: pl.LazyFrame) -> pl.DataFrame:
         second_most_bytes=pl.when(is_most_repeated).then("most_bytes").otherwise("below_most").fill_null(0),
         energy_mj=pl.when(pl.col("spent_samples") > 0).then("energy_mj"),
         last_time="last",
+        samples="count",
     )
 
 
