@@ -10,6 +10,8 @@ import pytest
 from tests.harness import BIN, ROOT, wait_for
 from tests.importers.test_sweeps import NEW_LAYOUT
 from workbench.cli.commands.watch import watch
+from workbench.protocol.events import KINDS
+from workbench.recording.columns import columns
 from workbench.session.gates import Gates
 from workbench.suite.loading import load_suite
 
@@ -30,7 +32,18 @@ def test_the_commands_work(bench, page):
     for folder in ("recordings", "examples"):
         shutil.copytree(ROOT / folder, bench.folder / folder)
     (bench.folder / "nightly").mkdir()
-    for name in ("before", "after", "accept", "train", "vendor-a", "vendor-b", "vendor-c", "nightly/1", "nightly/2"):
+    for name in (
+        "before",
+        "after",
+        "accept",
+        "delivery",
+        "train",
+        "vendor-a",
+        "vendor-b",
+        "vendor-c",
+        "nightly/1",
+        "nightly/2",
+    ):
         shutil.copy(ROOT / "recordings" / "sample-quick-cpu.parquet", bench.folder / f"{name}.parquet")
     (bench.folder / "all_reduce.log").write_text(NEW_LAYOUT)
     for words in commands(page):
@@ -51,6 +64,28 @@ def test_the_queries_work(bench):
     )
     assert "resnet50" in polars.stdout
     assert "16777216" in duckdb.stdout
+
+
+def test_the_python_example_works(bench):
+    shutil.copytree(ROOT / "recordings", bench.folder / "recordings")
+    [code] = blocks(ROOT / "docs" / "python.md", "python")
+    done = bench.spawn(sys.executable, "-c", code).finish()
+    assert (done.out[0].split()[0], done.out[-1]) == ("pass", "1.0\n")
+
+
+def test_every_column_is_listed_with_its_type_and_kinds():
+    types = {"String": "text", "Int64": "integer", "Float64": "number", "Boolean": "boolean", "Datetime": "time"}
+    listed = {}
+    for heading, table in re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs" / "columns.md").read_text()):
+        kinds = re.findall(r"`(\w+)`", heading) or KINDS
+        for names, stated in re.findall(r"(?m)^\| (`.*?) \| (.*?) \|", table):
+            listed |= {(kind, name): stated for kind in kinds for name in re.findall(r"`(\w+)`", names)}
+
+    def type_of(dtype):
+        return f"list of {type_of(dtype.inner)}" if dtype.is_nested() else types[dtype.base_type().__name__]
+
+    fields = [(kind, name) for kind, event in KINDS.items() for name in ("kind", *event.__struct_fields__)]
+    assert listed == {(kind, name): type_of(columns()[name]) for kind, name in fields}
 
 
 def test_the_files_load(tmp_path):
