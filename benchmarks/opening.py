@@ -74,7 +74,7 @@ def large_run(bench: Bench) -> Iterator[Figure]:
         with Terminal((BIN / "workbench", "replay", path), bench.env, bench.folder) as terminal:
             terminal.until("REPLAY")
             terminal.press(_END_KEY)
-            terminal.until("NOT COMPARABLE")
+            terminal.until("demo finished")
             return cpu_s([psutil.Process(terminal.process.pid)])
 
     replays = [replay_to_end() for _ in reports]

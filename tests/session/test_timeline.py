@@ -12,7 +12,7 @@ from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
 from workbench.session.checkpoints import Spacing
-from workbench.session.playback import Playback, parse_offset
+from workbench.session.playback import Playback, parse_moment
 from workbench.session.timeline import Cursor, Timeline
 
 
@@ -124,13 +124,13 @@ def test_a_rewound_live_view_follows_again_when_it_catches_up():
 
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("12:30", 750), ("1:02:30.5", 3750.5), (" 7s ", 7)])
 def test_times_as_people_write_them(text, seconds):
-    assert parse_offset(text) == seconds
+    assert parse_moment(text, 0, 4000) == seconds
 
 
 @pytest.mark.parametrize("text", ["", "-3", "nan", "1:2:3:4", "noon"])
 def test_what_is_no_time_is_refused(text):
     with pytest.raises(InputError, match="is not a time"):
-        parse_offset(text)
+        parse_moment(text, 0, 4000)
 
 
 def test_a_long_recording_is_indexed_once_and_a_damaged_index_is_rebuilt(tmp_path, monkeypatch):

@@ -18,19 +18,21 @@ def as_svg(app):
     return re.sub(r"[ \n]*\n[ \n]*", "\n", re.sub(r"terminal-\d+", "t", svg)).replace("</text>", "</text>\n")
 
 
-def screens(blocks, *steps, size=(80, 24), baseline=None, capture=as_text):
+def screens(blocks, *steps, size=(80, 24), baseline=None, capture=as_text, at_end=True):
     """Paused at the end, press each step's keys, and give the screen after each."""
     timeline = Timeline(blocks)
     timeline.read_all()
     playback = Playback(timeline, live=False)
     playback.playing = False
-    playback.go_to_end()
+    if at_end:
+        playback.go_to_end()
 
     async def drive():
         app, seen = ReplayApp(playback, "x.parquet", baseline), []
         async with app.run_test(size=size) as pilot:
             app.request_snapshot(wait_s=60)
             app.after_first_frame()
+            await pilot.pause()
             await pilot.pause()
             for keys in steps:
                 await pilot.press(*keys.split())

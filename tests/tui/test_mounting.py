@@ -20,7 +20,7 @@ def test_a_snapshot_may_arrive_while_widgets_are_being_mounted_or_removed():
     async def paint_at_every_turn_of_the_loop():
         while True:
             await asyncio.sleep(0)
-            overview = app._views.get(0)
+            overview = app._views.get("Overview")
             if overview is not None and not (overview.is_mounted and app.is_running):
                 painted_while.add("removing" if overview.is_mounted else "mounting")
                 with app._context():

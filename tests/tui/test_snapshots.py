@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.harness import ROOT
+from tests.tui.fleets import delivery, fleet, watch
 from tests.tui.screens import as_svg, screens
-from tests.tui.test_views import fleet
 from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording
 
@@ -22,8 +22,12 @@ def sample(name):
 SCENES = {
     "quick": (lambda: sample("quick-cpu"), {view: str(key) for key, view in enumerate(QUICK_VIEWS, 1)}),
     "mimic": (lambda: sample("mimic-links"), {"mimic": "8"}),
-    "gpus": (lambda: blocks_of(fleet(1)), {"overview": "1", "overview-light": "t"}),
+    "watch": (
+        lambda: blocks_of(watch(hot_from=30)),
+        {"overview": "1", "node": "7 enter end", "processes": "p o", "overview-light": "1 t"},
+    ),
     "fleet": (lambda: blocks_of(fleet(64, temp_c=91.0)), {"heat-map": "m m"}),
+    "accept": (lambda: blocks_of(delivery()), {"hardware": "9", "metrics": "0 down", "findings": "7"}),
 }
 
 

@@ -1,14 +1,17 @@
 """The real program in a real terminal."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.harness import BIN, ROOT, steady, wait_for
+from tests.harness import BIN, ROOT, nodes, steady, wait_for
+from tests.standin.driver import GIB, StandIn, build
 
 SAMPLE = ROOT / "recordings" / "sample-quick-cpu.parquet"
 
@@ -52,7 +55,8 @@ def test_a_run_can_be_paused_and_rewound_and_ends_with_its_report(bench, termina
     )
     terminal.see(r"LIVE.*Running 2 of 2.*7\.00 items/s")
     terminal.press("Space", "Home")
-    terminal.see("PAUSED.*no weighted result yet")
+    terminal.see("PAUSED")
+    wait_for(lambda: "Running 2 of 2" not in terminal.tmux("capture-pane", "-p"))
     terminal.press("End")
     terminal.see("LIVE.*Running 2 of 2")
     terminal.press("C-c")
@@ -71,7 +75,7 @@ def test_suites_started_from_inside_get_a_recording_each(bench, terminal):
     def run(name):
         terminal.see("Press r to run a suite")
         terminal.press("r")
-        terminal.see("quick.*a file…")
+        terminal.see(r"quick +about \d+ (s|min).*A first look at a machine")
         terminal.press("End", "Enter")
         terminal.see("Suite file")
         terminal.press(name, "Enter")
@@ -96,7 +100,7 @@ def test_replay_offers_the_recordings_and_plays_one(bench, terminal):
     (bench.folder / "recordings").mkdir()
     shutil.copy(SAMPLE, bench.folder / "recordings")
     terminal.start("replay", "--at", "0:30", "--speed", 64, size=(80, 24))
-    terminal.see("Replay a recording.*sample-quick-cpu")
+    terminal.see("Replay a recording.*sample-quick-cpu.*62 s.*quick · 1 node")
     terminal.press("Enter")
     terminal.see("REPLAY.*quick finished")
     terminal.press("q")
@@ -131,3 +135,33 @@ def test_a_run_outlives_a_screen_that_fails(bench, terminal):
     terminal.see("The run goes on without it")
     go.touch()
     terminal.see(r"Score 101\.0 .*EXIT 0")
+
+
+def test_a_suite_starts_on_a_busy_node_only_if_the_user_says_so(bench, terminal):
+    suite = bench.suite(x=steady(stop=2))
+    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=1) as nvml:
+        nvml.set(0, pid=os.getpid(), process_mem_bytes=30 * GIB)
+        busy = bench.agent("busy", env=nvml.variables | {"CUDA_VISIBLE_DEVICES": "0"})
+        terminal.start("--nodes", nodes(busy, bench.agent("idle")), "--record", "x.parquet")
+        terminal.see("p Proc")
+
+        def answer(key):
+            terminal.see("Press r to run a suite")
+            terminal.press("r")
+            terminal.see("Run a suite")
+            terminal.press("End", "Enter")
+            terminal.see("Suite file")
+            terminal.press(Path(suite).name, "Enter")
+            terminal.see("Someone else is using 1 node.*busy: GPU 0 is in use.*the other 1 node")
+            terminal.press(key)
+            wait_for(lambda: "Someone else" not in terminal.tmux("capture-pane", "-p"))
+
+        answer("Escape")
+        answer("s")
+        terminal.see("✗ FAIL.*suite0 finished.*busy +retest +gpu_busy")
+        answer("r")
+        terminal.see("! CHECK.*suite0 finished|! WARN.*suite0 finished")
+        terminal.press("q")
+        terminal.see("EXIT 0")
+    for name, ran_on in (("x.parquet", {"idle"}), ("x-2.parquet", {"busy", "idle"})):
+        assert {job["node"] for job in bench.run("replay", name, "--json").events("job")} == ran_on

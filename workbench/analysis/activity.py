@@ -5,19 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.results import FAILURES
+from workbench.analysis.results import FAILURES, Report
+from workbench.protocol.events import Metric
 from workbench.state.fold import State
-from workbench.state.history import Series
 from workbench.state.jobs import JobState
-
-_CHARTED_JOBS = 16
 
 
 @dataclass(frozen=True)
 class RunningBenchmark:
-    """The benchmark that is running. `rate` is the sum of its jobs' latest observations."""
+    """The benchmark that is running. `rate` is the sum of its jobs' latest observations.
+
+    `metric` is the latest that its slowest job has reported.
+    """
 
     bench: str
     started: float
@@ -27,6 +29,7 @@ class RunningBenchmark:
     rate: float | None
     unit: str | None
     loss: float | None
+    metric: Metric | None
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -74,13 +77,18 @@ def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
         rate=sum(rate.rate for rate in rates) if rates else None,
         unit=rates[0].unit if rates else None,
         loss=statistics.median(losses) if losses else None,
+        metric=max((each.latest for each in slowest.metrics.values()), key=lambda each: each.time, default=None),
     )
 
 
-def spans(analyses: Iterable[BenchmarkAnalysis]) -> tuple[Span, ...]:
+def spans(analyses: Iterable[BenchmarkAnalysis], report: Report) -> tuple[Span, ...]:
     """In time order. Jobs of one benchmark that follow each other make one span."""
     pieces = sorted((span for analysis in analyses for span in analysis.derived(_own_spans)), key=_in_time)
-    return tuple(_joined(pieces, across_gaps=True))
+    # A failure that is charged to a broken node is not the benchmark's.
+    failed = {name for name, result in report.benchmarks.items() if result.status in FAILURES}
+    return tuple(
+        replace(span, failed=span.failed and span.bench in failed) for span in _joined(pieces, across_gaps=True)
+    )
 
 
 def _own_spans(analysis: BenchmarkAnalysis) -> list[Span]:
@@ -115,12 +123,3 @@ def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], DeviceJob]:
         if part.start
         for gpu in part.start.gpus
     }
-
-
-def rate_series(analysis: BenchmarkAnalysis) -> tuple[Series, ...]:
-    """The observations of a benchmark's jobs. Of many, an even sample from the slowest to the fastest."""
-    leaders = [job.leader for job in analysis.jobs if job.leader.rate]
-    if len(leaders) > _CHARTED_JOBS:
-        leaders.sort(key=lambda job: job.rates.inner_mean)
-        leaders = [leaders[index * (len(leaders) - 1) // (_CHARTED_JOBS - 1)] for index in range(_CHARTED_JOBS)]
-    return tuple(job.trace.series() for job in leaders)

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from workbench.analysis.results import Finding, Verdict
 from workbench.analysis.snapshot import GpuView, NodeView, Results
 from workbench.protocol.events import Gpu, Host
+
+_BADNESS: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2}
 
 
 @dataclass(frozen=True)
 class HeatMetric:
-    """A reading stands out if it is worse than the median by `margin`. With no `high`, the scale fits the data."""
+    """With no `high`, the scale fits the data."""
 
     title: str
     unit: str
     low_is_worse: bool
-    margin: float
     of_gpu: Callable[[Gpu], float | None] | None = None  # None for the rate, which jobs report
     of_host: Callable[[Host], float | None] = lambda _: None
     low: float = 0.0
@@ -32,21 +34,20 @@ def _used_pct(sample: Gpu | Host) -> float | None:
 
 
 METRICS = (
-    HeatMetric("Utilization", "%", True, 30, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
-    HeatMetric("Rate against the median", "%", True, 10, low=70, high=105),
-    HeatMetric("Temperature", "°C", False, 15, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
-    HeatMetric("Power", " W", True, 150, lambda gpu: gpu.power_w),
-    HeatMetric("Memory used", "%", False, 30, _used_pct, _used_pct, high=100),
-    HeatMetric("Clock", " MHz", True, 300, lambda gpu: gpu.sm_clock_mhz, lambda host: host.cpu_clock_mhz),
+    HeatMetric("Utilization", "%", True, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
+    HeatMetric("Rate against the median", "%", True, low=70, high=105),
+    HeatMetric("Temperature", "°C", False, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
+    HeatMetric("Power", " W", True, lambda gpu: gpu.power_w),
+    HeatMetric("Memory used", "%", False, _used_pct, _used_pct, high=100),
+    HeatMetric("Clock", " MHz", True, lambda gpu: gpu.sm_clock_mhz, lambda host: host.cpu_clock_mhz),
 )
 
 
 class Cell(msgspec.Struct, frozen=True, gc=False):
     value: float | None
     share: float  # of the scale
-    odd: bool
-    trouble: str | None
-    finding: str | None
+    trouble: str | None  # why there is no reading
+    finding: Finding | None
 
 
 class HeatRow(NamedTuple):
@@ -60,7 +61,7 @@ class HeatMapModel:
 
     def __init__(self, nodes: Sequence[NodeView], results: Results, metric: HeatMetric, *, worst_first: bool) -> None:
         self.metric = metric
-        self._marked = results.marked
+        self._marked, self._verdicts = results.marked, results.report.nodes
         latest = results.report.benchmarks.get(results.latest_rated or "")
         rates = {(each.node, each.gpu): each.perf for each in latest.devices} if latest and not metric.of_gpu else {}
         self._values = {node.name: _values(node, rates, metric) for node in nodes}
@@ -69,8 +70,8 @@ class HeatMapModel:
         self._scale = 100 / self._middle if metric.of_gpu is None and self._middle else 1.0
         self._span = ((metric.high or (known[-1] if known else 1) * self._scale) - metric.low) or 1
         self._sign = -1 if metric.low_is_worse else 1
-        spread = {"min": known[0], "median": self._middle, "max": known[-1]} if known else {}
-        self.spread = {word: value * self._scale for word, value in spread.items()}
+        summary = {"min": known[0], "median": self._middle, "max": known[-1]} if known else {}
+        self.summary = {word: value * self._scale for word, value in summary.items()}
         self._plain: dict[float | None, Cell] = {}  # by reading, of which a fleet has far fewer than it has GPUs
         self._found = {node for node, _ in self._marked}
         self.nodes = sorted(nodes, key=self._node_badness, reverse=True) if worst_first else nodes
@@ -84,9 +85,17 @@ class HeatMapModel:
             cells = [plain.get(raw) or plain.setdefault(raw, self._cell(node, None, raw)) for raw in values]
         return HeatRow(node.name, node.status, cells)
 
+    def verdict(self, node: str) -> Verdict:
+        """A node that has answered since the results were worked out has no finding yet."""
+        return result.verdict if (result := self._verdicts.get(node)) else "pass"
+
     def gpu(self, row: int, cell: int) -> int | None:
         gpus = self.nodes[row].gpus
         return gpus[cell].index if gpus else None
+
+    def sample(self, row: int, cell: int) -> Gpu | None:
+        gpus = self.nodes[row].gpus
+        return gpus[cell].sample if gpus else None
 
     def worst_cell(self, index: int) -> int:
         ranks = [
@@ -95,19 +104,18 @@ class HeatMapModel:
         ]
         return ranks.index(max(ranks))
 
-    def _node_badness(self, node: NodeView) -> tuple[bool, bool, float]:
+    def _node_badness(self, node: NodeView) -> tuple[bool, int, float]:
         known = [self._sign * value for value in self._values[node.name] if value is not None]
         troubled = len(known) < (len(node.gpus) or 1) and any(_trouble(node, gpu) for gpu in node.gpus or (None,))
-        return troubled, node.name in self._found, max(known, default=-math.inf)
+        return troubled, _BADNESS[self.verdict(node.name)], max(known, default=-math.inf)
 
     def _cell(self, node: NodeView, gpu: GpuView | None, raw: float | None) -> Cell:
         index = gpu.index if gpu else None
-        code = finding.code if (finding := self._marked.get((node.name, index))) else None
+        finding = self._marked.get((node.name, index))
         if raw is None:
-            return Cell(None, 0.0, False, _trouble(node, gpu), code)
+            return Cell(None, 0.0, _trouble(node, gpu), finding)
         share = min(1.0, max(0.0, (raw * self._scale - self.metric.low) / self._span))
-        odd = self._sign * (raw - self._middle) * self._scale > self.metric.margin
-        return Cell(raw * self._scale, share, odd or bool(code), None, code)
+        return Cell(raw * self._scale, share, None, finding)
 
 
 def _trouble(node: NodeView, gpu: GpuView | None) -> str | None:

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.analysis.activity import (
     DeviceJob,
@@ -14,12 +15,15 @@ from workbench.analysis.activity import (
     activity,
     occupants,
     open_jobs,
-    rate_series,
     spans,
 )
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
+from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.fleet_totals import FleetTotals, fleet_totals
+from workbench.analysis.hardware_table import HardwareTable, hardware_table
 from workbench.analysis.node_names import natural_sort_key
+from workbench.analysis.observations import ChartedMetric, PlaceSeries, charted_metrics, rate_series
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.processes import ProcessRow, outside_job, processes_of
 from workbench.analysis.report import build_report
@@ -43,6 +47,9 @@ LISTED_NODES = 4
 _RUNNING_DUTY, _WATCHING_DUTY = 0.1, 0.02
 
 
+_gpu_series = lru_cache(maxsize=32)(GPU_HISTORY.series)
+
+
 class GpuView(msgspec.Struct, frozen=True, gc=False):
     node: str
     index: int
@@ -53,7 +60,7 @@ class GpuView(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def history(self) -> dict[str, Series]:
-        return GPU_HISTORY.series(self.packed)
+        return _gpu_series(self.packed)
 
     @property
     def outside_job(self) -> ProcessRow | None:
@@ -84,7 +91,9 @@ class NodeView:
 class Results:
     report: Report
     spans: tuple[Span, ...]
-    rates: Mapping[str, tuple[Series, ...]]
+    rates: Mapping[str, tuple[PlaceSeries, ...]]
+    metrics: tuple[ChartedMetric, ...]
+    hardware: HardwareTable
     ticks: tuple[TicksSweep, ...]
     collectives: tuple[CollectiveSweep, ...]
     pairs: tuple[PairMatrix, ...]
@@ -93,10 +102,12 @@ class Results:
 
     @cached_property
     def marked(self) -> dict[tuple[str | None, int | None], Finding]:
-        """The gravest finding at each place, if it is about the place and not about a benchmark."""
-        return {
-            (f.node, f.gpu): f for f in reversed(self.report.findings) if f.severity != "info" and f.code != "noisy"
-        }
+        """The most severe warning or error at each place. A fault comes before the slow result that it explains."""
+        counted = [each for each in self.report.findings if each.severity != "info"]
+        errors = {(each.node, each.gpu) for each in counted if each.severity == "error"}
+        ranked = sorted(counted, key=lambda each: (each.cause is not None, each.severity != "error"))
+        first = {(each.node, each.gpu): each for each in reversed(ranked)}
+        return {place: replace(each, severity="error") if place in errors else each for place, each in first.items()}
 
     @property
     def latest_rated(self) -> str | None:
@@ -109,6 +120,8 @@ class Snapshot:
     start: float
     time: float
     nodes: tuple[NodeView, ...]
+    positions: Mapping[str, int]  # in `nodes`, by name
+    totals: FleetTotals
     activity: RunningBenchmark | None
     occupants: Mapping[tuple[str, int], DeviceJob]
     results: Results
@@ -116,16 +129,13 @@ class Snapshot:
     logs: tuple[Log, ...]
 
     @cached_property
-    def gpus_out(self) -> int:
-        return sum(gpu.sample is not None and gpu.sample.status != "ok" for node in self.nodes for gpu in node.gpus)
-
-    @cached_property
     def processes(self) -> tuple[ProcessRow, ...]:
         """By node, then GPU."""
         return tuple(row for node in self.nodes for gpu in node.gpus for row in processes_of(node.name, gpu.sample))
 
     def node(self, name: str | None) -> NodeView | None:
-        return next((node for node in self.nodes if node.name == name), self.nodes[0] if self.nodes else None)
+        """The first one, if there is none of that name."""
+        return self.nodes[self.positions.get(name or "", 0)] if self.nodes else None
 
 
 class SnapshotBuilder:
@@ -138,19 +148,21 @@ class SnapshotBuilder:
         self._of: tuple[State, int, bool] | None = None
         self._rest_until = 0.0
         self.behind = False  # the last results were of an earlier moment
-        self._order: dict[str, None] = {}
+        self._order: dict[str, int] = {}
 
     def take(self, state: State, *, start: float, now: float, focus: str | None, ongoing: bool) -> Snapshot:
         """`ongoing` is false at the end of a recording, where an unfinished job will never finish."""
         known = state.known_nodes()
         if known.keys() != self._order.keys():
-            self._order = dict.fromkeys(sorted(known, key=natural_sort_key))
+            self._order = {name: index for index, name in enumerate(sorted(known, key=natural_sort_key))}
         detailed = known.keys() if len(known) <= LISTED_NODES else {focus, next(iter(self._order))}
         running = open_jobs(state) if ongoing and state.run_end is None else []
         return Snapshot(
             start=start,
             time=now,
             nodes=tuple(_node(name, known[name], state.histories if name in detailed else {}) for name in self._order),
+            positions=self._order,
+            totals=fleet_totals(known),
             activity=activity(running),
             occupants=occupants(running) if len(known) <= LISTED_NODES else {},
             results=self.results(state, ongoing=ongoing),
@@ -166,10 +178,13 @@ class SnapshotBuilder:
             return self._results
         analyses = self._cache.analyses(state, live=ongoing and state.run_end is None)
         report = build_report(state, live=ongoing, analyses=analyses)
+        in_order = [analyses[bench] for bench in report.benchmarks if bench in analyses]
         self._results = Results(
             report=report,
-            spans=spans(analyses.values()),
+            spans=spans(analyses.values(), report),
             rates={bench: analysis.derived(rate_series) for bench, analysis in analyses.items()},
+            metrics=tuple(each for analysis in in_order for each in analysis.derived(charted_metrics, report)),
+            hardware=hardware_table(report, FindingContext(state, in_order)),
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
             pairs=pair_matrices(report.collectives),

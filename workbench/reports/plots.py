@@ -1,5 +1,6 @@
 """Charts as data, for the TUI and the HTML page to draw."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,8 @@ Points = tuple[tuple[float, float], ...]
 LINEAR = Axis()
 SIZES = Axis(units.size, log=True, binary=True)
 TIMES = Axis(units.microseconds, log=True)
+_OUTLIER_COLOURS = (3, 2, 0, 1)
+_NAMED_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -68,18 +71,57 @@ def collectives(title: str, field: str, axis: Axis, sweeps: Sequence[CollectiveS
     return Plot(title, lines, SIZES, axis, dots=True, empty="No sweep yet.")
 
 
+def with_outliers_named(
+    named: Sequence[tuple[str, Points]],
+    label: str,
+    colour: int,
+    *,
+    tolerance: float,
+    least: float = 0.0,
+    only_above: bool = False,
+) -> tuple[Line, ...]:
+    """Lines that should be alike share a colour and a `label`. Those far from the others get their own.
+
+    Far is a mean that differs from the median by the fraction `tolerance`, and by `least`.
+    """
+    drawn = [(name, points, statistics.fmean(y for _, y in points)) for name, points in named if points]
+    median = statistics.median(mean for _, _, mean in drawn) if drawn else 0.0
+    furthest: dict[str, float] = {}
+    for name, _, mean in drawn:
+        if (mean - median if only_above else abs(mean - median)) > max(tolerance * abs(median), least):
+            furthest[name] = max(furthest.get(name, 0.0), abs(mean - median))
+    colours = [each for each in _OUTLIER_COLOURS if each != colour][:_NAMED_LINES]
+    own = dict(zip(sorted(furthest, key=lambda name: -furthest[name]), colours, strict=False))
+    shared = label or ("others" if own else "")
+    usual = [Line(points, shared, colour) for name, points, _ in drawn if name not in own]
+    # The furthest comes last, to be drawn on top.
+    return (*usual, *(Line(points, name, own[name]) for name in reversed(own) for of, points, _ in drawn if of == name))
+
+
+@dataclass(frozen=True)
+class _LinkLabel:
+    no_limit: float | None
+
+    def __call__(self, gbit: float) -> str:
+        return "no limit" if gbit == self.no_limit else units.gigabits(gbit)
+
+
 def mimic(sweep: MimicSweep) -> tuple[Plot, Plot]:
-    """Time and overhead against link speed. A run with no limit on a link of unknown speed is a level line."""
-    links, empty = Axis(units.gigabits, log=True), "No run at a known link speed."
+    """Time and overhead against link speed. A run with no limit, on a link of unknown speed, has the last place."""
     speeds = [point.link_gbit for point in sweep.points if point.link_gbit]
-    times = [
-        Line(_points(sweep.points, "link_gbit", "mimic_us"), "mimic", 1),
-        Line(_points(sweep.points, "link_gbit", "framework_us"), sweep.framework or "framework", 2),
-    ]
-    if speeds and (free := next((p.framework_us for p in sweep.points if p.link_gbit is None), None)):
-        times.append(Line(((min(speeds), free), (max(speeds), free)), "no limit", 3))
-    overhead = Line(_points(sweep.points, "link_gbit", "overhead", 100), colour=2)
+    no_limit = None
+    if speeds and len(speeds) < len(sweep.points):
+        no_limit = speeds[-1] * max(2.0, (speeds[-1] / speeds[0]) ** (1 / max(1, len(speeds) - 1)))
+        speeds.append(no_limit)
+    points = [replace(point, link_gbit=point.link_gbit or no_limit) for point in sweep.points]
+    links = Axis(_LinkLabel(no_limit), log=True, marks=tuple(speeds) if no_limit else ())
+    times = (
+        Line(_points(points, "link_gbit", "mimic_us"), "mimic", 1),
+        Line(_points(points, "link_gbit", "framework_us"), sweep.framework or "framework", 2),
+    )
+    overhead = Line(_points(points, "link_gbit", "overhead", 100), colour=2)
+    empty = "No run at a known link speed."
     return (
-        Plot("Time against link speed", tuple(times), links, TIMES, dots=True, empty=empty),
+        Plot("Time against link speed", times, links, TIMES, dots=True, empty=empty),
         Plot("Framework overhead, %", (overhead,), links, dots=True, empty=empty),
     )

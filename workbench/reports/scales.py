@@ -18,6 +18,8 @@ class Axis:
     low: float | None = None
     high: float | None = None
     binary: bool = False  # round values are powers of two
+    seconds: bool = False  # round values are those of a clock
+    marks: tuple[float, ...] = ()  # in place of round values, in rising order; the axis spans them
 
     def holds(self, value: float) -> bool:
         return abs(value) < 1e100 and (value > 0 or not self.log)
@@ -28,6 +30,8 @@ class Axis:
     def scale(self, values: Sequence[float], count: int) -> tuple[float, float, list[float]]:
         """The limits as positions, and round values to mark between them."""
         count = max(2, min(count, 8))
+        if self.marks:
+            return self.position(self.marks[0]), self.position(self.marks[-1]), list(self.marks)
         if self.log:
             base, log = (2.0, math.log2) if self.binary else (10.0, math.log10)
             first, last = math.floor(log(min(values))), math.ceil(log(max(values)))
@@ -39,7 +43,7 @@ class Axis:
         high = high if high > low + 1e-9 else low + 1
         rough = (high - low) / count
         decade = 10.0 ** math.floor(math.log10(rough))
-        steps = (*(_CLOCK_STEPS if self.label is units.clock else ()), *(decade * each for each in (1, 2, 5, 10, 20)))
+        steps = (*(_CLOCK_STEPS if self.seconds else ()), *(decade * each for each in (1, 2, 5, 10, 20)))
         step = next(each for each in steps if each >= rough)
         if self.high is None:
             high = math.ceil(high / step) * step

@@ -14,13 +14,6 @@ SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 _CAUGHT_UP_S = 1.0
 
 
-def parse_offset(text: str) -> float:
-    """Seconds from the start, written as 90, 12:30 or 1:02:30."""
-    if (offset_s := _offset_s(text)) is None:
-        raise InputError(f"{text[:40]!r} is not a time: write seconds (90), minutes (12:30) or hours (1:02:30).")
-    return offset_s
-
-
 def parse_moment(text: str, start: float, end: float, *, clock_first: bool = False) -> float:
     """The Unix time that `text` names in a recording from `start` to `end`.
 

@@ -1,11 +1,12 @@
-"""All that a widget may draw from."""
+"""What widgets draw from, and the messages that they send."""
 
 from dataclasses import dataclass
 
 from textual.message import Message
 
-from workbench.analysis.results import Report
+from workbench.analysis.results import CauseCode, Report
 from workbench.analysis.snapshot import Results, Snapshot
+from workbench.tui.clock import Clock
 from workbench.tui.palette import Palette
 
 
@@ -24,6 +25,9 @@ class Frame:
     place: DeviceId
     filter: str
     can_run: bool
+    clock: Clock
+    loading: float | None = None  # the share done, while the snapshot is not yet of the time asked for
+    cause: CauseCode | None = None  # of the finding that led to `place`
 
     @property
     def results(self) -> Results:
@@ -33,6 +37,10 @@ class Frame:
     def report(self) -> Report:
         return self.snapshot.results.report
 
+    @property
+    def loading_message(self) -> str:
+        return f"Loading, {self.loading or 0:.0%}"
+
     def matches(self, *texts: str | None) -> bool:
         return not self.filter or self.filter.casefold() in " ".join(filter(None, texts)).casefold()
 
@@ -40,6 +48,8 @@ class Frame:
         """What an empty view says."""
         if self.filter:
             return "Nothing matches the filter. Esc clears it."
+        if self.loading is not None:
+            return self.loading_message
         if self.report.status == "running":
             return f"No {what} yet in this run."
         if self.can_run:
@@ -53,6 +63,7 @@ class SelectDevice(Message):
 
     place: DeviceId
     enter: bool = False
+    cause: CauseCode | None = None
 
 
 @dataclass

@@ -1,6 +1,7 @@
-"""Small pictures made of characters."""
+"""Sparklines, meters, badges and other small pieces of styled text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
@@ -8,9 +9,10 @@ from workbench.protocol.text import one_line
 from workbench.tui.palette import Palette
 
 LEVELS = "▁▂▃▄▅▆▇█"
-# The braille dots that fill one half of a character from the bottom up.
-_LEFT_DOTS = (0, 0x40, 0x44, 0x46, 0x47)
-_RIGHT_DOTS = (0, 0x80, 0xA0, 0xB0, 0xB8)
+VERDICT_MARKS = {"pass": "✓", "warn": "!", "fail": "✗"}
+# The braille dots of each half of a character, from the bottom up.
+_LEFT_DOTS = (0x40, 0x04, 0x02, 0x01)
+_RIGHT_DOTS = (0x80, 0x20, 0x10, 0x08)
 
 
 def safe_text(text: str, style: str = "") -> Text:
@@ -22,14 +24,25 @@ def level(share: float) -> str:
     return LEVELS[min(len(LEVELS) - 1, max(0, int(share * len(LEVELS))))]
 
 
-def sparkline(values: Sequence[float | None], width: int, low: float, high: float, colour: str) -> Text:
-    """Two values a character. The newest is on the right, and an unknown one leaves a hole."""
-    span = (high - low) or 1
-    shown = values[-2 * width :] if width > 0 else ()
-    heights = [0] * (2 * width - len(shown))
-    heights += [0 if value is None else min(4, max(1, 1 + round(3 * (value - low) / span))) for value in shown]
-    dots = (_LEFT_DOTS[left] | _RIGHT_DOTS[right] for left, right in zip(heights[::2], heights[1::2], strict=True))
-    return Text("".join(chr(0x2800 + each) if each else " " for each in dots), colour)
+def sparkline(
+    values: Sequence[float | None], width: int, low: float, high: float, colour: str | Callable[[float], str]
+) -> Text:
+    """A thin line, with two values a character and the newest on the right. An unknown value leaves a hole."""
+    shown = list(values[-2 * width :] if width > 0 else ())
+    shown[:0] = [None] * (2 * width - len(shown))
+    scale = 3 / ((high - low) or 1)
+    rows = [None if value is None else max(0, min(3, round((value - low) * scale))) for value in shown]
+    dots = (
+        (0 if left is None else _LEFT_DOTS[left]) | (0 if right is None else _RIGHT_DOTS[right])
+        for left, right in zip(rows[::2], rows[1::2], strict=True)
+    )
+    drawn = "".join(chr(0x2800 + each) if each else " " for each in dots)
+    if isinstance(colour, str):
+        return Text(drawn, colour)
+    line = Text()
+    for style, alike in groupby(colour(max(a or 0, b or 0)) for a, b in zip(shown[::2], shown[1::2], strict=True)):
+        line.append(drawn[len(line) : len(line) + len(list(alike))], style)
+    return line
 
 
 def meter(share: float | None, width: int, colour: str, palette: Palette) -> Text:
@@ -42,7 +55,7 @@ def badge(label: str, colour: str, palette: Palette) -> Text:
 
 
 def left_right(left: Text, right: Text, width: int) -> Text:
-    """One line with `right` against the edge. `left` gives way."""
+    """One line with `right` against the edge. `left` is cut if both do not fit."""
     left = left.copy()
     left.truncate(max(1, width - right.cell_len - 1), overflow="ellipsis")
     return Text.assemble(left, " " * max(1, width - left.cell_len - right.cell_len), right)

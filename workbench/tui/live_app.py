@@ -1,6 +1,8 @@
 """The screens over a live session."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -11,17 +13,20 @@ from textual.screen import Screen
 from workbench.analysis.compare.baseline import Baseline
 from workbench.protocol.errors import InputError
 from workbench.reports import units
-from workbench.scheduler.run_plan import plan_run
+from workbench.scheduler.run_plan import IfBusy, RunPlan, plan_run
 from workbench.session.live import LiveSession
 from workbench.session.playback import Playback
 from workbench.suite.loading import bundled_suites, load_suite
-from workbench.tui.dialogs.choice_list import Choose
+from workbench.tui.dialogs.busy_nodes import BusyQuestion
+from workbench.tui.dialogs.choice_list import Choice, Choose
 from workbench.tui.dialogs.prompts import Ask, Confirm
 from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
+from workbench.tui.suite_choices import suite_choice, timed_suite_choice
 from workbench.tui.viewer import Viewer
 
 _QUIT = "Stop the run and quit?"
+_OWN_SUITE = Choice("a file…", about="A suite of your own.")
 
 
 class LiveApp(Viewer):
@@ -65,11 +70,11 @@ class LiveApp(Viewer):
         while not session.ended and not session.notices.empty():
             self.warn(session.notices.get())
         if (offered := (session.running, self.playback.following)) != self._offered:
-            self._offered, self._drawn = offered, None
+            self._offered, self._requested = offered, None
             self.refresh_bindings()
         if self._leave_after_run and not session.running:
             self._leave_after_run = False
-            # Someone who is looking back, or is in a dialog, is not thrown out.
+            # Someone who is looking back, or is in a dialog, stays on the screen.
             if self.playback.following and len(self.screen_stack) == 1:
                 self.exit()
             else:
@@ -105,26 +110,34 @@ class LiveApp(Viewer):
         self.push_screen(Confirm("Stop the suite?", "What has finished is kept."), stop)
 
     def action_run_suite(self) -> None:
-        names = sorted(bundled_suites(), key=lambda name: name != "quick")
+        paths = sorted(bundled_suites().values(), key=lambda path: path.stem != "quick")
+        choices, nodes = [*map(suite_choice, paths), _OWN_SUITE], self._session.resources()
+
+        def complete(index: int) -> Choice:
+            return timed_suite_choice(paths[index], nodes) if index < len(paths) else _OWN_SUITE
 
         def chosen(index: int | None) -> None:
-            if index == len(names):
-                self.push_screen(Ask("Suite file", "path/to/suite.yaml"), self._start)
+            if index == len(paths):
+                self.push_screen(Ask("Suite file", "path/to/suite.yaml"), self._prepare)
             elif index is not None:
-                self._start(str(bundled_suites()[names[index]]))
+                self._prepare(str(paths[index]))
 
-        choices = [(name, _contents(name)) for name in names]
-        self.push_screen(Choose("Run a suite", [*choices, ("a file…", "a suite of your own")]), chosen)
+        self.push_screen(Choose("Run a suite", choices, complete), chosen)
 
-    def _start(self, suite: str | None) -> None:
+    def _prepare(self, suite: str | None) -> None:
+        if not suite:
+            return
         try:
-            if suite:
-                self._session.start(plan_run(load_suite(suite)))
-                self.playback.go_to_end()
+            plan = plan_run(load_suite(suite))
         except InputError as error:
             self.warn(str(error))
+            return
+        if busy := self._session.busy_nodes():
+            self.push_screen(BusyQuestion(busy, len(self._session.resources())), partial(self._start, plan))
+        else:  # For a node that is taken at this very moment, the command line's default holds.
+            self._start(plan, "skip" if plan.run.purpose == "accept" else "run")
 
-
-def _contents(suite: str) -> str:
-    names = [entry.name for entry in load_suite(str(bundled_suites()[suite])).entries if entry.selected]
-    return f"{units.counted(len(names), 'benchmark')}: {', '.join(names[:3])}{', …' * (len(names) > 3)}"
+    def _start(self, plan: RunPlan, if_busy: IfBusy | None) -> None:
+        if if_busy:
+            self._session.start(replace(plan, if_busy=if_busy))
+            self.playback.go_to_end()

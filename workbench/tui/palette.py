@@ -1,10 +1,12 @@
-"""Colours by what they mean, taken from whichever theme is on."""
+"""Colours named for their meaning, taken from the current theme."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
 from textual.color import Color
 from textual.theme import Theme
+
+_WARM_C, _HOT_C = 78, 85
 
 DARK = Theme(
     name="workbench-dark",
@@ -18,7 +20,6 @@ DARK = Theme(
     background="#11151c",
     surface="#171c25",
     panel="#202734",
-    variables={"footer-background": "#202734", "footer-key-foreground": "#6cb6ff"},
 )
 LIGHT = Theme(
     name="workbench-light",
@@ -33,7 +34,6 @@ LIGHT = Theme(
     surface="#f1f4f8",
     panel="#e2e8f0",
     dark=False,
-    variables={"footer-background": "#e2e8f0", "footer-key-foreground": "#0b62c4"},
 )
 
 
@@ -59,6 +59,8 @@ class Palette:
         return {
             "ok": self.good,
             "up": self.good,
+            "pass": self.good,
+            "warn": self.warn,
             "running": self.primary,
             "pending": self.muted,
             "info": self.muted,
@@ -67,6 +69,9 @@ class Palette:
             "stale": self.warn,
             "warning": self.warn,
         }.get(status, self.bad)
+
+    def temperature(self, temp_c: float) -> str:
+        return self.bad if temp_c >= _HOT_C else self.warn if temp_c >= _WARM_C else self.good
 
     def tint(self, colour: str, strength: float) -> str:
         return _blend(self.background, colour, int(strength * 100) / 100)

@@ -7,6 +7,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from workbench.analysis.compare.baseline import Baseline
+from workbench.analysis.snapshot import Results
 from workbench.session.playback import Playback
 from workbench.session.survey import surveyed
 from workbench.session.timeline import Timeline
@@ -30,6 +31,16 @@ class ReplayApp(Viewer):
     def after_first_frame(self) -> None:
         super().after_first_frame()
         self.shown.set()
+
+    def opening_view(self, whole: Results) -> str | None:
+        """An imported sweep or table has nothing to play, so it opens at its end, on its own view."""
+        report = whole.report
+        if report.source == "workbench" or report.status == "running" or any(whole.rates.values()):
+            return super().opening_view(whole)
+        self.playback.playing = False
+        self.playback.go_to_end()
+        views = {"Collectives": whole.collectives, "Ticks": whole.ticks, "Mimic": whole.mimic}
+        return next((title for title, results in views.items() if results), "Suite")
 
     def source(self, palette: Palette) -> Text:
         name = safe_text(f"{self._file_name} " if self.size.width >= 120 else "", palette.muted)

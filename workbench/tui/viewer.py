@@ -1,6 +1,7 @@
 """The screens over a playback. A live view and a replay differ only in what feeds it."""
 
 import importlib
+import time
 from collections.abc import Iterable
 from functools import partial
 from pkgutil import resolve_name
@@ -12,25 +13,29 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from workbench.analysis.compare.baseline import Baseline
+from workbench.analysis.results import CauseCode
+from workbench.analysis.snapshot import Results
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
 from workbench.session.input_priority import SCREEN
-from workbench.session.playback import Playback, parse_offset
+from workbench.session.playback import Playback, parse_moment
 from workbench.session.snapshot_worker import SnapshotRequest, SnapshotResult, SnapshotWorker
 from workbench.tui.app_base import BaseApp
+from workbench.tui.clock import Clock
 from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.prompts import Ask
 from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice
 from workbench.tui.palette import Palette, palette_of
-from workbench.tui.views import VIEWS
+from workbench.tui.views import TABS
 from workbench.tui.views.base import View
 from workbench.tui.widgets.header import Header
+from workbench.tui.widgets.key_bar import KeyBar
 from workbench.tui.widgets.scrubber import PlaybackStatus, Scrubber
 
-_TITLES = tuple(VIEWS)
+_TABS = {tab.title: tab for tab in TABS}
+_HOME = TABS[0].title
 _FRAME_S = 0.25
 _AFTER_KEY_S = 0.02  # by when a key has been acted on, and what it changed has been drawn
 _LAYOUT_S = 0.15  # the first frame takes several refreshes, as its parts find their sizes
@@ -57,11 +62,12 @@ class Viewer(BaseApp[None]):
         Binding("home", "jump(-1e12)", show=False),
         Binding("minus", "speed(-1)", show=False),
         Binding("plus,equals_sign", "speed(1)", show=False),
-        Binding("g", "go_to", "Time"),
+        Binding("g", "go_to", "Go to"),
         Binding("slash", "filter", "Filter"),
         Binding("escape", "leave", show=False),
         Binding("t", "toggle_dark", show=False),
-        *(Binding(str(index + 1), f"view({index})", show=False) for index in range(len(VIEWS))),
+        Binding("w", "toggle_clock", "Clock"),
+        *(Binding(tab.key, f"view({tab.title!r})", show=False) for tab in TABS),
     ]
 
     def __init__(self, playback: Playback, baseline: Baseline | None) -> None:
@@ -69,12 +75,15 @@ class Viewer(BaseApp[None]):
         self.playback = playback
         self._snapshots = SnapshotWorker(baseline, lambda: self.post_message(_SnapshotReady()))
         self._painted: SnapshotResult | None = None
-        self._views: dict[int, View] = {}
-        self._header, self._scrubber = Header(_TITLES), Scrubber()
-        self._footer = Footer(show_command_palette=False)
+        self._views: dict[str, View] = {}
+        self._header, self._scrubber, self._key_bar = Header(), Scrubber(), KeyBar()
         self._place = DeviceId()
+        self._cause: CauseCode | None = None
         self._filter = ""
-        self._drawn: object = None
+        self._local_time: bool | None = None  # until the user chooses, a watch has it and a run does not
+        self._view_chosen = False  # by the user or for what is shown
+        self._requested: object = None
+        self._behind_since: float | None = None
 
     def source(self, palette: Palette) -> Text:
         """Where the events come from, for the top right corner."""
@@ -90,15 +99,15 @@ class Viewer(BaseApp[None]):
 
     def compose(self) -> ComposeResult:
         yield self._header
-        yield self._view(0)
+        yield self._view(_HOME)
         yield self._scrubber
-        yield self._footer
+        yield self._key_bar
 
     async def on_mount(self) -> None:
         self.theme_changed_signal.subscribe(self, lambda _: self.paint())
         self.set_interval(_FRAME_S, self._tick)
         self._tick()
-        await self.action_view(0)
+        await self._show_view(_HOME)
 
     def on_unmount(self) -> None:
         self._snapshots.close()
@@ -109,9 +118,6 @@ class Viewer(BaseApp[None]):
         await super().on_event(event)
         if isinstance(event, events.Key | events.MouseUp) and self.is_running:
             self.set_timer(_AFTER_KEY_S, self._react)
-
-    def on_resize(self, event: events.Resize) -> None:
-        self._footer.compact = event.size.width < 100
 
     def _react(self) -> None:
         self._tick()
@@ -129,9 +135,11 @@ class Viewer(BaseApp[None]):
         )
         read = None if playback.following and has_data else playback.timeline.head.events
         shown = playback.timeline, when, read, playback.following, self._place.node
-        if shown != self._drawn or (latest and not latest.settled and not playback.following):
-            self._drawn = shown
+        if shown != self._requested or (latest and not latest.settled and not playback.following):
+            self._requested = shown
             self.request_snapshot(0 if self._snapshots.busy else _QUICK_S)
+        elif self._behind_since:
+            self.paint()
 
     def request_snapshot(self, wait_s: float) -> None:
         self._snapshots.ask(
@@ -156,8 +164,17 @@ class Viewer(BaseApp[None]):
         if self._painted is None:
             self.set_timer(_LAYOUT_S, partial(self.call_after_refresh, self.after_first_frame))
         self._painted = latest
-        frame = Frame(latest.snapshot, palette, self._place, self._filter, self.can_run)
-        self._scrubber.transport = PlaybackStatus(
+        frame = Frame(
+            snapshot=latest.snapshot,
+            palette=palette,
+            place=self._place,
+            filter=self._filter,
+            can_run=self.can_run,
+            clock=Clock(latest.snapshot.start, self._shows_local_time),
+            loading=self._loading(latest),
+            cause=self._cause,
+        )
+        self._scrubber.status = PlaybackStatus(
             playback.time,
             playback.end,
             latest.whole.spans,
@@ -165,11 +182,37 @@ class Viewer(BaseApp[None]):
             playback.playing,
             playback.speed,
             playback.looping,
-            seeking=abs(latest.snapshot.time - playback.time) > 2 * max(1, playback.speed) and not playback.following,
+            playback.following,
         )
         self._header.source = self.source(palette)
-        for part in (self._header, self._scrubber, view):
+        for part in (self._header, self._scrubber, self._key_bar, view):
             part.show(frame)
+        if not self._view_chosen and (title := self.opening_view(latest.whole)):
+            self._view_chosen = True
+            self.call_later(self._show_view, title)
+
+    def _loading(self, latest: SnapshotResult) -> float | None:
+        """A seek that reports no progress counts too, once it has lasted long enough to notice."""
+        playback = self.playback
+        is_behind = not playback.following and abs(latest.snapshot.time - playback.time) > 2 * max(1, playback.speed)
+        self._behind_since = (self._behind_since or time.monotonic()) if is_behind else None
+        if latest.loading is None and self._behind_since and time.monotonic() - self._behind_since > _FRAME_S:
+            return 0.0
+        return latest.loading
+
+    def opening_view(self, whole: Results) -> str | None:
+        """The view to show in place of the overview, for as long as the user has picked none."""
+        return "Hardware" if whole.report.suite == "accept" else None
+
+    @property
+    def _shows_local_time(self) -> bool:
+        if self._local_time is None:
+            return (
+                self._painted is not None
+                and self._painted.whole.report.suite is None
+                and (self._painted.snapshot.results.report.suite is None)
+            )
+        return self._local_time
 
     def after_first_frame(self) -> None:
         """plotext takes as long to import as Textual does, so the first frame goes out without its charts."""
@@ -180,23 +223,24 @@ class Viewer(BaseApp[None]):
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
-        for index, title in enumerate(_TITLES):
-            yield SystemCommand(title, f"Show this view ({index + 1})", partial(self.action_view, index))
+        for tab in TABS:
+            yield SystemCommand(tab.title, f"Show this view ({tab.key})", partial(self.action_view, tab.title))
         yield SystemCommand("Pause or play", "Recording goes on (Space)", self.action_toggle_play)
-        yield SystemCommand("Go to a time", "Seconds or minutes from the start (g)", self.action_go_to)
+        yield SystemCommand("Go to a time", "On the clock, or from the start (g)", self.action_go_to)
+        yield SystemCommand("Local or elapsed time", "On axes, findings and the timeline (w)", self.action_toggle_clock)
         yield SystemCommand("Keys", "List the keys (?)", self.action_help)
         yield from (
             each for each in super().get_system_commands(screen) if each.title in ("Theme", "Screenshot", "Quit")
         )
 
     async def on_header_picked(self, message: Header.Picked) -> None:
-        await self.action_view(message.index)
+        await self.action_view(message.title)
 
     async def on_select_device(self, message: SelectDevice) -> None:
-        self._place = message.place
+        self._place, self._cause = message.place, message.cause
         self._tick()
         if message.enter:
-            await self.action_view(_TITLES.index("Node"))
+            await self.action_view("Node")
         self.paint()
 
     def on_seek(self, message: Seek) -> None:
@@ -204,17 +248,21 @@ class Viewer(BaseApp[None]):
         self.playback.go_to(message.moment)
         self._react()
 
-    def _view(self, index: int) -> View:
-        if index not in self._views:
-            self._views[index] = resolve_name(f"workbench.tui.views.{VIEWS[_TITLES[index]]}")()
-        return self._views[index]
+    def _view(self, title: str) -> View:
+        if title not in self._views:
+            self._views[title] = resolve_name(f"workbench.tui.views.{_TABS[title].view}")()
+        return self._views[title]
 
-    async def action_view(self, index: int) -> None:
-        chosen = self._view(index)
+    async def action_view(self, title: str) -> None:
+        self._view_chosen = True
+        await self._show_view(title)
+
+    async def _show_view(self, title: str) -> None:
+        chosen = self._view(title)
         with self.batch_update():
             if not chosen.is_attached:
                 await self._scrubber.screen.mount(chosen, before=self._scrubber)
-            self._header.active = index
+            self._header.active = title
             for view in self._views.values():
                 view.display = view is chosen
             self.paint()
@@ -224,18 +272,22 @@ class Viewer(BaseApp[None]):
         if self._filter:
             self._filter = ""
         else:
-            await self.action_view(0)
+            await self.action_view(_HOME)
 
     def action_help(self) -> None:
-        active = self._header.active
-        self.push_screen(Help(_TITLES[active], self._views[active].KEYS))
+        view = self._views[self._header.active]
+        self.push_screen(Help(self._header.active, view.KEYS, view.TERMS))
+
+    def action_toggle_clock(self) -> None:
+        self._local_time = not self._shows_local_time
+        self.paint()
 
     def action_filter(self) -> None:
         def apply(text: str | None) -> None:
             self._filter = self._filter if text is None else text
             self.paint()
 
-        self.push_screen(Ask("Filter", "part of a node, a benchmark or a line", self._filter), apply)
+        self.push_screen(Ask("Filter", "part of a node, a benchmark, a user or a line", self._filter), apply)
 
     def action_toggle_play(self) -> None:
         self.playback.toggle()
@@ -262,11 +314,14 @@ class Viewer(BaseApp[None]):
             playback.go_to(max((start for start in starts if start < playback.time - 2), default=playback.start))
 
     def action_go_to(self) -> None:
+        local = self._shows_local_time
+
         def go(text: str | None) -> None:
             try:
                 if text:
-                    self.on_seek(Seek(self.playback.start + parse_offset(text)))
+                    self.on_seek(Seek(parse_moment(text, self.playback.start, self.playback.end, clock_first=local)))
             except InputError as error:
                 self.warn(str(error))
 
-        self.push_screen(Ask("Go to a time", "90, 12:30 or 1:02:30"), go)
+        example = "17:52, 17:52:50 or 2026-03-01T17:52" if local else "90, 12:30 or 1:02:30 in; T17:52 on the clock"
+        self.push_screen(Ask("Go to a time", example), go)

@@ -1,36 +1,60 @@
 """One of a list."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
-from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import OptionList
+from textual.worker import get_current_worker
 
-from workbench.protocol.text import one_line
 from workbench.tui.dialogs.base import Dialog
+from workbench.tui.glyphs import left_right, safe_text
+from workbench.tui.palette import palette_of
+
+_WIDTH = 68  # inside the dialog, beside a scroll bar
+
+
+class Choice(NamedTuple):
+    name: str
+    aside: str = ""  # on the right of the name
+    about: str = ""  # under it
 
 
 class Choose(Dialog[int | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q", "answer(None)")]
 
-    def __init__(self, question: str, choices: Sequence[tuple[str, str]]) -> None:
-        """A choice is a name and a few words about it."""
+    def __init__(self, question: str, choices: Sequence[Choice], complete: Callable[[int], Choice]) -> None:
+        """`complete` gives a choice with what is slow to find out. It runs in a thread, while the list is shown."""
         super().__init__()
         self._question = question
-        self._choices = [(one_line(name), one_line(about)) for name, about in choices]
+        self._choices = choices
+        self._complete = complete
 
     def compose(self) -> ComposeResult:
-        width = min(46, max(cell_len(name) for name, _ in self._choices))
         with Vertical(classes="dialog") as box:
             box.border_title, box.border_subtitle = self._question, "↑↓ · Enter · Esc"
-            yield OptionList(
-                *(Text.assemble((set_cell_size(name, width), "bold"), f"  {about}") for name, about in self._choices),
-                compact=True,
-            )
+            yield OptionList(*map(self._prompt, self._choices), compact=True)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._complete_all, thread=True)
+
+    def _complete_all(self) -> None:
+        for index in range(len(self._choices)):
+            choice = self._complete(index)
+            if get_current_worker().is_cancelled:
+                return
+            self.call_later(self._replace, index, choice)
+
+    def _replace(self, index: int, choice: Choice) -> None:
+        for options in self.query(OptionList):
+            options.replace_option_prompt_at_index(index, self._prompt(choice))
+
+    def _prompt(self, choice: Choice) -> Text:
+        first = left_right(safe_text(choice.name, "bold"), safe_text(choice.aside), _WIDTH)
+        return Text.assemble(first, "\n", safe_text(f"  {choice.about}", palette_of(self.app.current_theme).muted))
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.action_answer(event.option_index)

@@ -1,5 +1,6 @@
 """What the app needs of a view."""
 
+from functools import cached_property
 from typing import ClassVar
 
 from textual.containers import Vertical
@@ -9,9 +10,12 @@ from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.table import Table
 
+_OTHER_ROWS = 4  # the header, the timeline and the keys
+
 
 class View(Vertical):
     KEYS: ClassVar[dict[str, str]] = {}  # this view's own keys
+    TERMS: ClassVar[tuple[str, ...]] = ()  # those that its help explains
 
     _frame: Frame | None = None
 
@@ -23,22 +27,31 @@ class View(Vertical):
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         """Show, hide and size the parts for this much room."""
 
+    @cached_property
+    def _canvases(self) -> list[Canvas]:
+        return list(self.query(Canvas))
+
     def show(self, frame: Frame) -> None:
         self._frame = frame
-        for rows in self.query(Table):  # What is picked in a table decides the rest.
-            if rows.can_focus:
-                rows.load(frame)
-        self.lay_out(frame, *(self.size if self.size.width else self.screen.size))
-        for canvas in self.query(Canvas):
-            if all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget)):
-                if isinstance(canvas, Table) and not canvas.can_focus:
-                    canvas.load(frame)
-                canvas.show(frame)
+        for canvas in self._canvases:  # What is picked in a table decides the rest.
+            if isinstance(canvas, Table) and canvas.can_focus:
+                canvas.load(frame)
+        # A view that is hidden has no size yet, but will get this one.
+        screen = self.screen.size
+        self.lay_out(frame, screen.width, max(1, screen.height - _OTHER_ROWS))
+        for canvas in filter(_is_displayed, self._canvases):
+            if isinstance(canvas, Table) and not canvas.can_focus:
+                canvas.load(frame)
+            canvas.show(frame)
 
     def take_focus(self) -> None:
-        first = next((each for each in self.query(Canvas) if each.can_focus and each.display), None)
-        self.screen.set_focus(first)
+        if self.display:
+            self.screen.set_focus(next((each for each in self._canvases if each.can_focus and each.display), None))
 
     def on_resize(self) -> None:
         if self._frame and self.ready:
             self.show(self._frame)
+
+
+def _is_displayed(canvas: Canvas) -> bool:
+    return all(node.display for node in canvas.ancestors_with_self if isinstance(node, Widget))

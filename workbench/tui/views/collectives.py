@@ -18,6 +18,7 @@ from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.matrix import Matrix
 from workbench.tui.widgets.table import Column, Table
 
@@ -81,17 +82,20 @@ class Sizes(Table[CollectivePoint]):
 
 class CollectiveSweeps(View):
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a sweep", "Tab": "scroll its sizes"}
+    TERMS = ("busbw", "algbw")
 
     def compose(self) -> ComposeResult:
         yield Sweeps()
         with Horizontal():
-            yield Chart(partial(self._plot, "Bus bandwidth, GB/s", "busbw_gb_s", Axis()))
+            yield Chart(partial(self._plot, "busbw, GB/s", "busbw_gb_s", Axis()))
             yield Chart(partial(self._plot, "Time", "time_us", TIMES))
             yield Matrix(self._matrix)
         yield Sizes()
+        yield Explanation(lambda _: self.TERMS)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         sweeps = plots.collective_sweeps(frame)
+        self.query_one(Explanation).fit(frame, width, 2 if height >= 30 else 1)
         self.query_one(Sweeps).styles.height = min(len(sweeps) + 3, max(5, height // 4)) if sweeps else "1fr"
         self.query_one(Horizontal).display = bool(sweeps)
         paired = self.query_one(Matrix).display = self._matrix(frame) is not None

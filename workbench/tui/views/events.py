@@ -19,17 +19,17 @@ class Events(View):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("o", "toggle_logs", "Logs")]
 
     def compose(self) -> ComposeResult:
-        journal = EventLog()
-        journal.logs = True
-        yield journal
+        log = EventLog()
+        log.logs = True
+        yield log
         yield TextPanel(self._in_full)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         self.query_one(TextPanel).styles.height = 7 if height >= 30 else 4
 
     def action_toggle_logs(self) -> None:
-        journal = self.query_one(EventLog)
-        journal.logs = not journal.logs
+        log = self.query_one(EventLog)
+        log.logs = not log.logs
 
     def _in_full(self, frame: Frame) -> tuple[str, list[Text]]:
         entry = self.query_one(EventLog).current

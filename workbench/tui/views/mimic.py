@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from workbench.analysis.sweeps import MimicPoint, MimicSweep
@@ -14,9 +15,11 @@ from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.mimic_step import StepTimeline
 from workbench.tui.widgets.table import Column, Table
 
+_STEP_ROWS = 6
 Setup = tuple[MimicSweep, MimicPoint]
 # The width and the rank of each of the report's columns.
 _SHAPES = ((9, 0), (8, 1), (5, 0), (10, 0), (8, 0), (9, 0), (8, 0), (7, 2), (8, 3), (8, 4), (6, 4), (8, 5), (4, 5))
@@ -41,7 +44,10 @@ class Setups(Table[Setup]):
 
 
 class MimicResults(View):
-    KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a setup"}
+    KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a setup", "c": "one step or the charts, where both do not fit"}
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("c", "other_chart", "Charts")]
+    _step_first = False
+    TERMS = ("mimic", "overhead")
 
     def compose(self) -> ComposeResult:
         setups = Setups()
@@ -50,14 +56,24 @@ class MimicResults(View):
             yield Chart(partial(self._plot, 0))
             yield Chart(partial(self._plot, 1))
         yield StepTimeline(lambda: setups.current[1].example if setups.current else None)
+        yield Explanation(lambda _: self.TERMS)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         points = [point for sweep in frame.results.mimic for point in sweep.points]
+        height -= self.query_one(Explanation).fit(frame, width, 2 if height >= 30 else 1)
         charts, step = self.query_one(Horizontal), self.query_one(StepTimeline)
-        charts.display = any(point.link_gbit for point in points)
-        step.display, step.styles.height = any(point.example.gradient_ready_us for point in points), 6
-        rows = min(len(points) + 3, max(6, (height - 6 * step.display) * 2 // 5))
+        has_charts = any(point.link_gbit for point in points)
+        has_step = any(point.example.gradient_ready_us for point in points)
+        takes_turns = has_charts and has_step and height < 24
+        charts.display = has_charts and not (takes_turns and self._step_first)
+        step.display = has_step and (self._step_first or not takes_turns)
+        step.styles.height = _STEP_ROWS
+        left = height - _STEP_ROWS if step.display else height
+        rows = min(len(points) + 3, max(6, left * 2 // 5))
         self.query_one(Setups).styles.height = rows if charts.display else "1fr"
+
+    def action_other_chart(self) -> None:
+        self._step_first = not self._step_first
 
     def _plot(self, index: int, frame: Frame) -> plots.Plot:
         setup = self.query_one(Setups).current

@@ -1,11 +1,16 @@
 """Charts that more than one view shows, with the baseline behind them."""
 
+from collections.abc import Sequence
+
+from workbench.analysis.observations import ChartedMetric, PlaceSeries
+from workbench.analysis.results import MetricResult
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep
 from workbench.reports import plots, units
 from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
-from workbench.tui.widgets.chart import over_time, time_axis
+
+_OUTLYING = 0.08  # of the median
 
 
 def rates(frame: Frame, bench: str | None) -> Plot:
@@ -13,14 +18,47 @@ def rates(frame: Frame, bench: str | None) -> Plot:
     if bench is None or result is None:
         return Plot("Rate", (), empty=frame.hint("rates"))
     series = frame.results.rates.get(bench, ())
-    lines = tuple(Line(over_time(each, frame.snapshot.start), colour=1) for each in series)
-    jobs = f", {len(series)} of {units.counted(result.n, 'job')}" if 0 < len(series) < result.n else ""
-    title, axis = f"{bench}, {result.unit or 'rate'}{' per job' * (result.n > 1)}{jobs}", time_axis(lines)
+    if not series and (own := next((each for each in frame.results.metrics if each.summary.bench == bench), None)):
+        return metric(frame, own)
+    lines = _over_time(frame, series)
+    title, axis = f"{bench}, {result.unit or 'rate'}", frame.clock.axis(lines)
+    if result.n > 1:
+        title += " per job"
+    if 0 < len(series) < result.n:
+        title += f", {len(series)} of {units.counted(result.n, 'job')}"
     if overlay and lines and (rate := overlay.rates.get(bench)):
-        lines = (Line(((axis.low or 0, rate), (axis.high or 0, rate)), f"baseline {units.number(rate)}", None), *lines)
+        lines = (_level(rate, "baseline", axis), *lines)
     elif overlay and bench in overlay.obstacles:
         title += f" (no baseline: {overlay.obstacles[bench]})"
     return Plot(title, lines, axis, empty="No rates yet." if result.status == "running" else "No rates.")
+
+
+def metric(frame: Frame, charted: ChartedMetric) -> Plot:
+    summary = charted.summary
+    lines = _over_time(frame, charted.series)
+    axis = frame.clock.axis(lines, least_s=2)
+    few = all(len(line.points) < 3 for line in lines)
+    if summary.reference and lines:
+        lines = (_level(summary.reference, "reference", axis), *lines)
+    title = ", ".join(filter(None, (f"{summary.bench}: {metric_name(summary.worst)}", summary.worst.unit)))
+    return Plot(title, lines, axis, dots=few, empty="It is not one series over time.")
+
+
+def metric_name(row: MetricResult) -> str:
+    return " ".join((row.metric, *row.labels.values()))
+
+
+def place_name(node: str, gpu: int | None) -> str:
+    return node if gpu is None else f"{node}:{gpu}"
+
+
+def _over_time(frame: Frame, series: Sequence[PlaceSeries]) -> tuple[Line, ...]:
+    named = [(place_name(each.node, each.gpu), frame.clock.points(each.series)) for each in series]
+    return plots.with_outliers_named(named, "", 1, tolerance=_OUTLYING)
+
+
+def _level(value: float, name: str, axis: Axis) -> Line:
+    return Line(((axis.low or 0, value), (axis.high or 0, value)), f"{name} {units.number(value)}", None)
 
 
 def ticks_sweeps(frame: Frame) -> list[TicksSweep]:

@@ -7,34 +7,42 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from workbench.analysis.results import FAILURES, BenchmarkResult
-from workbench.protocol.text import one_line
 from workbench.reports import phrases, summary, units
 from workbench.reports.plots import Plot
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import meter, safe_text
-from workbench.tui.palette import Palette
+from workbench.tui.glyphs import safe_text
+from workbench.tui.memo import keep_latest
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets import headline_tiles as figures
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.explanation import Explanation
+from workbench.tui.widgets.ranking import Ranked, ranking
 from workbench.tui.widgets.text_panel import TextPanel
 
 
 class SuiteResults(View):
     KEYS: ClassVar[dict[str, str]] = {"↑ ↓": "pick a benchmark", "Enter": "go to the time it started"}
+    TERMS = ("Score", "NOT COMPARABLE", "std")
 
     def compose(self) -> ComposeResult:
         yield Benchmarks()
         with Horizontal():
             with Vertical(id="words"):
                 yield TextPanel(_score, id="score")
-                yield TextPanel(self._details, id="details")
+                yield TextPanel(self._details, id="details", keep_end=True)
             yield Chart(self._rates)
+        yield Explanation(_terms)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        self.query_one(Benchmarks).styles.height = max(5, min(len(frame.report.benchmarks) + 3, height - 8))
-        self.query_one("#score").styles.height = 9 if height >= 36 and frame.report.status != "running" else 4
+        height -= self.query_one(Explanation).fit(frame, width)
+        count = len(frame.report.benchmarks)
+        self.query_one(Horizontal).display = count > 0
+        self.query_one(Benchmarks).styles.height = max(5, min(count + 3, height - 8)) if count else "1fr"
+        score = self.query_one("#score")
+        score.display = frame.report.score is not None
+        score.styles.height = 9 if height >= 36 and frame.report.status != "running" else 4
         self.query_one(Chart).display = width >= 110
 
     def _rates(self, frame: Frame) -> Plot:
@@ -54,12 +62,18 @@ class SuiteResults(View):
                 safe_text(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
             )
         lines += [safe_text(note, palette.warn) for note in result.notes if result.status not in FAILURES]
+        for metric in (each.summary for each in frame.results.metrics if each.summary.bench == name):
+            figure = f"{units.number(metric.median)} {metric.worst.unit or ''}"
+            lines.append(safe_text(f"{plots.metric_name(metric.worst)}: {figure}"))
         if len(result.devices) > 1:
             width, height = self.query_one("#details").content_size
-            lines += _slowest(result, width, height - len(lines) - len(result.notes), palette)
+            room, ranked = max(1, height - len(lines) - len(result.notes)), _slowest_first(result)
+            lines += ranking(ranked[:room], result.perf or 0, ranked[-1].value, width, palette)
         if not lines:
             waiting = result.status in ("pending", "running")
-            lines = [Text("No result yet." if waiting else "It gives a sweep, not a rate: see 4 and 5.", palette.muted)]
+            lines = [
+                Text("No result yet." if waiting else "It gives no rate. A sweep has a view of its own.", palette.muted)
+            ]
         return name, lines
 
 
@@ -76,19 +90,18 @@ def _score(frame: Frame) -> tuple[str, list[Text]]:
     return figure.title, [headline, *(safe_text(line, palette.muted) for line in details)]
 
 
-def _slowest(result: BenchmarkResult, width: int, room: int, palette: Palette) -> list[Text]:
-    """A bar a device, the slowest first."""
-    ranked = sorted(result.devices, key=lambda device: device.perf)
-    labels = [
-        one_line(each.node + ("" if each.gpu is None else f":{each.gpu}"))[-20:] for each in ranked[: max(1, room)]
-    ]
-    widest, fastest = max(map(len, labels)), ranked[-1].perf or 1
-    return [
-        Text.assemble(
-            (f"{label:<{widest}} ", palette.muted),
-            meter(device.perf / fastest, max(0, width - widest - 19), palette.accent, palette),
-            f"{units.number(device.perf):>10}",
-            (f"{device.perf / (result.perf or 1) - 1:>+8.1%}", palette.muted),
-        )
-        for label, device in zip(labels, ranked, strict=False)
-    ]
+def _terms(frame: Frame) -> list[str]:
+    report = frame.report
+    scored = report.score is not None and report.score.value_of_measured is not None
+    shown = {
+        "Score": scored,
+        "NOT COMPARABLE": scored and not report.comparable,
+        "std": any(result.std is not None for result in report.benchmarks.values()),
+    }
+    return [term for term, appears in shown.items() if appears]
+
+
+@keep_latest
+def _slowest_first(result: BenchmarkResult) -> list[Ranked]:
+    devices = sorted(result.devices, key=lambda device: device.perf)
+    return [Ranked(plots.place_name(each.node, each.gpu), each.perf) for each in devices]

@@ -14,6 +14,7 @@ from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.table import Column, Table
 from workbench.tui.widgets.text_panel import TextPanel
 
@@ -57,6 +58,8 @@ class Points(Table[Row]):
 
 
 class TicksSweeps(View):
+    TERMS = ("tick", "B")
+
     def compose(self) -> ComposeResult:
         with Horizontal():
             yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"))
@@ -64,13 +67,13 @@ class TicksSweeps(View):
             yield Chart(partial(plots.ticks, "Peak MiB", "peak_mb"), id="memory")
         yield Points()
         yield TextPanel(_bounds)
+        yield Explanation(lambda _: self.TERMS)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         points = sum(len(sweep.points) for sweep in plots.ticks_sweeps(frame))
         self.query_one(Horizontal).display = bool(points)
-        bounds = self.query_one(TextPanel)
-        bounds.display = bool(found := _bounds(frame)[1]) and height >= 28
-        bounds.styles.height = 2 + len(found) * (1 + 220 // max(1, width))
+        height -= self.query_one(Explanation).fit(frame, width)
+        self.query_one(TextPanel).fit(frame, width, height // 4 if height >= 26 else 0)
         self.query_one("#memory").display = width >= 110
         self.query_one(Points).styles.height = min(points + 3, height // 2) if points else "1fr"
 
@@ -78,4 +81,4 @@ class TicksSweeps(View):
 def _bounds(frame: Frame) -> tuple[str, list[Text]]:
     swept = {sweep.bench for sweep in plots.ticks_sweeps(frame)}
     found = [each for each in frame.report.findings if each.bench in swept and each.code.endswith("_bound")]
-    return "What bounds it", [Text.assemble((f"{each.code}  ", "bold"), safe_text(each.message)) for each in found]
+    return "What limits it", [Text.assemble((f"{each.code}  ", "bold"), safe_text(each.message)) for each in found]

@@ -15,7 +15,7 @@ Row = tuple[str, BenchmarkResult]
 
 
 class Benchmarks(Table[Row]):
-    _steered = False
+    _moved_by_user = False
 
     def items(self, frame: Frame) -> Sequence[Row]:
         self.title("Suite")
@@ -24,7 +24,7 @@ class Benchmarks(Table[Row]):
         ]
         if not self.can_focus:
             self.cursor = next((i for i, (_, result) in enumerate(rows) if result.status == "running"), self.cursor)
-        elif not self._steered:  # The cursor follows the latest rates until the user takes it.
+        elif not self._moved_by_user:  # The cursor follows the latest rates until the user moves it.
             self.cursor = max((i for i, (_, result) in enumerate(rows) if result.perf or result.fail), default=0)
         return rows
 
@@ -44,7 +44,7 @@ class Benchmarks(Table[Row]):
             Column("status", "status", 11),
             Column("rate", "rate", 9, right=True),
             Column("unit", "", 7, rank=4),
-            Column("std", "spread", 6, right=True, rank=1),
+            Column("std", "std", 6, right=True, rank=1),
             *([Column("base", "of base", 7, right=True)] if frame.results.overlay else ()),
             Column("n", "ok", 9, right=True, rank=5),
             *(energy if any(result.energy_j or result.peak_memory_mib for result in results) else ()),
@@ -77,7 +77,7 @@ class Benchmarks(Table[Row]):
         }
 
     def moved(self, item: Row) -> None:
-        self._steered = True
+        self._moved_by_user = True
 
     def chosen(self, item: Row) -> None:
         spans = self._frame.results.spans if self._frame else ()

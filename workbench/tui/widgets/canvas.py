@@ -22,7 +22,7 @@ class Canvas(Widget):
         super().__init__(id=id, classes=classes)
         self._frame: Frame | None = None
         self._lines: Sequence[Text] = ()
-        self._paper = 0, Style()
+        self._width_and_style = 0, Style()
         self._captions: tuple[str, Text | None] | None = None
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
@@ -37,7 +37,7 @@ class Canvas(Widget):
         if self._frame and width and height:
             lines = self.draw(self._frame, width, height)
             if lines is not self._lines:
-                pairs = zip_longest(map(_look, lines), map(_look, self._lines))
+                pairs = zip_longest(map(_appearance, lines), map(_appearance, self._lines))
                 changed = [Region(0, y, width, 1) for y, (new, old) in enumerate(pairs) if new != old]
                 self._lines = lines
                 if changed:
@@ -57,11 +57,11 @@ class Canvas(Widget):
         self.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._paper = self.content_size.width, self.rich_style  # both too slow to ask for on every line
+        self._width_and_style = self.content_size.width, self.rich_style  # both too slow to ask for on every line
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        width, style = self._paper
+        width, style = self._width_and_style
         if y >= len(self._lines):
             return Strip.blank(width, style)
         line = self._lines[y]
@@ -77,7 +77,7 @@ class Panel(Canvas):
     """A canvas with a border and a title."""
 
 
-def _look(line: Text) -> object:
+def _appearance(line: Text) -> object:
     return line.plain, line.style, line.spans
 
 

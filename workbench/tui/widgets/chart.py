@@ -10,27 +10,15 @@ from itertools import groupby
 from rich.text import Text
 from textual.color import Color
 
-from workbench.reports import units
 from workbench.reports.plots import Line, Plot, Points
 from workbench.reports.scales import Axis
-from workbench.state.history import Series
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
 _PIECE = re.compile(r"((?:\x1b\[[0-9;]*m)*)([^\x1b]+)")
-_INK = re.compile(r"38;2;(\d+);(\d+);(\d+)")
-
-
-def over_time(series: Series, start: float, scale: float = 1.0) -> Points:
-    return tuple((t - start, v * scale) for t, v in zip(series.times, series.values, strict=True) if v is not None)
-
-
-def time_axis(lines: Sequence[Line]) -> Axis:
-    times = [x for line in lines for x, _ in line.points[:1] + line.points[-1:]] or [0]
-    low = math.floor(max(0, min(times)))
-    return Axis(units.clock, low=low, high=max(math.ceil(max(times)), low + 10))
+_FOREGROUND = re.compile(r"38;2;(\d+);(\d+);(\d+)")
 
 
 class Chart(Panel):
@@ -77,7 +65,7 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
         ruler.pixel(muted)
     # plotext spends 30 µs on a point, so it is given none that would not change the picture.
     dot = (high - low) / (4 * height)
-    for line in dict.fromkeys(lines if plot.dots else (_outline(line, plot.y, dot) for line in lines)):
+    for line in dict.fromkeys(lines if plot.dots else (_without_level_runs(line, plot.y, dot) for line in lines)):
         pixel = plotext.pixel(Color.parse(_colour(palette, line.colour)).rgb)
         points = _thinned(line.points, 2 * width)
         xs, ys = [plot.x.position(x) for x, _ in points], [plot.y.position(y) for _, y in points]
@@ -88,11 +76,11 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
 
 
 def _parsed(row: str) -> Text:
-    """Only the ink's colour is kept. Rich's own ANSI parser takes as long as drawing the chart does."""
+    """Only the foreground colour is kept. Rich's own ANSI parser takes as long as drawing the chart does."""
     line, style = Text(), ""
     for codes, text in _PIECE.findall(row):
-        if ink := _INK.search(codes):
-            style = "#{:02x}{:02x}{:02x}".format(*map(int, ink.groups()))
+        if foreground := _FOREGROUND.search(codes):
+            style = "#{:02x}{:02x}{:02x}".format(*map(int, foreground.groups()))
         line.append(text, "" if text.isspace() else style)
     return line
 
@@ -101,7 +89,7 @@ def _colour(palette: Palette, index: int | None) -> str:
     return palette.muted if index is None else palette.series[index % len(palette.series)]
 
 
-def _outline(line: Line, axis: Axis, dot: float) -> Line:
+def _without_level_runs(line: Line, axis: Axis, dot: float) -> Line:
     """Without the points inside a stretch that stays on one row of dots."""
     rows = (list(level) for _, level in groupby(line.points, lambda point: axis.position(point[1]) // dot))
     return replace(line, points=tuple(point for row in rows for point in row[:1] + row[1:][-1:]))

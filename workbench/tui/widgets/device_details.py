@@ -1,11 +1,12 @@
 """Everything that is known about one host or GPU. What is not known has no row."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
 
 from msgspec.structs import replace
 from rich.text import Text
 
+from workbench.analysis.processes import processes_of
 from workbench.analysis.snapshot import GpuView, NodeView
 from workbench.protocol import readings
 from workbench.protocol.events import Device, Diagnostics, Event, Gpu, Node
@@ -13,11 +14,14 @@ from workbench.protocol.readings import Group, Reading, Unit
 from workbench.protocol.times import spoken_duration
 from workbench.reports import units
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import safe_text
+from workbench.tui.glyphs import VERDICT_MARKS, safe_text
 from workbench.tui.widgets.devices import trouble
 from workbench.tui.widgets.table import Column, Table
 
 Fact = tuple[str, str | None]
+Row = tuple[str, str, str]  # a name, one line of its value, and the style of that
+_NAME_WIDTH = 10
+_MARGINS = 6  # the border, the cursor and the gaps
 
 _FORMATS: dict[Unit, Callable[[float], str]] = {
     "%": lambda value: units.format_int(value, "%"),
@@ -39,35 +43,86 @@ def selected_device(frame: Frame) -> tuple[NodeView | None, GpuView | None]:
     return node, next((gpu for gpu in gpus if gpu.index == frame.place.gpu), None)
 
 
-class DeviceDetails(Table[Fact]):
+def details_width(screen_width: int) -> int:
+    return 58 if screen_width >= 130 else 42
+
+
+class DeviceDetails(Table[Row]):
     headed = False
 
-    def items(self, frame: Frame) -> Sequence[Fact]:
+    def items(self, frame: Frame) -> Sequence[Row]:
         node, gpu = selected_device(frame)
         if node is None:
             return ()
         self.title(f"GPU {gpu.index}" if gpu else "Host")
-        wrong = trouble(node, gpu.sample if gpu else None, frame.snapshot.time)
-        status: list[Fact] = [("status", f"✗ {wrong}" if wrong else "ok")]
-        if node.status != "up" and node.message:
-            status += [("", part) for part in node.message.split("; ")]
-        here = (node.name, gpu.index if gpu else None)
-        status += [("finding", each.code) for each in frame.report.findings if (each.node, each.gpu) == here]
         own = [*_gpu_facts(gpu), ("", " "), ("HOST", node.name)] if gpu else []
-        return [fact for fact in (*status, *own, *_host_facts(node)) if fact[1]]
+        styled = [
+            *_verdict_rows(frame, node, gpu, in_full=self.screen.size.height >= 36),
+            *((name, value, "bold" if name == "HOST" else "") for name, value in (*own, *_host_facts(node)) if value),
+        ]
+        width = details_width(self.screen.size.width) - _NAME_WIDTH - _MARGINS
+        return [
+            ("" if index else name, line, style)
+            for name, value, style in styled
+            for index, line in enumerate(_wrapped(value, width))
+        ]
 
     def empty(self, frame: Frame) -> str:
         return "Waiting for the first node to answer."
 
-    def columns(self, frame: Frame, items: Sequence[Fact]) -> Sequence[Column]:
-        return [Column("name", "", 10), Column("value", "", 10, grow=1)]
+    def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
+        return [Column("name", "", _NAME_WIDTH), Column("value", "", 10, grow=1)]
 
-    def cells(self, frame: Frame, item: Fact, widths: dict[str, int]) -> dict[str, Text | str]:
-        name, value = item
-        style = "bold" if name == "HOST" else ""
-        if name in ("status", "finding"):
-            style = frame.palette.status(value or "")
-        return {"name": Text(name, frame.palette.muted), "value": safe_text(value or "", style)}
+    def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
+        name, value, style = item
+        return {"name": Text(name, frame.palette.muted), "value": safe_text(value, style)}
+
+
+def _wrapped(value: str, width: int) -> list[str]:
+    """A list is broken at its commas, so that a number stays with its unit."""
+    if len(value) <= width:
+        return [value]
+    first, *others = parts = value.replace(", ", ",\n").split("\n")
+    if any(len(part) > width for part in parts):
+        return textwrap.wrap(value, width)
+    lines = [first]
+    for part in others:
+        if len(lines[-1]) + 1 + len(part) <= width:
+            lines[-1] += f" {part}"
+        else:
+            lines.append(part)
+    return lines
+
+
+def _verdict_rows(frame: Frame, node: NodeView, gpu: GpuView | None, *, in_full: bool) -> Iterator[Row]:
+    """The node's verdict, the causes that concern this device, and what is wrong with it at the moment."""
+    palette, result = frame.palette, frame.report.nodes.get(node.name)
+    if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
+        yield "now", wrong, f"bold {palette.warn}"
+    if node.status != "up" and node.message:
+        yield "", node.message, ""
+    if result is None or frame.loading is not None:
+        return
+    if result.verdict == "pass" and (frame.report.status == "running" or wrong):
+        yield "node", "no fault so far", ""
+    else:
+        words = f"{VERDICT_MARKS[result.verdict]} {result.verdict.upper()}"
+        yield "node", f"{words}: {result.action}" if result.action else words, f"bold {palette.status(result.verdict)}"
+    for cause in result.causes:
+        indexes = [each.gpu for each in cause.gpus]
+        if gpu is None or not indexes or gpu.index in indexes:
+            yield "finding", cause.code, palette.status(cause.severity)
+            if in_full:
+                yield "", cause.summary.removeprefix(f"{node.name} "), ""
+        else:
+            yield "elsewhere", f"{cause.code} on GPU {', '.join(map(str, indexes))}", palette.muted
+    if result.unchecked:
+        listed = ", ".join(result.unchecked)
+        yield (
+            "unchecked",
+            listed if in_full or len(listed) < 24 else f"{len(result.unchecked)}, listed in view 7",
+            palette.muted,
+        )
 
 
 def _reading_rows(groups: Sequence[Group], event: Event | None) -> Iterator[Fact]:
@@ -104,7 +159,8 @@ def _gpu_facts(gpu: GpuView) -> Iterator[Fact]:
     now, device = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.device or Device(gpu=gpu.index)
     yield "model", device.model
     yield "running", now.bench or ("no benchmark" if device.usable else "not allocated to us")
-    yield from _process_rows(now)
+    yield "stalled", None if now.stalled_s is None else f"for {spoken_duration(now.stalled_s)}"
+    yield from _process_rows(gpu.node, now)
     yield "throttle", None if now.throttle_reasons is None else ", ".join(now.throttle_reasons) or "none"
     yield from _reading_rows(readings.GPU, now)
     if gpu.diagnostics:
@@ -130,20 +186,19 @@ def _diagnostic_rows(diagnostics: Diagnostics) -> Iterator[Fact]:
     yield "recovery", "none needed" if diagnostics.recovery_action == "none" else diagnostics.recovery_action
 
 
-def _process_rows(sample: Gpu) -> Iterator[Fact]:
+def _process_rows(node: str, sample: Gpu) -> Iterator[Fact]:
     if sample.process_ids == ():
         yield "processes", "none"
-    columns = (sample.process_ids, sample.process_names, sample.process_mem_bytes, sample.process_users)
-    for index, (pid, name, used, user) in enumerate(zip_longest(*(column or () for column in columns))):
-        size = None if used is None else units.size(int(used))
-        yield "" if index else "processes", _joined(f"{name or '?'} ({pid})", size, None if user is None else str(user))
+    for index, row in enumerate(processes_of(node, sample)):
+        size = None if row.mem_bytes is None else units.size(row.mem_bytes)
+        yield "" if index else "processes", _joined(row.job_label, row.name and f"PID {row.pid}", size)
 
 
 def _port_rows(node: NodeView) -> Iterator[Fact]:
     for port in node.ports:
         rows = [text for _, text in _reading_rows(readings.PORT, port)]
         state = port.status if port.status == "up" else _joined(port.status, port.state)
-        yield "port", _joined(f"{port.port} {state}", rows[0])
+        yield "port", _joined(f"{port.port} {state}", rows[0], port.link_layer)
         yield from (("", text) for text in rows[1:])
 
 
@@ -156,7 +211,13 @@ def _host_facts(node: NodeView) -> Iterator[Fact]:
         yield "devices", units.counted(known.cpu_slots, "CPU slot")
     elif known.gpu_count:
         yield "devices", f"{known.gpu_count} × {known.gpu_model or 'GPU'}"
+    if known.pci_gpu_count and known.pci_gpu_count != known.gpu_count:
+        yield (
+            "PCI bus",
+            units.counted(known.pci_gpu_count, "GPU") + (", some hidden from us" if known.gpus_hidden else ""),
+        )
     yield from _port_rows(node)
+    yield "memlock", None if known.locked_memory_limit_bytes is None else units.size(known.locked_memory_limit_bytes)
     if not node.ports and known.rdma_devices is not None:
         yield "RDMA", ", ".join(known.rdma_devices) or "none"
     yield "kernel log", None if known.kernel_log is None else "watched" if known.kernel_log else "not readable"

@@ -1,13 +1,14 @@
 """A row for each GPU, and for each host a row that takes the GPUs' place where there are none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 from rich.text import Text
 
+from workbench.analysis.activity import DeviceJob
 from workbench.analysis.snapshot import LISTED_NODES, GpuView, NodeView
 from workbench.protocol.events import Gpu
-from workbench.reports import units
+from workbench.reports import phrases, units
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import level, meter, safe_text, sparkline
 from workbench.tui.palette import Palette
@@ -53,54 +54,60 @@ class Devices(Table[Row]):
     def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
         nodes = frame.snapshot.nodes
         name_width = min(16, max(cell_len(node.name) for node in nodes))
-        model_width = max(cell_len(_model(node, gpu)) for node, gpu in items if gpu or node.on_cpu)
+        model_width = max((cell_len(_model(node, gpu)) for node, gpu in items if gpu or node.on_cpu), default=0)
+        status_width = max(_status(frame, *item).cell_len for item in items)
+        running_width = max(_running(frame, *item).cell_len for item in items)
         columns = [Column("node", "node", max(4, name_width))] if len(nodes) > 1 else []
         columns += [
-            Column("gpu", "", 4, right=True),
-            Column("model", "model", min(model_width, 12), grow=1, most=model_width),
+            Column("gpu", "", 3, right=True),
+            Column(
+                "model",
+                "model",
+                max(5, min(model_width, 14)),
+                grow=1,
+                most=max(cell_len(_model(*item)) for item in items),
+            ),
+            *([Column("status", "status", max(6, status_width))] if status_width else ()),
             Column("util", "util", 4, right=True),
-            Column("util history", "", 8, grow=2, most=40),
-            Column("memory", "memory", 13, right=True),
-            Column("memory meter", "", 8, rank=3),
+            Column("util history", "", 8, rank=4, grow=2, most=32),
+            Column("memory", "memory", 13, right=True, rank=2),
+            Column("memory meter", "", 8, rank=6),
         ]
         if any(node.gpus for node in nodes):
             columns += [
-                Column("power", "power", 6, right=True),
-                Column("power history", "", 8, rank=4, grow=1, most=16),
+                Column("power", "power", 5, right=True),
+                Column("power history", "", 8, rank=7, grow=1, most=16),
                 Column("temp", "temp", 5, right=True),
-                Column("temp history", "", 8, rank=4, grow=1, most=16),
-                Column("clock", "clock", 9, right=True, rank=5),
+                Column("temp history", "", 8, rank=7, grow=1, most=16),
+                Column("clock", "clock", 9, right=True, rank=8),
             ]
         else:
             cores = max(len(node.host.core_pct or ()) if node.host else 0 for node in nodes)
             columns += [
-                Column("cores", "cores", max(5, min(cores, 32)), rank=1),
-                Column("clock", "clock", 9, right=True, rank=4),
-                Column("network", "network", 23, right=True, rank=5),
+                Column("cores", "cores", max(5, min(cores, 32)), rank=3),
+                Column("clock", "clock", 9, right=True, rank=7),
+                Column("network", "network", 23, right=True, rank=8),
             ]
-        return [*columns, Column("doing", "running", 15, rank=2), Column("rate", "rate", 9, right=True, rank=1)]
+        # During a run these two keep their width, so that the others do not move between benchmarks.
+        if frame.report.status == "running":
+            columns += [Column("running", "running", 12, rank=3, grow=1, most=16)]
+            columns += [Column("rate", "rate", 7, right=True, rank=1, grow=1, most=9)]
+        elif running_width:
+            wanted = max(7, running_width)
+            columns += [Column("running", "running", min(wanted, 14), rank=1, grow=4, most=min(wanted, 40))]
+        return columns
 
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         (node, gpu), palette = item, frame.palette
         cells = _gpu_cells(gpu, widths, palette) if gpu else _host_cells(node, widths, palette)
-        slots = range(node.inventory.cpu_slots or 0) if node.inventory else ()
-        held = [frame.snapshot.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots)]
-        if jobs := [job for job in held if job]:
-            rates = [job.rate for job in jobs if job.rate is not None]
-            cells["doing"] = safe_text(jobs[0].bench)
-            cells["rate"] = Text(units.number(sum(rates) if rates else None), palette.accent)
-        else:
-            cells["doing"] = Text(
-                "not allocated" if gpu and gpu.device and not gpu.device.usable else "", palette.muted
-            )
+        cells["running"] = _running(frame, node, gpu)
+        if rates := [job.rate for job in _jobs(frame, node, gpu) if job.rate is not None]:
+            cells["rate"] = Text(units.number(sum(rates)), palette.accent)
         cells["node"] = safe_text(node.name, palette.muted)
         cells["model"] = safe_text(_model(node, gpu), "" if gpu or node.on_cpu else palette.muted)
         if node.status != "up":
             cells = {key: Text(Text.assemble(cell).plain, palette.muted) for key, cell in cells.items()}
-        if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
-            cells["model"] = Text(f"✗ {wrong}", f"bold {palette.status(node.status if node.status != 'up' else '')}")
-        elif finding := frame.results.marked.get((node.name, gpu.index if gpu else None)):
-            cells["model"] = Text(f"! {finding.code}", f"bold {palette.status(finding.severity)}")
+        cells["status"] = _status(frame, node, gpu)
         return cells
 
     def moved(self, item: Row) -> None:
@@ -110,24 +117,54 @@ class Devices(Table[Row]):
         self.post_message(SelectDevice(DeviceId(item[0].name, item[1].index if item[1] else None), enter=True))
 
 
+def _status(frame: Frame, node: NodeView, gpu: GpuView | None) -> Text:
+    """A node's silence, or else a finding, or else what the latest sample shows."""
+    palette = frame.palette
+    finding = frame.results.marked.get((node.name, gpu.index if gpu else None))
+    if finding and node.status == "up":
+        mark = phrases.SEVERITY_MARKS[finding.severity]
+        return Text(f"{mark} {finding.code}", f"bold {palette.status(finding.severity)}")
+    if wrong := trouble(node, gpu.sample if gpu else None, frame.snapshot.time):
+        return Text(wrong, f"bold {palette.bad if node.status == 'down' else palette.warn}")
+    return Text()
+
+
+def _jobs(frame: Frame, node: NodeView, gpu: GpuView | None) -> list[DeviceJob]:
+    slots = range(node.inventory.cpu_slots or 0) if node.inventory else ()
+    held = (frame.snapshot.occupants.get((node.name, index)) for index in ([gpu.index] if gpu else slots))
+    return [job for job in held if job]
+
+
+def _running(frame: Frame, node: NodeView, gpu: GpuView | None) -> Text:
+    if jobs := _jobs(frame, node, gpu):
+        return safe_text(jobs[0].bench)
+    if gpu and (process := gpu.outside_job):
+        return safe_text(process.job_label, frame.palette.secondary)
+    return Text("not allocated" if gpu and gpu.device and not gpu.device.usable else "", frame.palette.muted)
+
+
 def _model(node: NodeView, gpu: GpuView | None) -> str:
     model = gpu.device and gpu.device.model if gpu else node.inventory.cpu_model if node.inventory else None
     for brand in ("NVIDIA ", "Simulated ", "(R)", "(TM)"):
         model = model and model.replace(brand, "")
-    return (model or units.UNKNOWN).ljust(12)[:28]
+    return (model or units.UNKNOWN)[:28]
 
 
 def _memory(used: int | None, total: int | None, palette: Palette) -> dict[str, Text | str]:
     share = used / total if used is not None and total else None
-    return {"memory": units.gibibytes(used, total), "memory meter": meter(share, 8, palette.secondary, palette)}
+    return {
+        "memory": units.gibibytes(used, total),
+        "memory meter": "" if share is None else meter(share, 8, palette.secondary, palette),
+    }
 
 
 def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[str, Text | str]:
     sample, history = gpu.sample or Gpu(gpu=gpu.index, status="ok"), gpu.history
 
-    def spark(key: str, field: str, low: float, high: float, colour: str) -> Text:
+    def spark(key: str, field: str, low: float, high: float, colour: str | Callable[[float], str]) -> Text:
         return sparkline(history[field].values, widths.get(key, 0), low, high, colour)
 
+    heat = palette.temperature(sample.temp_c or 0)
     most_w = sample.power_limit_w or max(filter(None, history["power_w"].values), default=1)
     return {
         "gpu": Text(str(gpu.index), "bold"),
@@ -135,9 +172,9 @@ def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[s
         "util history": spark("util history", "util_pct", 0, 100, palette.primary),
         **_memory(sample.mem_used_bytes, sample.mem_total_bytes, palette),
         "power": units.format_int(sample.power_w, " W"),
-        "power history": spark("power history", "power_w", 0, most_w, palette.warn),
-        "temp": Text(units.format_int(sample.temp_c, "°C"), palette.bad if (sample.temp_c or 0) >= 85 else ""),
-        "temp history": spark("temp history", "temp_c", 25, 90, palette.good),
+        "power history": spark("power history", "power_w", 0, most_w, palette.secondary),
+        "temp": Text(units.format_int(sample.temp_c, "°C"), "" if heat == palette.good else f"bold {heat}"),
+        "temp history": spark("temp history", "temp_c", 25, 90, palette.temperature),
         "clock": units.format_int(sample.sm_clock_mhz, " MHz"),
     }
 
@@ -150,7 +187,7 @@ def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dic
     return {
         "gpu": label,
         "util": Text(units.format_int(host.cpu_pct, "%"), "bold"),
-        "util history": sparkline(node.history["cpu_pct"].values, widths["util history"], 0, 100, colour),
+        "util history": sparkline(node.history["cpu_pct"].values, widths.get("util history", 0), 0, 100, colour),
         **_memory(host.mem_used_bytes, host.mem_total_bytes, palette),
         "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
         "temp": units.format_int(host.temp_c, "°C"),

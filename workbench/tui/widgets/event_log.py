@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note
-from workbench.reports import phrases, units
+from workbench.reports import phrases
 from workbench.state.fold import chronological
 from workbench.tui.frame import Frame, Seek
 from workbench.tui.glyphs import safe_text
@@ -27,19 +27,15 @@ class EventLog(Table[LogLine]):
     headed = False
     logs = False
     _following = True
+    _listed: object = None
+    _entries: Sequence[LogLine] = ()
 
     def items(self, frame: Frame) -> Sequence[LogLine]:
-        snapshot = frame.snapshot
         self.title("Events and logs" if self.logs else "Events")
-        entries: list[LogLine] = []
-        for event in heapq.merge(snapshot.notable, snapshot.logs if self.logs else (), key=chronological):
-            text = phrases.describe(event)
-            if not frame.matches(text, phrases.place(event), event.kind):
-                continue
-            if entries and entries[-1].text == text and _routine(event):
-                entries[-1] = LogLine(entries[-1].event, text, True, entries[-1].others + 1)
-            else:
-                entries += [LogLine(event, line, not index) for index, line in enumerate(text.split("\n"))]
+        events = frame.snapshot.notable, frame.snapshot.logs if self.logs else (), frame.filter
+        if events != self._listed:
+            self._listed, self._entries = events, _lines(frame, events[1])
+        entries = self._entries
         if self._following:
             self.cursor = max(0, len(entries) - 1)
         return entries
@@ -49,7 +45,7 @@ class EventLog(Table[LogLine]):
 
     def columns(self, frame: Frame, items: Sequence[LogLine]) -> Sequence[Column]:
         return [
-            Column("time", "", len(units.clock(frame.snapshot.time - frame.snapshot.start)), right=True),
+            Column("time", "", len(frame.clock.at(frame.snapshot.time)), right=True),
             Column("place", "", min(20, max(cell_len(_place(entry)) for entry in items))),
             Column("mark", "", 1),
             Column("text", "", 10, grow=1),
@@ -62,7 +58,7 @@ class EventLog(Table[LogLine]):
         mark, status = _mark(event)
         colour = palette.status(status)
         return {
-            "time": Text(units.clock(event.time - frame.snapshot.start), palette.muted),
+            "time": Text(frame.clock.at(event.time), palette.muted),
             "place": safe_text(_place(item), palette.muted),
             "mark": Text(mark, colour),
             "text": safe_text(item.text, "" if colour in (palette.good, palette.primary) else colour),
@@ -73,6 +69,19 @@ class EventLog(Table[LogLine]):
 
     def chosen(self, item: LogLine) -> None:
         self.post_message(Seek(item.event.time))
+
+
+def _lines(frame: Frame, logs: Sequence[Log]) -> list[LogLine]:
+    entries: list[LogLine] = []
+    for event in heapq.merge(frame.snapshot.notable, logs, key=chronological):
+        text = phrases.describe(event)
+        if frame.filter and not frame.matches(text, phrases.place(event), event.kind):
+            continue
+        if entries and entries[-1].text == text and _routine(event):
+            entries[-1] = LogLine(entries[-1].event, text, True, entries[-1].others + 1)
+        else:
+            entries += [LogLine(event, line, not index) for index, line in enumerate(text.split("\n"))]
+    return entries
 
 
 def _routine(event: Event) -> bool:

@@ -1,4 +1,4 @@
-"""The top two lines: what this is, whether anything is wrong, and the views."""
+"""The top two lines: the verdict, where the events come from, and the views."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,74 +7,75 @@ from rich.text import Text
 from textual import events
 from textual.message import Message
 
-from workbench.analysis.results import FAILURES
-from workbench.reports import phrases, units
+from workbench.analysis.results import Report
+from workbench.reports import phrases
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import badge, left_right, safe_text
+from workbench.tui.memo import keep_latest
+from workbench.tui.verdict import status
+from workbench.tui.views import TABS, Tab
 from workbench.tui.widgets.canvas import Canvas
+
+_LEAST_SUBJECT = 14  # columns, below which the suite and the hardware are left out
 
 
 class Header(Canvas):
     @dataclass
     class Picked(Message):
-        index: int
+        title: str
 
-    def __init__(self, titles: Sequence[str]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._titles = titles
-        self._labels: list[str] = []
-        self.active = 0
+        self.active = TABS[0].title
         self.source = Text()
+        self._edges: list[tuple[int, str]] = []  # the column where each tab ends
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
-        palette, report = frame.palette, frame.report
-        about = f"{report.suite} · " if report.suite else ""
-        left = Text.assemble(
-            (" workbench  ", f"bold {palette.primary}"),
-            safe_text(about, "bold"),
-            safe_text(phrases.hardware(report), palette.muted),
-        )
-        marks = [badge("SIMULATED", palette.warn, palette)] * report.simulated
-        tabs, gap = Text(), " " * (width >= 110)
-        # Narrow, the titles lose their padding and the longest is cut, so that there is room for the health.
-        titles = [title if gap or len(title) < 9 else f"{title[:4]}." for title in self._titles]
-        self._labels = [f" {number}{gap}{title}{gap}" for number, title in enumerate(titles, 1)]
-        for index, label in enumerate(self._labels):
-            chosen = index == self.active
-            style = f"bold underline {palette.text} on {palette.selection}" if chosen else palette.muted
-            tabs.append(label[:1], style if gap else "").append(label[1:2], style if chosen else palette.primary)
-            tabs.append(label[2:], style)
-        aside = (
-            safe_text(f"/{frame.filter} ", palette.warn) if frame.filter else _health(frame, width - tabs.cell_len - 1)
-        )
-        aside.truncate(max(12, width - tabs.cell_len - 1), overflow="ellipsis")
-        return [left_right(left, Text(" ").join([*marks, self.source, Text()]), width), left_right(tabs, aside, width)]
+        palette = frame.palette
+        label, colour, counts, caveat = status(frame, brief=width < 100)
+        verdict = Text.assemble(badge(label, colour, palette), " ", counts)
+        if caveat:
+            verdict.append(" · ", palette.muted).append_text(caveat)
+        source = Text.assemble(self.source, " ")
+        if frame.report.simulated:
+            source = Text.assemble(badge("SIMULATED", palette.warn, palette), " ", source)
+        return [left_right(verdict, source, width), self._second_line(frame, width)]
+
+    def _second_line(self, frame: Frame, width: int) -> Text:
+        palette = frame.palette
+        aside = safe_text(f"/{frame.filter[:20]} " if frame.filter else "", f"bold {palette.warn}")
+        tabs = [tab for tab in TABS if tab.title == self.active or tab.has_data(frame.snapshot)]
+        line, self._edges = Text(), []
+        for tab, title in zip(tabs, _fitted(tabs, self.active, width - aside.cell_len), strict=True):
+            if tab.title == self.active:
+                line.append(f" {tab.key} {title} ", f"bold underline {palette.text} on {palette.selection}")
+            else:
+                line.append(f" {tab.key}", palette.primary).append(f" {title} " if title else " ", palette.muted)
+            self._edges.append((line.cell_len, tab.title))
+        room = width - line.cell_len - 2
+        if not aside and room >= _LEAST_SUBJECT:
+            aside = safe_text(_subject(frame.report), palette.muted)
+            aside.truncate(room, overflow="ellipsis")
+            aside.append(" ")
+        return Text.assemble(line, " " * (width - line.cell_len - aside.cell_len), aside)
 
     def on_click(self, event: events.Click) -> None:
-        edge = 0
-        for index, label in enumerate(self._labels):
-            if event.y == 1 and edge <= event.x < edge + len(label):
-                self.post_message(self.Picked(index))
-            edge += len(label)
+        if event.y == 1 and (title := next((title for edge, title in self._edges if event.x < edge), None)):
+            self.post_message(self.Picked(title))
 
 
-def _health(frame: Frame, room: int) -> Text:
-    nodes, palette = frame.snapshot.nodes, frame.palette
-    counts = {
-        "away": sum(node.status != "up" for node in nodes),
-        "out": frame.snapshot.gpus_out,
-        "failed": sum(result.status in FAILURES for result in frame.report.benchmarks.values()),
-    }
-    nouns = {"away": "node", "out": "GPU", "failed": "benchmark"}
-    if troubles := [f"{units.counted(count, nouns[what])} {what}" for what, count in counts.items() if count]:
-        brief = (
-            troubles
-            if room > len(", ".join(troubles)) + 2
-            else [troubles[0].replace("benchmarks ", "").replace("benchmark ", "")]
-        )
-        return Text(f"✗ {', '.join(brief)} ", f"bold {palette.bad}")
-    if grave := [finding for finding in frame.report.findings if finding.severity != "info"]:
-        return Text(f"! {units.counted(len(grave), 'finding')} ", f"bold {palette.status(grave[0].severity)}")
-    if problems := len(frame.report.problems):
-        return Text(f"! {units.counted(problems, 'warning')} ", palette.warn)
-    return Text("✓ no alerts ", palette.good) if nodes else Text()
+@keep_latest
+def _subject(report: Report) -> str:
+    hardware = phrases.hardware(report) if report.nodes else None
+    return " · ".join(filter(None, (report.suite, hardware)))
+
+
+def _fitted(tabs: Sequence[Tab], active: str, width: int) -> list[str]:
+    """Titles are shortened, the longest first, until all fit. If that is not enough, they leave only their keys."""
+    titles = {tab: tab.title for tab in tabs}
+    others = sorted((tab for tab in tabs if tab.title != active), key=lambda tab: len(tab.short_title) - len(tab.title))
+    for tab, shorter in (*((tab, tab.short_title) for tab in others), *((tab, "") for tab in others)):
+        if sum(len(title) + 4 if title else 3 for title in titles.values()) <= width:
+            break
+        titles[tab] = shorter
+    return list(titles.values())

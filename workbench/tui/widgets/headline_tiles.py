@@ -1,8 +1,10 @@
-"""The headline figures: the Score, ticks/s and allreduce time."""
+"""The headline figures: a run's Score, ticks/s and allreduce time, and the fleet's load, power and heat."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
+from rich.console import Console
 from rich.text import Text
 from textual.renderables.digits import Digits
 
@@ -19,6 +21,17 @@ class Figure:
     detail: str
     unit: str = ""
     caveat: str = ""
+    colour: str = ""
+    terms: tuple[str, ...] = ()  # those of its words that need explaining
+
+
+_NONE = Figure("", None, "")
+
+
+def headline_figures(frame: Frame) -> list[Figure]:
+    """The run's results as far as there are any, then the fleet's readings."""
+    figures = (score, _ticks, _allreduce, _busy, _power, _hottest, _memory)
+    return [figure for make in figures if (figure := make(frame)).value is not None]
 
 
 def score(frame: Frame) -> Figure:
@@ -26,52 +39,91 @@ def score(frame: Frame) -> Figure:
     title = "Score so far" if report.status == "running" else "Score"
     if result is None or result.value_of_measured is None:
         return Figure(title, None, "no weighted result yet" if result or not report.suite else "nothing has a weight")
-    caveat = "simulated" if report.simulated else "" if report.comparable else "not comparable"
+    caveat = "SIMULATED" if report.simulated else "" if report.comparable else "NOT COMPARABLE"
+    value, detail = result.value, result.formula if result.complete else f"incomplete: {phrases.coverage(result)}"
     if report.status == "running":
         weight = sum(each.weight for each in report.benchmarks.values() if each.score)
-        detail = f"over weight {weight:g} of {result.weight_total:g}"
-        return Figure(title, units.number(result.value_of_measured), detail, caveat=caveat)
-    detail = result.formula if result.complete else f"incomplete: {phrases.coverage(result)}"
-    return Figure(title, units.number(result.value), detail, caveat=caveat)
+        value, detail = result.value_of_measured, f"over weight {weight:g} of {result.weight_total:g}"
+    terms = ("Score", caveat) if caveat == "NOT COMPARABLE" else ("Score",)
+    return Figure(title, units.number(value), detail, caveat=caveat, colour=frame.palette.primary, terms=terms)
 
 
-def ticks(frame: Frame) -> Figure:
+def _ticks(frame: Frame) -> Figure:
     if not frame.results.ticks:
-        return Figure("Ticks/s", None, "no sweep yet")
+        return _NONE
     sweep = frame.results.ticks[-1]
     point = sweep.points[-1]
-    detail = f"B={point.batch:,} · {units.throughput(point.bytes_per_s)}"
-    return Figure(f"Ticks/s, {sweep.mode}", units.number(point.ticks_per_s), detail)
+    title, detail = f"Ticks/s, {sweep.mode}", f"B={point.batch:,} · {units.throughput(point.bytes_per_s)}"
+    return Figure(title, units.number(point.ticks_per_s), detail, colour=frame.palette.accent, terms=("tick", "B"))
 
 
-def allreduce(frame: Frame) -> Figure:
+def _allreduce(frame: Frame) -> Figure:
     sweeps = [sweep for sweep in frame.results.collectives if sweep.op == "all_reduce"]
     if not sweeps:
-        return Figure("Allreduce", None, "no sweep yet")
+        return _NONE
     point = sweeps[-1].points[-1]
     value, unit = units.microseconds(point.time_us).split()
     detail = f"{units.size(point.bytes)} · {units.number(point.busbw_gb_s)} GB/s"
-    return Figure(f"Allreduce, {units.format_int(sweeps[-1].ranks)} ranks", value, detail, unit)
+    title = f"Allreduce, {units.format_int(sweeps[-1].ranks)} ranks"
+    return Figure(title, value, detail, unit, colour=frame.palette.secondary)
+
+
+def _busy(frame: Frame) -> Figure:
+    totals, colour = frame.snapshot.totals, frame.palette.primary
+    if totals.busy_gpus or totals.idle_gpus:
+        detail = f"{totals.idle_gpus:,} idle"
+        return Figure("Busy GPUs", f"{totals.busy_gpus:,}", detail, f"of {totals.gpus:,}", colour=colour)
+    if totals.cpu_pct is None:
+        return _NONE
+    return Figure("CPU", f"{totals.cpu_pct:.0f}", "in use", "%", colour=colour)
+
+
+def _power(frame: Frame) -> Figure:
+    totals = frame.snapshot.totals
+    if totals.power_w is None:
+        return _NONE
+    value, unit = (f"{totals.power_w:.0f}", "W") if totals.power_w < 1000 else (f"{totals.power_w / 1000:,.1f}", "kW")
+    detail = f"{totals.power_w / totals.power_limit_w:.0%} of limit" if totals.power_limit_w else ""
+    return Figure("GPU power", value, detail, unit, colour=frame.palette.secondary)
+
+
+def _hottest(frame: Frame) -> Figure:
+    if (hottest := frame.snapshot.totals.hottest) is None:
+        return _NONE
+    where = "CPU" if hottest.gpu is None else f"GPU {hottest.gpu}"
+    if len(frame.snapshot.nodes) > 1:
+        where = hottest.node if hottest.gpu is None else f"{hottest.node}:{hottest.gpu}"
+    heat, palette = frame.palette.temperature(hottest.temp_c), frame.palette
+    return Figure(
+        "Hottest", f"{hottest.temp_c:.0f}", where, "°C", colour=palette.accent if heat == palette.good else heat
+    )
+
+
+def _memory(frame: Frame) -> Figure:
+    totals = frame.snapshot.totals
+    if totals.mem_used_bytes is None:
+        return _NONE
+    detail = f"of {units.size(totals.mem_total_bytes)}"
+    return Figure("Host memory", f"{totals.mem_used_bytes / 2**30:,.1f}", detail, "GiB", colour=frame.palette.secondary)
 
 
 class FigureTile(Panel):
-    def __init__(self, figure: Callable[[Frame], Figure], colour: int) -> None:
-        super().__init__()
-        self._figure = figure
-        self._colour = colour
+    figure = _NONE
+    _drawn: object = None
 
-    def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
-        figure, palette = self._figure(frame), frame.palette
+    def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
+        figure, palette = self.figure, frame.palette
+        if (figure, palette, width, height) == self._drawn:
+            return self._lines
+        self._drawn = figure, palette, width, height
         self.caption(figure.title, Text(figure.caveat, palette.warn))
-        style = f"bold {palette.series[self._colour]}" if figure.value else palette.faint
-        value, unit = figure.value or units.UNKNOWN, (f" {figure.unit}" if figure.unit else "", palette.muted)
+        value, style = figure.value or units.UNKNOWN, f"bold {figure.colour}"
+        unit = Text(f" {figure.unit}" if figure.unit else "", palette.muted)
         if height < 4:
             lines = [Text.assemble((value, style), unit)]
-        elif figure.value and Digits.get_width(value) + len(unit[0]) <= width:
-            rows = self.app.console.render_lines(Digits(value), pad=False)
-            drawn = ["".join(segment.text for segment in row)[: Digits.get_width(value)] for row in rows]
-            lines = [Text(row + " " * len(unit[0]), style) for row in drawn[:2]]
-            lines.append(Text.assemble((drawn[2], style), unit))
+        elif Digits.get_width(value) + unit.cell_len <= width:
+            *upper, lowest = ("".join(row) for row in zip(*map(_large, value), strict=True))
+            lines = [*(Text(row + " " * unit.cell_len, style) for row in upper), Text.assemble((lowest, style), unit)]
         else:
             lines = [Text(), Text.assemble((value, style), unit), Text()]
         lines.append(safe_text(figure.detail, palette.muted))
@@ -79,3 +131,10 @@ class FigureTile(Panel):
             line.truncate(width, overflow="ellipsis")
             line.pad_left((width - line.cell_len) // 2)
         return lines
+
+
+@cache
+def _large(character: str) -> list[str]:
+    """Its three rows."""
+    rows = Console(width=20).render_lines(Digits(character), pad=False)
+    return ["".join(segment.text for segment in row)[: Digits.get_width(character)] for row in rows]

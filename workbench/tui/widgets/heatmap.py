@@ -14,10 +14,15 @@ from textual import events
 from textual.binding import Binding, BindingType
 
 from workbench.analysis.heatmap import METRICS, Cell, HeatMapModel, HeatRow
+from workbench.analysis.processes import outside_job
+from workbench.analysis.results import Verdict
+from workbench.analysis.snapshot import NodeView
 from workbench.protocol.text import one_line
 from workbench.reports import units
+from workbench.reports.phrases import SEVERITY_MARKS
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
-from workbench.tui.glyphs import LEVELS, left_right, level, safe_text
+from workbench.tui.glyphs import LEVELS, VERDICT_MARKS, left_right, level, safe_text
+from workbench.tui.memo import keep_latest
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
@@ -50,7 +55,8 @@ class HeatMap(Panel, can_focus=True):
     def wanted_height(self, frame: Frame, width: int) -> int:
         """Enough to show every node with numbers in its cells."""
         nodes = frame.snapshot.nodes
-        block = _name_width([node.name for node in nodes]) + max(len(node.gpus) or 1 for node in nodes) * 4 + 2
+        name, cells = _widest(nodes)
+        block = name + cells * 4 + 2
         return math.ceil(len(nodes) / max(1, width // block)) + 4
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
@@ -60,7 +66,9 @@ class HeatMap(Panel, can_focus=True):
         self._showing = showing
         choice = self._metric, self._worst_first, frame.filter
         if self._heat is None or frame.snapshot is not self._heat_of or choice != self._choice:
-            nodes = [node for node in frame.snapshot.nodes if frame.matches(node.name, node.status)]
+            nodes: Sequence[NodeView] = frame.snapshot.nodes
+            if frame.filter:
+                nodes = [node for node in nodes if frame.matches(node.name, node.status)]
             self._heat = HeatMapModel(nodes, frame.results, METRICS[self._metric], worst_first=self._worst_first)
             self._heat_of, self._choice = frame.snapshot, choice
         shown = self._heat
@@ -69,11 +77,12 @@ class HeatMap(Panel, can_focus=True):
             self.caption(title)
             return self.centred(frame.hint("nodes"), frame)
         rows, tall = shown.nodes, max(1, height - 1)
-        name, cells = _name_width([row.name for row in rows]), max(len(row.gpus) or 1 for row in rows)
+        name, cells = _widest(rows if frame.filter else frame.snapshot.nodes)
         cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 0)
         # Where even single characters do not fit, the start that all names share is said once.
         self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.name for row in rows]))
-        name, cell = _name_width([row.name.removeprefix(self._prefix) for row in rows]), cell or 1
+        if not cell:
+            name, cell = _name_width([row.name.removeprefix(self._prefix) for row in rows]), 1
         title += f", {self._prefix}…" if self._prefix else ""
         block = name + cells * cell + 2
         across = max(1, (width + 2) // block)
@@ -85,36 +94,45 @@ class HeatMap(Panel, can_focus=True):
         self._first = min(max(self._first, column - across + 1), column)
         start = self._first * tall
         end = min(len(rows), start + across * tall)
-        self.caption(title, Text(f"nodes {start + 1}–{end} of {len(rows)}" if end - start < len(rows) else ""))
-        look = cache(partial(_look, width=cell, palette=frame.palette))
+        self.caption(title, Text(f"nodes {start + 1}–{end} of {len(rows):,}" if end - start < len(rows) else ""))
+        styled = cache(partial(_styled, width=cell, palette=frame.palette))
         lines: list[list[_Piece]] = [[] for _ in range(max(1, height - 1))]
         for index in range(start, end):
             row = shown.row(index)
-            looks = list(map(look, row.cells))
+            pieces = list(map(styled, row.cells))
             if here := index == self._row:
-                looks[self._cell] = looks[self._cell][0], f"{looks[self._cell][1]} reverse bold"
-            gap = " " * (block - name - cell * len(looks)), ""
-            lines[index % tall] += self._label(frame, row, here=here), *looks, gap
+                pieces[self._cell] = pieces[self._cell][0], f"{pieces[self._cell][1]} reverse bold"
+            gap = " " * (block - name - cell * len(pieces)), ""
+            lines[index % tall] += self._label(frame, row, shown.verdict(row.node), here=here), *pieces, gap
         return [*map(_joined, lines), self._footnote(frame, shown, width)]
 
-    def _label(self, frame: Frame, row: HeatRow, *, here: bool) -> _Piece:
+    def _label(self, frame: Frame, row: HeatRow, verdict: Verdict, *, here: bool) -> _Piece:
         palette, width = frame.palette, self._grid[2] - 1
-        marked = (row.node, None) in frame.results.marked
-        style = f"bold {palette.text}" if here else palette.muted
-        style = palette.bad if row.status != "up" else f"bold {palette.warn}" if marked else style
-        name = one_line(row.node.removeprefix(self._prefix)).rjust(width if self._prefix else 0)
-        return set_cell_size(name, width) + " !"[marked], style
+        name = set_cell_size(one_line(row.node.removeprefix(self._prefix)).rjust(width if self._prefix else 0), width)
+        if verdict != "pass":
+            return name + VERDICT_MARKS[verdict], f"bold {palette.status(verdict)}"
+        return f"{name} ", f"bold {palette.text}" if here else palette.muted
 
     def _footnote(self, frame: Frame, shown: HeatMapModel, width: int) -> Text:
         row, palette, unit = shown.row(self._row), frame.palette, shown.metric.unit
         cell, gpu = row.cells[self._cell], shown.gpu(self._row, self._cell)
         where = f"{row.node} {'CPU' if gpu is None else f'GPU {gpu}'}"
-        reading = ", ".join(filter(None, (cell.trouble or units.format_int(cell.value, unit), cell.finding)))
-        spread = " · ".join(f"{word} {units.format_int(value, unit)}" for word, value in shown.spread.items())
-        scale = Text.assemble(
-            *((bar, _colour(i / 7, palette)) for i, bar in enumerate(LEVELS)), (f" {spread}", palette.muted)
+        finding = cell.finding or frame.results.marked.get((row.node, None))
+        process = outside_job(row.node, shown.sample(self._row, self._cell))
+        words = (
+            cell.trouble or units.format_int(cell.value, unit),
+            finding.code if finding else None,
+            process.job_label if process else None,
         )
-        return left_right(safe_text(f"{where}: {reading}", "bold"), scale, width)
+        reading = ", ".join(filter(None, words))
+        summary = " · ".join(f"{word} {units.format_int(value, unit)}" for word, value in shown.summary.items())
+        scale = Text.assemble(
+            *((bar, _colour(i / 7, palette)) for i, bar in enumerate(LEVELS)), (f" {summary}", palette.muted)
+        )
+        picked = safe_text(f"{where}: {reading}", "bold")
+        if picked.cell_len + scale.cell_len >= width:
+            scale = Text(summary if picked.cell_len + len(summary) < width else "", palette.muted)
+        return left_right(picked, scale, width)
 
     def action_metric(self) -> None:
         self._metric = (self._metric + 1) % len(METRICS)
@@ -135,12 +153,12 @@ class HeatMap(Panel, can_focus=True):
             elif self._cell < 0:
                 self._row, self._cell = (self._row - tall, 99) if self._row >= tall else (self._row, 0)
         self.redraw()
-        self._visit(enter=False)
+        self._select(enter=False)
 
     def action_enter(self) -> None:
-        self._visit(enter=True)
+        self._select(enter=True)
 
-    def _visit(self, *, enter: bool) -> None:
+    def _select(self, *, enter: bool) -> None:
         if self._heat and self._heat.nodes:
             place = DeviceId(self._heat.nodes[self._row].name, self._heat.gpu(self._row, self._cell))
             self.post_message(SelectDevice(place, enter))
@@ -151,7 +169,7 @@ class HeatMap(Panel, can_focus=True):
             self._row = (self._first + offset.x // block) * tall + offset.y
             self._cell = max(0, (offset.x % block - name) // cell)
             self.redraw()
-            self._visit(enter=event.chain > 1)
+            self._select(enter=event.chain > 1)
 
     def on_mouse_scroll_down(self) -> None:
         self.action_move(self._grid[0], 0)
@@ -164,6 +182,12 @@ def _joined(pieces: Sequence[_Piece]) -> Text:
     """Neighbours that look alike share a span, since spans are what drawing thousands of cells costs."""
     runs = groupby(pieces, key=itemgetter(1))
     return Text().append_tokens(("".join(text for text, _ in alike), style) for style, alike in runs)
+
+
+@keep_latest
+def _widest(nodes: Sequence[NodeView]) -> tuple[int, int]:
+    """The width of the longest name, and the most cells in a row."""
+    return _name_width([node.name for node in nodes]), max(len(node.gpus) or 1 for node in nodes)
 
 
 def _name_width(names: list[str]) -> int:
@@ -179,16 +203,21 @@ def _colour(share: float, palette: Palette) -> str:
     return palette.tint(palette.primary, 0.25 + 0.4 * min(3, int(share * 4)) / 3)
 
 
-def _look(cell: Cell, width: int, palette: Palette) -> _Piece:
+def _styled(cell: Cell, width: int, palette: Palette) -> _Piece:
+    """Only a finding gives a cell a mark. A device with no reading shows why."""
+    if cell.value is None:
+        text = cell.trouble[: width - 1] if cell.trouble and width > 4 else ""
+    else:
+        text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"
+    if cell.finding:
+        mark, colour = SEVERITY_MARKS[cell.finding.severity], palette.status(cell.finding.severity)
+        return f"{text:>{width - 1}}{mark}" if width > 2 else mark.ljust(
+            width
+        ), f"bold {palette.background} on {colour}"
     if cell.trouble:
-        return "✗".center(width), f"bold {palette.background} on {palette.bad}"
+        return (text or "?").center(width), f"bold {palette.warn}"
     if cell.value is None:
         return (units.UNKNOWN if width > 2 else "·").center(width), palette.muted
     if width <= 2:
-        if cell.odd:
-            return "!".ljust(width), f"bold {palette.background} on {palette.warn}"
         return level(cell.share * 0.87) * width, _colour(cell.share, palette)
-    text = f"{cell.value:.0f}" if cell.value < 10 ** (width - 1) - 0.5 else f"{cell.value / 1000:.1f}"
-    if cell.odd:
-        return f"{text:>{width - 1}}!", f"bold {palette.background} on {palette.warn}"
     return f"{text:>{width - 1}} ", f"{palette.text} on {palette.tint(palette.primary, 0.06 + 0.42 * cell.share)}"

@@ -24,7 +24,7 @@ class Matrix(Panel):
         label = min(14, max(map(cell_len, matrix.nodes))) + 4
         nodes = matrix.worst(max(2, min(height - 1, (width - label) // 2)))
         cell = 7 if label + 7 * len(nodes) <= width else 2
-        part = f"the worst {len(nodes)} of {len(matrix.nodes)} nodes; " * (len(nodes) < len(matrix.nodes))
+        part = f"the worst {len(nodes)} of {len(matrix.nodes)} nodes; " if len(nodes) < len(matrix.nodes) else ""
         self.caption(
             "Peak busbw between nodes, GB/s", Text(f"{part}! is slow against {units.number(matrix.usual_gb_s)}")
         )

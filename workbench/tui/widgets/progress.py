@@ -1,11 +1,13 @@
-"""What is running, and how far along it is."""
+"""What is running and how far along it is, or with nothing running the verdict."""
 
 from rich.text import Text
 
 from workbench.analysis.activity import RunningBenchmark
+from workbench.analysis.results import BenchmarkResult
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import left_right, meter, safe_text
+from workbench.tui.verdict import status
 from workbench.tui.widgets.canvas import Panel
 
 
@@ -13,10 +15,12 @@ class ProgressPanel(Panel):
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
         report, palette, activity = frame.report, frame.palette, frame.snapshot.activity
         names = list(report.benchmarks)
-        steps = Text(" ").join(
-            Text(phrases.MARKS[r.status], palette.status(r.status)) for r in report.benchmarks.values()
-        )
-        if activity and activity.bench in names:
+        steps = Text(" ").join(_step(frame, result) for result in report.benchmarks.values())
+        if frame.loading is not None:
+            self.caption("Loading")
+            bar = meter(frame.loading, width, palette.primary, palette)
+            lines, third = [Text(frame.loading_message, palette.muted), bar], Text()
+        elif activity and activity.bench in names:
             self.caption(f"Running {names.index(activity.bench) + 1} of {len(names)}", steps)
             lines = _running(frame, activity, width)
             waiting = [
@@ -25,16 +29,33 @@ class ProgressPanel(Panel):
                 if result.status == "pending" and name != activity.bench
             ]
             third = safe_text(f"next: {', '.join(waiting)}" if waiting else "the last benchmark", palette.muted)
+        elif report.status == "watched":
+            self.caption("Watching")
+            lines, third = _watching(frame, width), status(frame).caveat
         else:
             self.caption("Run", steps)
-            lines, third = _resting(frame), Text()
-        third.truncate(width, overflow="ellipsis")
-        return lines if height < 4 else [lines[0], Text(), lines[1], third]
+            lines, third = _between_benchmarks(frame), Text()
+        lines = lines if height < 4 else [lines[0], Text(), lines[1], third]
+        for line in lines:
+            line.truncate(width, overflow="ellipsis")
+        return lines
+
+
+def _step(frame: Frame, result: BenchmarkResult) -> Text:
+    """A benchmark that ran to its end is green only while every node passes."""
+    is_plain = result.status == "ok" and frame.report.verdict != "pass"
+    return Text(phrases.MARKS[result.status], frame.palette.muted if is_plain else frame.palette.status(result.status))
 
 
 def _running(frame: Frame, activity: RunningBenchmark, width: int) -> list[Text]:
     palette, now = frame.palette, frame.snapshot.time
-    if activity.rate is None:
+    if activity.rate is None and (metric := activity.metric):
+        reading = Text.assemble(
+            safe_text(" ".join(filter(None, (metric.metric, metric.dtype))) + " ", palette.muted),
+            (units.number(metric.value), f"bold {palette.accent}"),
+            safe_text(f" {metric.unit}" if metric.unit else "", palette.muted),
+        )
+    elif activity.rate is None:
         reading = safe_text(activity.phase or "starting", palette.muted)
     else:
         loss = "" if activity.loss is None else f"  loss {units.number(activity.loss)}"
@@ -52,19 +73,19 @@ def _running(frame: Frame, activity: RunningBenchmark, width: int) -> list[Text]
     ]
 
 
-def _resting(frame: Frame) -> list[Text]:
+def _watching(frame: Frame, width: int) -> list[Text]:
+    verdict = status(frame, brief=width < 50)
+    hint = "Press r to run a suite." if frame.can_run else "No suite is running."
+    return [Text.assemble(verdict.counts, style="bold"), Text(hint, frame.palette.muted)]
+
+
+def _between_benchmarks(frame: Frame) -> list[Text]:
     report, palette = frame.report, frame.palette
-    hint = Text("Press r to run a suite." if frame.can_run else "", palette.muted)
-    if report.status == "watched":
-        return [Text("No suite is running.", "bold"), hint]
     if report.status == "running":
         return [safe_text(f"{report.suite} is starting its next benchmark.", palette.muted), Text()]
-    ended_well = report.status == "finished" and not report.failed
-    verdict = f"{report.suite} {'was ' * (report.status == 'interrupted')}{report.status}"
-    return [
-        safe_text(
-            f"{'✓' if ended_well else '✗'} {verdict}{', with failures' * report.failed}.",
-            f"bold {palette.good if ended_well else palette.warn}",
-        ),
-        Text.assemble(("Press 3 for the results. ", palette.muted), hint),
-    ]
+    outcome = f"{report.suite} was interrupted" if report.status == "interrupted" else f"{report.suite} finished"
+    if report.failed:
+        outcome += ", with failures"
+    style = f"bold {palette.warn}" if report.failed or report.status == "interrupted" else "bold"
+    hint = "Press 3 for the results." + (" Press r to run a suite." if frame.can_run else "")
+    return [safe_text(f"{outcome}.", style), Text(hint, palette.muted)]

@@ -1,18 +1,19 @@
-"""A table with a cursor. It builds only the rows in sight, and drops its lesser columns when it is narrow."""
+"""A table with a cursor. It builds only the rows in sight, and drops columns when it is narrow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
+from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
 from workbench.tui.frame import Frame
+from workbench.tui.glyphs import safe_text
 from workbench.tui.widgets.canvas import Panel
 
 Item = TypeVar("Item")
-_GAP = 2
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,16 @@ class Column:
     most: int = 1000
 
 
-def fit(columns: Sequence[Column], width: int) -> dict[str, int]:
+def fit(columns: Sequence[Column], width: int, gap: int) -> dict[str, int]:
+    """Columns of rank 0 are always kept. If they alone are too wide, the last of them that grows is narrowed."""
     kept: list[Column] = []
     for column in sorted(columns, key=lambda column: column.rank):
-        if column.rank == 0 or sum(each.width + _GAP for each in kept) + column.width <= width:
+        if column.rank == 0 or sum(each.width + gap for each in kept) + column.width <= width:
             kept.append(column)
     widths = {column.key: column.width for column in columns if column in kept}
-    spare = width + _GAP - sum(each + _GAP for each in widths.values())
+    spare = width + gap - sum(each + gap for each in widths.values())
+    if spare < 0 and (elastic := [column for column in kept if column.grow]):
+        widths[elastic[-1].key] = max(1, elastic[-1].width + spare)
     while spare > 0 and (growing := [c for c in kept if c.grow and widths[c.key] < c.most]):
         for column in growing:
             extra = min(spare, column.grow, column.most - widths[column.key])
@@ -52,6 +56,7 @@ class Table(Panel, Generic[Item], can_focus=True):
         Binding("enter", "choose", show=False),
     ]
     headed = True
+    gap = 2
     cursor = 0
     _top = 0
     _items: Sequence[Item] = ()
@@ -66,6 +71,9 @@ class Table(Panel, Generic[Item], can_focus=True):
         """By column. A plain string must be our own words or numbers."""
         raise NotImplementedError
 
+    def heading(self, column: Column, width: int) -> Text:
+        return safe_text(column.heading)
+
     def empty(self, frame: Frame) -> str:
         return frame.hint("results")
 
@@ -79,6 +87,10 @@ class Table(Panel, Generic[Item], can_focus=True):
     def current(self) -> Item | None:
         return self._items[min(self.cursor, len(self._items) - 1)] if self._items else None
 
+    @property
+    def count(self) -> int:
+        return len(self._items)
+
     def load(self, frame: Frame) -> None:
         self._items = self.items(frame)
 
@@ -87,25 +99,25 @@ class Table(Panel, Generic[Item], can_focus=True):
         if not items:
             return self.centred(self.empty(frame), frame)
         columns = self.columns(frame, items)
-        widths = fit(columns, width - 1)
+        widths = fit(columns, width - 1, self.gap)
         columns = [column for column in columns if column.key in widths]
         room = max(1, height - self.headed)
         cursor = min(self.cursor, len(items) - 1)
         self._top = max(0, min(max(self._top, cursor - room + 1), cursor, len(items) - room))
-        headings: dict[str, Text | str] = {column.key: column.heading for column in columns}
-        lines = [Text.assemble(" ", _line(columns, widths, headings), style=palette.muted)] * self.headed
+        headings: dict[str, Text | str] = {each.key: self.heading(each, widths[each.key]) for each in columns}
+        lines = [Text.assemble(" ", _line(columns, widths, headings, self.gap), style=palette.muted)] * self.headed
         for index in range(self._top, min(len(items), self._top + room)):
             marked = index == cursor and self.can_focus
             line = Text.assemble(
                 ("▌" if marked else " ", palette.primary),
-                _line(columns, widths, self.cells(frame, items[index], widths)),
+                _line(columns, widths, self.cells(frame, items[index], widths), self.gap),
             )
             if marked and self.has_focus:
                 line.truncate(width, pad=True)
-                line.stylize(f"on {palette.selection}")
+                line.stylize_before(f"on {palette.selection}")
             lines.append(line)
         if self._captions and self.can_focus:
-            more = f"{self._top + 1}–{min(len(items), self._top + room)} of {len(items)}" if len(items) > room else ""
+            more = f"{self._top + 1}–{min(len(items), self._top + room)} of {len(items):,}" if len(items) > room else ""
             self.caption(self._captions[0], Text(more))
         return lines
 
@@ -144,11 +156,15 @@ class Table(Panel, Generic[Item], can_focus=True):
         self.call_later(self.redraw)
 
 
-def _line(columns: Sequence[Column], widths: dict[str, int], cells: dict[str, Text | str]) -> Text:
+def _line(columns: Sequence[Column], widths: dict[str, int], cells: dict[str, Text | str], gap: int) -> Text:
     line = Text()
     for column in columns:
-        cell = Text.assemble(cells.get(column.key, ""))
-        cell.truncate(widths[column.key], overflow="ellipsis")
-        cell.align("right" if column.right else "left", widths[column.key])
-        line.append_text(cell).append(" " * _GAP)
+        cell, width = cells.get(column.key, ""), widths[column.key]
+        spare = width - (cell_len(cell) if isinstance(cell, str) else cell.cell_len)
+        if spare < 0:
+            cell = Text.assemble(cell)
+            cell.truncate(width, overflow="ellipsis")
+            spare = width - cell.cell_len
+        before = spare if column.right else 0
+        line.append(" " * before).append(cell).append(" " * (spare - before + gap))
     return line

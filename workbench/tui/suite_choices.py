@@ -1,0 +1,30 @@
+"""What each bundled suite is for, and about how long it takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from workbench.protocol.times import spoken_duration
+from workbench.scheduler.duration import expected_seconds
+from workbench.scheduler.run_plan import plan_run
+from workbench.scheduler.schedule import NodeResources
+from workbench.suite.loading import load_suite
+from workbench.tui.dialogs.choice_list import Choice
+
+# Planning every job of a large fleet would take longer than anyone looks at the list.
+_PLANNED_NODES = 16
+
+
+def suite_choice(path: Path) -> Choice:
+    """A bundled suite's first line says what it is for."""
+    with path.open(encoding="utf-8") as file:
+        return Choice(path.stem, about=file.readline().removeprefix("#").strip())
+
+
+def timed_suite_choice(path: Path, nodes: Sequence[NodeResources]) -> Choice:
+    if not nodes:
+        return suite_choice(path)
+    plan = plan_run(load_suite(str(path)))
+    seconds = expected_seconds(plan, nodes[:_PLANNED_NODES])
+    grows = len(nodes) > _PLANNED_NODES and seconds > expected_seconds(plan, nodes[: _PLANNED_NODES // 2])
+    length = f"{'over' if grows else 'about'} {spoken_duration(seconds)}" if seconds else "nothing to run here"
+    return suite_choice(path)._replace(aside=length)

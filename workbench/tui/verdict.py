@@ -1,0 +1,82 @@
+"""The verdict as the header and the panels word it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from rich.text import Text
+
+from workbench.analysis.results import FAILURES, Report
+from workbench.reports import units, verdict
+from workbench.tui.frame import Frame
+from workbench.tui.glyphs import VERDICT_MARKS, meter, safe_text
+from workbench.tui.memo import keep_latest
+
+_METER_WIDTH = 16
+
+
+class Status(NamedTuple):
+    """`counts` says how many nodes pass, and `caveat` what else a reader of that must know."""
+
+    label: str
+    colour: str
+    counts: Text
+    caveat: Text
+
+
+def status(frame: Frame, *, brief: bool = False) -> Status:
+    """Green only for a verdict that has been reached, with nothing wrong at the moment."""
+    report, palette = frame.report, frame.palette
+    if frame.loading is not None:
+        progress = meter(frame.loading, _METER_WIDTH, palette.primary, palette)
+        return Status(f"LOADING {frame.loading:.0%}", palette.muted, progress, Text("no verdict yet", palette.muted))
+    if report.verdict is None:
+        return Status("NO VERDICT", palette.muted, Text("no node so far", palette.muted), Text())
+    counted = _counted(report)
+    counts = Text(f"{counted['pass']:,} of {len(report.nodes):,} {'' if brief else 'nodes '}pass")
+    if counted["fail"]:
+        counts.append(", ").append(f"{counted['fail']:,} failed", f"bold {palette.bad}")
+    if counted["warn"]:
+        words = "warned" if brief else "with warnings"
+        counts.append(", ").append(f"{counted['warn']:,} {words}", f"bold {palette.warn}")
+    troubles = Text(", ".join(_troubles(frame)), palette.warn)
+    if report.verdict != "pass":
+        label = f"{VERDICT_MARKS[report.verdict]} {report.verdict.upper()}"
+        return Status(label, palette.status(report.verdict), counts, troubles)
+    if troubles:
+        return Status("! CHECK", palette.warn, counts, troubles)
+    caveat = safe_text(f"not checked: {missing}" if (missing := _unchecked_anywhere(report)) else "", palette.muted)
+    # On a large fleet the report can be a few seconds old, and lack nodes that have just answered.
+    if report.status == "running" or len(report.nodes) != len(frame.snapshot.nodes):
+        return Status("▶ SO FAR", palette.primary, counts, caveat)
+    return Status("✓ PASS", palette.good, counts, caveat)
+
+
+@keep_latest
+def passing_lines(report: Report) -> list[str]:
+    """The nodes that pass, and what was not checked where."""
+    names = verdict.passing(report)
+    lines = [f"{'No fault so far' if report.status == 'running' else 'Pass'}: {names}"] if names else []
+    return [*lines, *(f"Not checked on {where}: {what}." for where, what in verdict.unchecked(report))]
+
+
+@keep_latest
+def _counted(report: Report) -> Counter[str]:
+    return Counter(node.verdict for node in report.nodes.values())
+
+
+@keep_latest
+def _unchecked_anywhere(report: Report) -> str:
+    return ", ".join(dict.fromkeys(check for node in report.nodes.values() for check in node.unchecked))
+
+
+def _troubles(frame: Frame) -> list[str]:
+    """What is wrong now, and may not have lasted long enough to count in a verdict."""
+    totals, report = frame.snapshot.totals, frame.report
+    counts = [
+        (totals.silent_nodes, "node", "silent"),
+        (totals.unanswering_gpus, "GPU", "not answering"),
+    ]
+    if report.verdict == "pass":
+        failed = sum(result.status in FAILURES for result in report.benchmarks.values())
+        counts += [(failed, "benchmark", "failed"), (len(report.problems), "alert", "in Events")]
+    return [f"{units.counted(count, noun)} {words}" for count, noun, words in counts if count]
