@@ -20,7 +20,7 @@ from workbench.suite.model import Entry
 from workbench.suite.planning import plan
 from workbench.suite.settings import is_foreign
 from workbench_agent.worker.memory.check import gpu_bytes
-from workbench_agent.worker.memory.estimate import MemoryEstimate, Target
+from workbench_agent.worker.memory.estimate import JobDevice, MemoryEstimate
 
 # The files do not say how many GPUs ran an entry. Its rate over the single-GPU entry's does.
 NODE_GPUS = {"H100": 4, "H200": 8}
@@ -52,7 +52,7 @@ def points(entry: Entry, scaling: Path) -> Iterator[Point]:
         peaks.pop(1, None)  # these runs were so short that several missed their peak altogether
         if not peaks or not isinstance(options, BatchedOptions):
             continue
-        target = Target(on_gpu=True, ranks=node_gpus if planned.method == "njobs" else 1)
+        target = JobDevice(on_gpu=True, ranks=node_gpus if planned.method == "njobs" else 1)
         estimate = importlib.import_module(f"workbench_agent.workloads.{workload.module}").estimate
         for batch, peak_bytes in sorted(peaks.items()):
             yield Point(entry.name, gpu, batch, peak_bytes, estimate(options.with_batch(batch), target), target.ranks)

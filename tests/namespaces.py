@@ -53,7 +53,7 @@ class Lab:
         """Packets vanish, and neither end is told."""
         self.ip("hub", "link", "set", f"to-{name}", "nomaster")
 
-    def mend(self, name):
+    def repair(self, name):
         self.ip("hub", "link", "set", f"to-{name}", "master", "br0")
 
     def close(self):

@@ -70,7 +70,7 @@ class LocalMachine:
 
     def _emit_samples(self, events: Sequence[Event]) -> None:
         """Mark each GPU's sample with the job on it, so that energy and peak memory need no join by time."""
-        specs = [job.order for job in self._jobs.values() if not job.ended.is_set() and not job.order.on_cpu]
+        specs = [job.spec for job in self._jobs.values() if not job.ended.is_set() and not job.spec.on_cpu]
         holders = {gpu: spec for spec in specs for gpu in spec.devices}
         self._emit(
             [

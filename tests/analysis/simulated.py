@@ -31,15 +31,15 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN):
         machine.open(emitter(name))
     for fault in faults:
         fleet.inject(Fault.parse(fault))
-    seats = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
+    resources = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
     unfit = partial(unfit_nodes, state)
-    for assignments in (each for entry in plan.benchmarks for each in schedule(plan.run, entry, seats, 0, unfit)):
-        for refused in (each for each in assignments if each.refusal):
+    for jobs in (each for entry in plan.benchmarks for each in schedule(plan.run, entry, resources, 0, unfit)):
+        for refused in (each for each in jobs if each.refusal):
             status, message = refused.refusal
             event = Job(bench=refused.bench, job=refused.job, nodes=refused.nodes, status=status, message=message)
             emitter(refused.nodes[0])([event])
-        for order in (order for assignment in assignments for order in assignment.specs):
-            machines[order.nodes[order.node_rank]].start(replace(order, job=order.job.replace(plan.run.run, "r")))
+        for spec in (spec for job in jobs for spec in job.specs):
+            machines[spec.nodes[spec.node_rank]].start(replace(spec, job=spec.job.replace(plan.run.run, "r")))
         while any(machine.running() for machine in machines.values()):
             now[0] += 0.25
             if now[0] > 1000 + seconds:

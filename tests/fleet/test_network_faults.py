@@ -18,7 +18,7 @@ def test_after_a_30_second_cut_every_event_is_recorded_exactly_once(bench, lab):
     run.until("node", node="b", status="stale")
     go.touch()
     run.until("host", len(run.events("host", node="a")) + 28, node="a")
-    lab.mend("b")
+    lab.repair("b")
     assert run.finish().code == 0
     # The old connection may come back and stall once more before a new one replaces it.
     statuses = [event["status"] for event in run.events("node", node="b")]
@@ -42,7 +42,7 @@ def test_a_cut_that_outlasts_the_spool_loses_telemetry_and_counts_it(bench, lab)
     lab.cut("b")
     go.touch()
     run.until("host", len(run.events("host", node="a")) + 150, node="a")
-    lab.mend("b")
+    lab.repair("b")
     assert run.finish().code == 0
     seen, lost = numbers(bench.folder / "x.parquet", "b"), sum(gap["count"] for gap in run.events("gap", node="b"))
     assert lost > 0

@@ -175,7 +175,7 @@ def test_an_agent_whose_driver_hangs_says_so_serves_its_host_and_can_be_stopped(
     watching.until("alert", code="driver_starting")
     watching.until("host")
     assert_refused(bench.run("run", bench.suite(x=steady()), "--nodes", agent.address), 3, "still starting")
-    nvml.mend(DRIVER, "init")
+    nvml.repair(DRIVER, "init")
     watching.until("device", gpu=1)
     watching.until("gpu", gpu=1)
     assert found(ended(watching)) == [] and not watching.events("alert", code="restarted")
@@ -197,7 +197,7 @@ def test_a_short_wait_on_the_driver_and_a_sampler_crash_blame_no_healthy_gpu(ben
     for gpu in (0, 1):
         nvml.fail(gpu, HANG)
     wait_for(lambda: any(event["stalled_s"] >= 2 for event in watching.events("gpu", status="stalled")))
-    nvml.mend(0)
+    nvml.repair(0)
     nvml.fail(1, CRASH)
     watching.until("alert", code="sampler_crashed")
     watching.until("gpu", gpu=1, status="lost")

@@ -22,7 +22,7 @@ MAX_GPUS = 16
 DRIVER = MAX_GPUS  # in place of a GPU, for the switch "init"
 GIB = 2**30
 
-# How a call fails: with one of NVML's codes, by blocking until `mend`, or with a segmentation fault.
+# How a call fails: with one of NVML's codes, by blocking until `repair`, or with a segmentation fault.
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, LOST, RESET_REQUIRED, MISMATCH, UNKNOWN = 3, 4, 9, 15, 16, 18, 999
 HANG, CRASH = -1, -2
 
@@ -151,7 +151,7 @@ class StandIn:
     def fail(self, gpu: int, failure: int, switch: str = "all") -> None:
         self._table[self._place(gpu, switch) + _FAILURE] = failure
 
-    def mend(self, gpu: int, switch: str = "all") -> None:
+    def repair(self, gpu: int, switch: str = "all") -> None:
         self.fail(gpu, 0, switch)
 
     def calls(self, gpu: int, switch: str) -> int:

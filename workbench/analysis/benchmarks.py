@@ -60,7 +60,7 @@ def _figures(jobs: Sequence[JobResult]) -> NodeFigures | None:
     pooled = TrimmedStats.pooled(devices.values()).summary()
     if pooled is None:
         return None
-    total = sum(own.mean for gpu, tally in devices.items() if gpu is not None and (own := tally.summary()))
+    total = sum(own.mean for gpu, rates in devices.items() if gpu is not None and (own := rates.summary()))
     succeeded = sum(job.status not in FAILURES for job in counted) / len(counted)
     return NodeFigures(pooled.mean, (total or pooled.mean) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
@@ -95,10 +95,10 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
         worst_node=worst,
         worst_score=None if worst is None else scores[worst],
         devices=tuple(
-            DeviceResult(node=node, gpu=gpu, perf=own.mean, std=_fraction(own.std, own), observations=tally.count)
+            DeviceResult(node=node, gpu=gpu, perf=own.mean, std=_fraction(own.std, own), observations=rates.count)
             for node, figures in nodes.items()
-            for gpu, tally in sorted(figures.devices.items(), key=lambda item: item[0] or 0)
-            if (own := tally.summary())
+            for gpu, rates in sorted(figures.devices.items(), key=lambda item: item[0] or 0)
+            if (own := rates.summary())
         ),
     )
     if jobs and (table := jobs[0].leader.summary):

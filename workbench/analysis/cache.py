@@ -1,4 +1,4 @@
-"""Each benchmark's jobs, with what has been worked out from them.
+"""Each benchmark's jobs, with a cache of the results derived from them.
 
 A large fleet's run has a hundred thousand jobs, and nearly all belong to benchmarks that are over. Those are worked
 through once, and not for every frame.
@@ -22,7 +22,7 @@ class BenchmarkAnalysis:
         self._derived: dict[object, Any] = {}
 
     def derived(self, work: Callable[..., Derived], *context: object) -> Derived:
-        """`work(self, *context)`, done once. It may depend on these jobs and on the hardware, and on nothing else."""
+        """Caches `work(self, *context)`, which may depend only on these jobs and on the hardware's inventory."""
         if work not in self._derived:
             self._derived[work] = work(self, *context)
         result: Derived = self._derived[work]

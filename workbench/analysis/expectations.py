@@ -1,4 +1,4 @@
-"""Whether each node is what was paid for. A fleet that is uniformly bad has no outlier, so this needs figures."""
+"""Checks each node against the figures of an `--expect` file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Where nodes that should be alike are not."""
+"""Differences in hardware and software between nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping

@@ -11,7 +11,7 @@ from workbench.analysis.results import FAILURES, RunStatus
 from workbench.analysis.verdicts import Shortfall
 
 
-class Coverage:
+class JobCoverage:
     """Where one benchmark gave results, and where it did not."""
 
     def __init__(self, analysis: BenchmarkAnalysis, context: FindingContext) -> None:
@@ -31,7 +31,7 @@ class Coverage:
 
 
 def job_shortfalls(
-    coverages: Sequence[Coverage], broken: Collection[str], status: RunStatus, *, must_finish: bool
+    coverages: Sequence[JobCoverage], broken: Collection[str], status: RunStatus, *, must_finish: bool
 ) -> dict[str, list[Shortfall]]:
     """A job on several nodes is charged to those of them that are known to be `broken`, or else to all."""
     found: dict[str, list[Shortfall]] = defaultdict(list)
@@ -57,7 +57,7 @@ def _failure(bench: str, job: JobResult) -> str:
 
 
 def unchecked_by_jobs(
-    coverages: Sequence[Coverage], nodes: Collection[str], *, accepting: bool
+    coverages: Sequence[JobCoverage], nodes: Collection[str], *, accepting: bool
 ) -> dict[str, list[str]]:
     measured, with_peers, with_reference = (
         set[str]().union(*(getattr(coverage, name) for coverage in coverages))

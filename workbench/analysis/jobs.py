@@ -1,4 +1,4 @@
-"""Jobs as wholes: a job on several nodes has one outcome and one result."""
+"""Joins a job's parts on several nodes into one status and one result."""
 
 import math
 from collections import Counter

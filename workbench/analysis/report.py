@@ -1,4 +1,4 @@
-"""The report of a state."""
+"""Builds the report from a state."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 
@@ -9,7 +9,7 @@ from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
 from workbench.analysis.expectations import Expectation, acceptance_of, missed_expectations, stored_expectation
 from workbench.analysis.findings import find
 from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.job_shortfalls import Coverage, job_shortfalls, unchecked_by_jobs
+from workbench.analysis.job_shortfalls import JobCoverage, job_shortfalls, unchecked_by_jobs
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import join_truncated, natural_sort_key
@@ -154,7 +154,7 @@ def _with_verdicts(
 ) -> Report:
     state = context.state
     accepting = state.run is not None and state.run.purpose == "accept"
-    coverages = [analysis.derived(Coverage, context) for analysis in context.analyses]
+    coverages = [analysis.derived(JobCoverage, context) for analysis in context.analyses]
     shortfalls = job_shortfalls(coverages, broken, report.status, must_finish=accepting)
     unchecked = unchecked_by_jobs(coverages, report.nodes, accepting=accepting)
     not_started = [name for name, result in report.benchmarks.items() if name not in state.bench_jobs]

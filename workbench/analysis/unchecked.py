@@ -32,8 +32,8 @@ def unchecked_hardware(node: NodeState) -> tuple[str, ...]:
 
 
 def _of_gpu(gpu: GpuState) -> Iterator[str]:
-    symptoms, sample = gpu.symptoms, gpu.sample
-    if sample is None or sample.status == "stalled" or not symptoms.answered:
+    health, sample = gpu.health, gpu.sample
+    if sample is None or sample.status == "stalled" or not health.answered:
         yield "GPU readings"
         return
     if sample.status == "ok":
@@ -43,7 +43,7 @@ def _of_gpu(gpu: GpuState) -> Iterator[str]:
             yield "ECC errors"
         if sample.pcie_width is None or gpu.device is None or gpu.device.max_pcie_width is None:
             yield "PCIe link"
-        elif not symptoms.links:
+        elif not health.links:
             yield "PCIe speed under load"
     diagnostics = gpu.diagnostics or Diagnostics(gpu=sample.gpu)
     if diagnostics.remap_failed is None and diagnostics.retirement_pending is None:

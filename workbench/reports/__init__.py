@@ -1,1 +1,1 @@
-"""A result as text or JSON."""
+"""A result as text, CSV, Markdown, HTML or JUnit."""

@@ -44,7 +44,7 @@ def coverage(score: Score) -> str:
 
 
 def caveats(report: Report) -> list[str]:
-    """What must stand beside the Score."""
+    """The warning flags that are shown beside the Score."""
     flags = {
         "SIMULATED": report.simulated,
         "INCOMPLETE": report.score is not None and not report.score.complete,

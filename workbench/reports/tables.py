@@ -37,7 +37,7 @@ class ReportTable:
     labels: int = 1
 
     def trimmed(self) -> "ReportTable":
-        """Without the columns that say nothing."""
+        """The table without its empty columns."""
         kept = [
             index
             for index in range(len(self.headings))

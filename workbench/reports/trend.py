@@ -7,7 +7,7 @@ from typing import Any
 from workbench.analysis.gates import is_drop
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.trend.gate import new_failures, trend_gate
-from workbench.analysis.trend.trend import Change, Series, Trend
+from workbench.analysis.trend.trend import Change, Trend, TrendSeries
 from workbench.reports import text_charts, units
 from workbench.reports.comparison.tables import MARKS, shown
 from workbench.reports.csv import csv_text
@@ -44,11 +44,11 @@ def page_of(trend: Trend) -> Page:
     )
 
 
-def _fell_last(series: Series) -> bool:
+def _fell_last(series: TrendSeries) -> bool:
     return series.last is not None and is_drop(series.last, 0.95)
 
 
-def _title(series: Series) -> str:
+def _title(series: TrendSeries) -> str:
     words = (series.name, series.unit, None if series.higher_is_better else "lower is better")
     return ", ".join(filter(None, words))
 
@@ -128,8 +128,8 @@ def _runs(trend: Trend) -> ReportTable:
     return ReportTable(title, ("run", "file", "started", "suite", "verdict", "failed"), rows, 6)
 
 
-def _figures(series: Sequence[Series]) -> ReportTable:
-    def cells(each: Series) -> tuple[str, ...]:
+def _figures(series: Sequence[TrendSeries]) -> ReportTable:
+    def cells(each: TrendSeries) -> tuple[str, ...]:
         known = [value for value in each.values if value is not None]
         last = each.last
         against = f"{MARKS[last.verdict]} {last.ratio:.3f}" if last and last.ratio is not None else units.UNKNOWN
@@ -154,7 +154,7 @@ def _changes(trend: Trend) -> ReportTable:
     return ReportTable("Changes", ("figure", "at run", "before", "after", "ratio"), rows)
 
 
-def _plot(trend: Trend, series: Series) -> Plot:
+def _plot(trend: Trend, series: TrendSeries) -> Plot:
     def run_label(position: float) -> str:
         if position != int(position):
             return ""

@@ -82,7 +82,7 @@ class RunningJob:
                 self.measured()
 
     def measured(self) -> None:
-        """Its first node has all its observations. A built-in workload then ends by itself, but a command does not."""
+        """Stops a command once its first node has all its observations. A built-in workload ends by itself."""
         if len(self._scheduled.nodes) > 1 and self._scheduled.specs[0].work.command:
             self.stop("ok", None)
 

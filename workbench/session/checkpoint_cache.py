@@ -54,7 +54,7 @@ def save_index(recording: Path, index: Index) -> None:
 
 
 def load_index(recording: Path) -> Index | None:
-    """None too while a journal outranks the file."""
+    """None if there is no usable index, or if the recording still has a journal."""
     with suppress(OSError, struct.error):
         if journal_path(recording).exists() or not recording.is_file():
             return None
@@ -80,7 +80,7 @@ def _folder() -> Path:
 
 
 def scratch_file() -> BinaryIO | None:
-    """It has no name until it is whole, so a crash leaves nothing behind."""
+    """An unnamed file for checkpoints, so that a crash leaves nothing behind."""
     with suppress(OSError):
         _folder().mkdir(parents=True, exist_ok=True)
         return os.fdopen(os.open(_folder(), os.O_TMPFILE | os.O_RDWR, 0o600), "r+b")

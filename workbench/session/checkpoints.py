@@ -26,7 +26,7 @@ _decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class Spacing(NamedTuple):
-    """Packing costs in proportion to the fleet, so a large one must bring more events to be worth it."""
+    """How many events lie between checkpoints. A large fleet's are costlier, and so further apart."""
 
     least_events: int
     bytes_per_event: int
@@ -68,7 +68,7 @@ class Checkpoints:
         self._added_bytes = 0
 
     def offer(self, state: State, blocks: int, *, always: bool = False) -> None:
-        """Every call must bring the same state, further on."""
+        """Saves a checkpoint if one is due. Each call must pass the same state object, with more events applied."""
         if self.file is None or not (always or state.events >= self._due):
             return
         before, last = self.size, self.known[-1]

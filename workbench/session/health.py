@@ -67,7 +67,7 @@ def _has_slow_signals(node: NodeState, since: float) -> bool:
         return False
     answering = [gpu for gpu in node.gpus.values() if gpu.sample and gpu.sample.status == "ok"]
     return all(_is_fresh(port.latest, since) for port in node.ports.values()) and all(
-        gpu.symptoms.answered >= _SAMPLES and _is_fresh(gpu.diagnostics, since) for gpu in answering
+        gpu.health.answered >= _SAMPLES and _is_fresh(gpu.diagnostics, since) for gpu in answering
     )
 
 

@@ -15,7 +15,7 @@ _COUNTERS = ("nvlink_errors", "hw_thermal_s", "power_brake_s")
 
 
 class GpuProcess(msgspec.Struct, array_like=True, gc=False):
-    """A process on a GPU. Ours never outlive their benchmark, so one that does is not ours, whatever its id."""
+    """A process on a GPU. One that outlives a benchmark is someone else's, since our workers end with theirs."""
 
     name: str | None
     first: float

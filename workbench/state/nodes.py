@@ -54,12 +54,12 @@ class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
     diagnostics: Diagnostics | None = None
-    symptoms: GpuHealth = msgspec.field(default_factory=GpuHealth)
+    health: GpuHealth = msgspec.field(default_factory=GpuHealth)
     outside_jobs: list[JobActivity] = []
 
     def add_sample(self, sample: Gpu) -> None:
         self.sample = sample
-        self.symptoms.add(sample)
+        self.health.add(sample)
         if sample.process_ids and sample.bench is None:
             outside_jobs.add_sample(self.outside_jobs, sample)
 
@@ -120,7 +120,7 @@ class NodeState(msgspec.Struct):
         if isinstance(event, Diagnostics):
             gpu = self.gpu(event.gpu)
             gpu.diagnostics = event
-            gpu.symptoms.add_diagnostics(event, since, readings)
+            gpu.health.add_diagnostics(event, since, readings)
         elif event.port in self.ports or len(self.ports) < _MAX_PORTS:
             self.ports.setdefault(event.port, PortState(event, since)).add(event, since, readings)
 

@@ -49,9 +49,9 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         self.inner_count, self.inner_mean, self.inner_squares, self.inner_max = inner, mean, squares, largest
 
     @classmethod
-    def pooled(cls, tallies: Iterable["TrimmedStats"]) -> "TrimmedStats":
-        """As if every value had been added to one tally: the pool is trimmed once."""
-        parts = list(tallies)
+    def pooled(cls, sources: Iterable["TrimmedStats"]) -> "TrimmedStats":
+        """As if every value had been added to one of them, so the pool is trimmed only once."""
+        parts = list(sources)
         if len(parts) == 1:
             return parts[0]
         pool = cls()

@@ -55,7 +55,7 @@ def is_neutral(path: KeyPath) -> bool:
 
 
 def refuse_new_faults(name: str, before: Tree, after: Tree, overridden: Iterable[KeyPath]) -> None:
-    """A fault in the file costs one benchmark, but one just typed is best mended before anything runs."""
+    """A fault in the file costs one benchmark, but one just typed is best corrected before anything runs."""
     if is_foreign(after):
         if (definition := after["definition"]) != before.get("definition"):
             raise InputError(f"there is no {repr_short(definition)} workload; {nearest(str(definition), WORKLOADS)}")

@@ -86,7 +86,7 @@ def overridden_keys(name: str, entries: Tree, inherited: Tree, overrides: Sequen
 
 
 def over_cpu_overlay(config: Tree, overridden: set[KeyPath]) -> Tree:
-    """Takes out of `on_cpu` what the user has set, so that it wins there too."""
+    """Removes the keys that the user set from `on_cpu`, so that the override applies on a CPU too."""
     for path in overridden:
         overlaid = ("on_cpu", *path)
         if overlaid not in overridden and isinstance(value_at(config, overlaid[:-1]), dict):

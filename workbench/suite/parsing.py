@@ -64,7 +64,9 @@ def parse(text: str, budget: SizeLimit, *, unique_keys: bool = False) -> Any:
         if mark and text[mark.index : mark.index + 1] == "\t":
             raise InputError(f"there is a tab{where}, which YAML does not allow; use spaces") from None
         cause = ", ".join(filter(None, [error.context, error.problem]))
-        raise InputError(f"not valid YAML{where} ({cause}); mend the indentation, quotes or brackets there") from None
+        raise InputError(
+            f"not valid YAML{where} ({cause}); correct the indentation, quotes or brackets there"
+        ) from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError("it holds characters that YAML does not allow; save it as plain UTF-8 text") from None
 

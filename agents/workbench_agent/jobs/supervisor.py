@@ -30,8 +30,8 @@ _log = logging.getLogger(__name__)
 
 
 class JobSupervisor:
-    def __init__(self, order: JobSpec, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
-        self.order = order
+    def __init__(self, spec: JobSpec, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
+        self.spec = spec
         self.ended = threading.Event()
         self._placement = placement
         self._shaper = shaper
@@ -39,46 +39,46 @@ class JobSupervisor:
         self._outcome: tuple[JobStatus, str | None] | None = None
         self._lock = threading.Lock()
         self._kill_at = float("inf")
-        self._observations = ObservationCounter(order.work)
+        self._observations = ObservationCounter(spec.work)
 
     def start(self) -> None:
-        work = self.order.work
+        work = self.spec.work
         self._status("running", None, msgspec.json.encode(work.command or work.options).decode())
-        threading.Thread(target=self._run, name=f"job {self.order.job}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"job {self.spec.job}", daemon=True).start()
 
     def stop(self, status: JobStatus, message: str | None) -> None:
         """The first outcome stands: what follows is its consequence."""
         with self._lock:
             if self._outcome is None:
                 self._outcome = status, message
-                self._kill_at = time.monotonic() + (_LINGER_S if status == "ok" and len(self.order.nodes) > 1 else 0)
+                self._kill_at = time.monotonic() + (_LINGER_S if status == "ok" and len(self.spec.nodes) > 1 else 0)
 
     def _run(self) -> None:
         try:
             with ExitStack() as stack:
-                meeting = self.order.rendezvous or Rendezvous(
+                meeting = self.spec.rendezvous or Rendezvous(
                     address="127.0.0.1", port=stack.enter_context(reserve_port()).getsockname()[1]
                 )
-                if limit_bit_s := self.order.work.link_limit_bit_s:
+                if limit_bit_s := self.spec.work.link_limit_bit_s:
                     stack.enter_context(self._shaper_for(meeting).limited(limit_bit_s))
                 workers = []
-                for local_rank in range(self.order.processes):
-                    workers.append(Worker(self.order, local_rank, self._placement, meeting))
+                for local_rank in range(self.spec.processes):
+                    workers.append(Worker(self.spec, local_rank, self._placement, meeting))
                     stack.callback(workers[-1].close)
                 self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
         except CannotShape as error:
-            self._on_shaping_error(f"On {self.order.nodes[self.order.node_rank]}, {error}.")
+            self._on_shaping_error(f"On {self.spec.nodes[self.spec.node_rank]}, {error}.")
         except CannotPlace as error:
             self.stop("failed", str(error))
         except Exception as error:
-            _log.exception("Cannot run %s", self.order.job)
+            _log.exception("Cannot run %s", self.spec.job)
             self.stop("failed", f"The agent could not run it: {error!r}")
         assert self._outcome
         self._status(*self._outcome)
         self.ended.set()
 
     def _shaper_for(self, meeting: Rendezvous) -> Shaper:
-        if len(self.order.nodes) == 1 and not self.order.on_cpu:
+        if len(self.spec.nodes) == 1 and not self.spec.on_cpu:
             raise CannotShape("its GPUs do not talk over a network, so there is no link to limit; add num_machines")
         used = interface_towards(meeting.address)
         if self._shaper is None or used != self._shaper.interface:
@@ -93,7 +93,7 @@ class JobSupervisor:
             self._emit([Alert(message=f"A link limit could not be lifted. {message}", level="error", code="shaping")])
 
     def _watch(self, workers: list[Worker], selector: selectors.BaseSelector) -> None:
-        limit_s = self.order.work.max_duration_s
+        limit_s = self.spec.work.max_duration_s
         arrival_s = min(_ARRIVAL_S, 0.8 * limit_s)
         begun = time.monotonic()
         for worker in workers:
@@ -104,7 +104,7 @@ class JobSupervisor:
             self._read(selector, 0.1)
             for worker in [worker for worker in alive if worker.poll() is not None]:
                 alive.remove(worker)
-                _log.info("%s: rank %d exited with %s", self.order.job, worker.rank, worker.poll())
+                _log.info("%s: rank %d exited with %s", self.spec.job, worker.rank, worker.poll())
                 for _ in range(_DRAIN_READS):
                     if not self._read(selector, 0):
                         break
@@ -120,7 +120,7 @@ class JobSupervisor:
             if time.monotonic() >= self._kill_at:
                 for worker in alive:
                     worker.stop()
-        if self.order.first_rank == 0 and not self._observations.total:
+        if self.spec.first_rank == 0 and not self._observations.total:
             reason = 'It ended with no rate reported: print lines such as {"rate": 812.5} to stdout.'
             self.stop("failed", "\n".join([reason, *workers[0].log.stderr_tail]))
         self.stop("ok", None)
@@ -133,7 +133,7 @@ class JobSupervisor:
             if not chunk:
                 selector.unregister(key.fileobj)
             lines = splitter.feed(chunk)
-            if stream == "events" or (stream == "stdout" and self.order.work.command):
+            if stream == "events" or (stream == "stdout" and self.spec.work.command):
                 lines = [line for line in lines if not self._take(worker, stream, line)]
             self._say(worker.log.write(stream, lines))
         return bool(ready)
@@ -163,9 +163,9 @@ class JobSupervisor:
             self.stop("ok", None)
 
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
-        numa_nodes = tuple(node.number for node in self._placement.numa_nodes(self.order)) or None
-        self._emit([msgspec.structs.replace(self.order.status_event(status, message, config), numa_nodes=numa_nodes)])
+        numa_nodes = tuple(node.number for node in self._placement.numa_nodes(self.spec)) or None
+        self._emit([msgspec.structs.replace(self.spec.status_event(status, message, config), numa_nodes=numa_nodes)])
 
     def _say(self, events: Sequence[JobEvent]) -> None:
         if events:
-            self._emit([self.order.stamped(event) for event in events])
+            self._emit([self.spec.stamped(event) for event in events])

@@ -26,7 +26,7 @@ class Mark(enum.Enum):
 Steps: TypeAlias = Iterator[Step | Mark]
 
 
-class Meter:
+class StepWindows:
     """Gathers timed steps into windows."""
 
     def __init__(
@@ -94,7 +94,7 @@ class StepTimer:
         self._wanted = job.spec.work.windows.observations
         self._steps = self._observations = 0
         self._last_step = LastStep(job)
-        self._meter = Meter(job.spec.work.windows, synchronize)
+        self._meter = StepWindows(job.spec.work.windows, synchronize)
 
     def start(self) -> None:
         self._meter.start()

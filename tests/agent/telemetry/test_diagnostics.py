@@ -70,7 +70,7 @@ def test_each_signal_fails_alone_and_is_asked_for_again(nvml, watch):
     for gpu, own in enumerate(switches):
         unknown = {name for name, value in msgspec.structs.asdict(first(monitor, gpu)).items() if value is None}
         assert unknown - {"node", "seq", "retired_pages", "retirement_pending"} == set().union(*map(failing.get, own))
-    nvml.mend(1, "nvlinks_down")
+    nvml.repair(1, "nvlinks_down")
     monitor.next(Diagnostics, gpu=1, nvlinks_up=18)
 
 

@@ -23,7 +23,7 @@ def test_a_lost_gpu_keeps_an_empty_row_until_it_is_back(failure, nvml, watch):
     assert msgspec.structs.replace(row, time=0) == Gpu(gpu=1, status="lost")
     monitor.sample(2)
     assert [(alert.gpu, alert.level) for alert in monitor.of(Alert, code="gpu_lost")] == [(1, "error")]
-    nvml.mend(1)
+    nvml.repair(1)
     monitor.sample(1, temp_c=61)
 
 
@@ -47,7 +47,7 @@ def test_a_blocked_gpu_is_stalled_within_three_rounds_while_the_rest_go_on(nvml,
     assert monitor.of(Gpu, first.time, gpu=0, status="ok") and monitor.of(Gpu, first.time, gpu=2, status="ok")
     assert len(monitor.of(Alert, code="gpu_stalled", gpu=1)) == 1
     nvml.set(1, temp_c=90)
-    nvml.mend(1, "pcie_replays")
+    nvml.repair(1, "pcie_replays")
     resumed = until(lambda: monitor.of(Gpu, first.time, gpu=1, status="ok"))[0]
     assert resumed.temp_c == 90, "what was read before the block was passed off as new"
 

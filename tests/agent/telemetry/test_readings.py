@@ -98,7 +98,7 @@ def test_fields_fail_alone_and_only_unsupported_ones_are_given_up(nvml, watch):
         *("fan_pct", "mem_used_bytes", "mem_total_bytes", "nvlink_rx_bytes_s", "power_w"),
         *("stalled_s", "process_commands"),
     }
-    nvml.mend(0, "power_mw")
+    nvml.repair(0, "power_mw")
     assert monitor.sample(0, "power_w").power_w == 512.3
     assert [nvml.calls(0, switch) for switch in ("fan_pct", "nvlink_rx_bytes_s", "gpm")] == [1, 1, 0]
 
@@ -112,7 +112,7 @@ def test_gpm_may_fail_mid_run_and_needs_no_long_interval(nvml, watch):
     sample = monitor.sample(0)
     assert (sample.sm_active_pct, sample.util_pct) == (None, 87)
     nvml.fail(0, UNKNOWN, "tensor_active_pct")
-    nvml.mend(0, "gpm")
+    nvml.repair(0, "gpm")
     assert monitor.sample(0, "sm_active_pct").tensor_active_pct is None
 
 

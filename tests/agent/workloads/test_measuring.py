@@ -6,7 +6,7 @@ from workbench.protocol.events import Note, Rate
 from workbench.protocol.jobs import ObservationWindows
 from workbench_agent.worker import step_timing as measuring
 from workbench_agent.worker.context import Failure
-from workbench_agent.worker.step_timing import Mark, Meter, Step, measure
+from workbench_agent.worker.step_timing import Mark, Step, StepWindows, measure
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def observed(inline, monkeypatch):
             now += sync_s
             syncs += 1
 
-        monkeypatch.setattr(measuring, "Meter", lambda *arguments: Meter(*arguments, clock=lambda: now))
+        monkeypatch.setattr(measuring, "StepWindows", lambda *arguments: StepWindows(*arguments, clock=lambda: now))
         outcome = inline(lambda job: measure(job, steps(), synchronize), windows=windows)
         return [rate.rate for rate in outcome.of(Rate)], syncs
 
@@ -59,7 +59,7 @@ def test_a_steady_device_gives_its_true_rate_whatever_is_still_queued_when_a_ste
         nonlocal now
         now = max(now, busy_until)
 
-    meter, rates = Meter(ObservationWindows(skip=1), synchronize, lambda: now), []
+    meter, rates = StepWindows(ObservationWindows(skip=1), synchronize, lambda: now), []
     for _ in range(100):
         busy_until = max(now, busy_until) + step_s
         now = busy_until - step_s * 2 / 3  # The host waits for the forward pass, and leaves the backward one queued.

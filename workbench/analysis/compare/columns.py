@@ -36,7 +36,7 @@ class Peak(Result, kw_only=True, frozen=True):
     points: tuple[tuple[int, float], ...]  # size and bus bandwidth
 
 
-class Column(Result, kw_only=True, frozen=True):
+class RunColumn(Result, kw_only=True, frozen=True):
     """`score` is over the shared benchmarks. Power and energy are over those of which every recording has them."""
 
     name: str
@@ -71,7 +71,7 @@ def columns(
     scores: Sequence[float | None],
     prices: Sequence[float] | None,
     incomparable: Collection[str],
-) -> Iterator[Column]:
+) -> Iterator[RunColumn]:
     powers = [_power_by_benchmark(run) for run in runs]
     known = [own for own in powers if own]
     shared = [name for name in (known[0] if known else ()) if all(name in own for own in known)]
@@ -80,7 +80,7 @@ def columns(
     for index, run in enumerate(runs):
         score, price = scores[index], prices[index] if prices else None
         own = [powers[index][name] for name in shared if powers[index]]
-        yield Column(
+        yield RunColumn(
             name=names[index],
             path=run.path,
             source=run.report.source,

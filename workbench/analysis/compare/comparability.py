@@ -55,7 +55,7 @@ class RecordedWork:
 
 
 def changes(base: Settings, new: Settings) -> dict[str, tuple[Any, Any]]:
-    """A side with no settings at all, such as a published table, is not known to differ."""
+    """The settings that differ. None are listed if one side has no settings, as a published table has not."""
     keys = sorted(base.keys() | new.keys()) if base and new else ()
     return {key: (base.get(key), new.get(key)) for key in keys if str(base.get(key)) != str(new.get(key))}
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from workbench.analysis.compare.columns import Column, column_names, columns
+from workbench.analysis.compare.columns import RunColumn, column_names, columns
 from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.differences import Difference, differences
@@ -37,7 +37,7 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
     unchecked_settings: tuple[str, ...]  # benchmarks that have a ratio, though a recording lacks their settings
     base_name: str
     new_name: str
-    recordings: tuple[Column, ...] = ()
+    recordings: tuple[RunColumn, ...] = ()
     further: tuple["Comparison", ...] = ()
 
     @property
@@ -121,7 +121,7 @@ def _scorable(base: Report, benchmarks: Mapping[str, Ratio]) -> set[str]:
 
 
 def score_estimate(result: BenchmarkResult) -> Estimate:
-    """With the error of a typical node's score. What differs between devices or nodes is no noise."""
+    """The score with a typical node's standard error. Differences between devices or nodes are not noise."""
     by_node: dict[str, list[DeviceResult]] = defaultdict(list)
     for device in result.devices:
         by_node[device.node].append(device)

@@ -54,7 +54,7 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
 
 
 def find(context: FindingContext) -> tuple[Finding, ...]:
-    """The gravest first, then by place."""
+    """Sorted by severity, then by node and GPU."""
     order = get_args(Severity)
     found = explained([with_slow_ports(finding, context) for rule in _RULES for finding in rule(context)])
     return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))

@@ -1,4 +1,4 @@
-"""What the rules look at."""
+"""The input of every rule: the state, and each benchmark's analysis."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ Found = TypeVar("Found")
 class GpuRecord(NamedTuple):
     node: str
     gpu: int
-    symptoms: GpuHealth
+    health: GpuHealth
 
     @property
     def name(self) -> str:
@@ -32,7 +32,7 @@ class FindingContext:
     analyses: Sequence[BenchmarkAnalysis]
 
     def from_each(self, rule: Callable[[BenchmarkAnalysis, "FindingContext"], Sequence[Found]]) -> list[Found]:
-        """What a rule finds in each benchmark alone. It is not asked again about one that is over."""
+        """Applies a rule to each benchmark. A finished benchmark's result is cached."""
         return [found for analysis in self.analyses for found in analysis.derived(rule, self)]
 
     @cached_property
@@ -49,11 +49,11 @@ class FindingContext:
         groups: dict[str | None, list[GpuRecord]] = defaultdict(list)
         for name, node in sorted(self.state.nodes.items()):
             for index, gpu in sorted(node.gpus.items()):
-                groups[gpu.device.model if gpu.device else None].append(GpuRecord(name, index, gpu.symptoms))
+                groups[gpu.device.model if gpu.device else None].append(GpuRecord(name, index, gpu.health))
         return list(groups.values())
 
-    def cases(self) -> Iterator[GpuRecord]:
-        return (case for group in self.peers for case in group)
+    def gpus(self) -> Iterator[GpuRecord]:
+        return (record for group in self.peers for record in group)
 
     def on_cpu(self, node: str) -> bool:
         return node in self.inventories and self.inventories[node].cpu_slots is not None

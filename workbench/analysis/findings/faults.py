@@ -19,13 +19,13 @@ _RESET = "Drain the node, and do as the driver advises."
 
 
 def absences(context: FindingContext) -> Iterator[Finding]:
-    for case in context.cases():
-        if case.symptoms.faults:
-            yield from _lost(case)
-            yield from _stalled(case)
+    for record in context.gpus():
+        if record.health.faults:
+            yield from _lost(record)
+            yield from _stalled(record)
     for name, alert in remembered(context, "gpu_lost"):
         gpu = context.state.nodes[name].gpus.get(-1 if alert.gpu is None else alert.gpu)
-        if gpu is None or "lost" not in gpu.symptoms.faults:
+        if gpu is None or "lost" not in gpu.health.faults:
             message = f"{name} GPU {alert.gpu} was lost to the driver {how_long_before(alert)}, and came back."
             remedy = "Read dmesg around that time, and test it under load."
             yield Finding(
@@ -62,37 +62,41 @@ def xids(context: FindingContext) -> Iterator[Finding]:
         explained = {finding.gpu for finding in found if finding.severity == "error"}
         for index, gpu in sorted(node.gpus.items()):
             if index not in explained and (advice := _advice(node, index)):
-                stats = gpu.symptoms.diagnoses["recovery"]
+                stats = gpu.health.diagnoses["recovery"]
                 message = f'{name} GPU {index} needs recovery. The driver advises: "{advice}".'
                 yield Finding("xid", "error", message, _RESET, stats.first, stats.last, name, index, action="fix")
 
 
-def _lost(case: GpuRecord) -> Iterator[Finding]:
-    if stats := case.symptoms.faults.get("lost"):
+def _lost(record: GpuRecord) -> Iterator[Finding]:
+    if stats := record.health.faults.get("lost"):
         action: Action = "replace"
-        if stats.last_number == case.symptoms.samples:
-            message = f"{case.name} was lost to the driver, and has not come back."
+        if stats.last_number == record.health.samples:
+            message = f"{record.name} was lost to the driver, and has not come back."
         else:
             length = spoken_duration(stats.last - stats.first)
-            message, action = f"{case.name} was lost to the driver for {length}, and then came back.", "retest"
+            message, action = f"{record.name} was lost to the driver for {length}, and then came back.", "retest"
         remedy = "Look for Xid 79 in dmesg; reseat it and its power cables, or return it."
-        yield Finding("gpu_lost", "error", message, remedy, stats.first, stats.last, case.node, case.gpu, action=action)
+        yield Finding(
+            "gpu_lost", "error", message, remedy, stats.first, stats.last, record.node, record.gpu, action=action
+        )
 
 
-def _stalled(case: GpuRecord) -> Iterator[Finding]:
+def _stalled(record: GpuRecord) -> Iterator[Finding]:
     """The driver has one lock for all GPUs, and a sampler may restart, so a short wait says nothing about a GPU."""
-    symptoms = case.symptoms
-    if (stats := symptoms.faults.get("stalled")) is None:
+    health = record.health
+    if (stats := health.faults.get("stalled")) is None:
         return
-    if stats.last_number == symptoms.samples and (symptoms.stalled_s >= _OPEN_STALL_S or not symptoms.answered):
-        ending = f"for {spoken_duration(symptoms.stalled_s)}, and has not come back"
-    elif symptoms.longest_stall_s >= _LONG_STALL_S:
-        ending = f"for {spoken_duration(symptoms.longest_stall_s)}, and then came back"
+    if stats.last_number == health.samples and (health.stalled_s >= _OPEN_STALL_S or not health.answered):
+        ending = f"for {spoken_duration(health.stalled_s)}, and has not come back"
+    elif health.longest_stall_s >= _LONG_STALL_S:
+        ending = f"for {spoken_duration(health.longest_stall_s)}, and then came back"
     else:
         return
-    message = f"{case.name} stopped answering the driver {ending}."
+    message = f"{record.name} stopped answering the driver {ending}."
     remedy = "Look in dmesg for an Xid; reset the GPU or reboot the node."
-    yield Finding("gpu_stalled", "error", message, remedy, stats.first, stats.last, case.node, case.gpu, action="fix")
+    yield Finding(
+        "gpu_stalled", "error", message, remedy, stats.first, stats.last, record.node, record.gpu, action="fix"
+    )
 
 
 def _may_hide_gpus(inventory: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Nodes and pairs that drag the collectives."""
+"""Nodes and pairs of nodes whose collectives are slow."""
 
 import math
 import statistics

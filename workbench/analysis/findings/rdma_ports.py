@@ -23,7 +23,7 @@ class _Peers(NamedTuple):
         return self.rates_up.total()
 
 
-class _Evidence(NamedTuple):
+class _PortFault(NamedTuple):
     severity: Severity
     what: str
     start: float
@@ -50,7 +50,7 @@ def rdma_ports(context: FindingContext) -> Iterator[Finding]:
             yield Finding("rdma_port", "warning", message, _CABLE, alert.time, alert.time, name, action="retest")
 
 
-def _judged(nodes: dict[str, NodeState]) -> Iterator[tuple[str, str, _Evidence]]:
+def _judged(nodes: dict[str, NodeState]) -> Iterator[tuple[str, str, _PortFault]]:
     having = Counter(port for node in nodes.values() for port in node.ports)
     rates_up: dict[str, Counter[float | None]] = defaultdict(Counter)
     for node in nodes.values():
@@ -67,18 +67,18 @@ def _judged(nodes: dict[str, NodeState]) -> Iterator[tuple[str, str, _Evidence]]
         yield from ((name, port, evidence) for port, evidence in _absent(node, usual))
 
 
-def _went_down(port: PortState) -> _Evidence | None:
+def _went_down(port: PortState) -> _PortFault | None:
     if dropped := port.conditions.get("dropped"):
         ending = "and is still down" if port.latest.status == "down" else "and came back"
-        return _Evidence("error", f"went down, {ending}", dropped.first, dropped.last)
+        return _PortFault("error", f"went down, {ending}", dropped.first, dropped.last)
     downed = port.counters.get("link_downed")
     if downed and downed.rises:
         what = f"flapped: its link went down {'once' if downed.total == 1 else f'{downed.total:.0f} times'}"
-        return _Evidence("error", what, downed.rises.first, downed.rises.last)
+        return _PortFault("error", what, downed.rises.first, downed.rises.last)
     return None
 
 
-def _is_down(port: PortState, peers: _Peers, node: NodeState) -> _Evidence | None:
+def _is_down(port: PortState, peers: _Peers, node: NodeState) -> _PortFault | None:
     latest = port.latest
     if latest.status != "down":
         return None
@@ -87,33 +87,33 @@ def _is_down(port: PortState, peers: _Peers, node: NodeState) -> _Evidence | Non
     remedy = "Its cable is connected: check that a subnet manager runs." if has_link else _CABLE
     if peers.up:
         severity: Severity = "error" if 2 * peers.up > peers.nodes else "warning"
-        return _Evidence(severity, f"{down}, and up on {peers.up} of {peers.nodes} other nodes", *span, remedy)
+        return _PortFault(severity, f"{down}, and up on {peers.up} of {peers.nodes} other nodes", *span, remedy)
     if has_link:
-        return _Evidence("warning", down, *span, remedy)
+        return _PortFault("warning", down, *span, remedy)
     if latest.link_downed:
-        return _Evidence("warning", f"{down}, and has been up since the node booted", *span)
+        return _PortFault("warning", f"{down}, and has been up since the node booted", *span)
     if not peers.nodes:
         is_only_fabric = not any("up" in each.conditions for each in node.ports.values())
         what = f"{down}, and may never have been cabled"
-        return _Evidence("warning" if is_only_fabric else "info", what, *span, f"If it should be up: {_CABLE.lower()}")
+        return _PortFault("warning" if is_only_fabric else "info", what, *span, f"If it should be up: {_CABLE.lower()}")
     return None
 
 
-def _slow(port: PortState, peers: _Peers) -> _Evidence | None:
+def _slow(port: PortState, peers: _Peers) -> _PortFault | None:
     gbit, span = port.latest.link_gbit, (port.first_time, port.latest.time)
     if not gbit:
         return None
     if port.fastest_gbit and gbit < port.fastest_gbit:
-        return _Evidence("error", f"fell from {port.fastest_gbit:g} to {gbit:g} Gbit/s", *span)
+        return _PortFault("error", f"fell from {port.fastest_gbit:g} to {gbit:g} Gbit/s", *span)
     faster = {rate: count for rate, count in peers.rates_up.items() if rate and rate > gbit}
     if not faster:
         return None
     count = sum(faster.values())
     what = f"runs at {gbit:g} Gbit/s, against {min(faster):g} on {count} of {peers.nodes} other nodes"
-    return _Evidence("error" if 2 * count > peers.nodes else "warning", what, *span)
+    return _PortFault("error" if 2 * count > peers.nodes else "warning", what, *span)
 
 
-def _errors(port: PortState) -> _Evidence | None:
+def _errors(port: PortState) -> _PortFault | None:
     counters = {field: port.counters[field] for field in PORT_ERRORS if field in port.counters}
     rises = [counter.rises for counter in counters.values() if counter.rises]
     if not rises:
@@ -122,10 +122,10 @@ def _errors(port: PortState) -> _Evidence | None:
         f"{field.replace('_', ' ')}: {each.total:,.0f}" for field, each in counters.items() if each.total
     )
     start, end = min(each.first for each in rises), max(each.last for each in rises)
-    return _Evidence("warning", f"counted new errors ({counts})", start, end)
+    return _PortFault("warning", f"counted new errors ({counts})", start, end)
 
 
-def _absent(node: NodeState, usual: Sequence[str]) -> Iterator[tuple[str, _Evidence]]:
+def _absent(node: NodeState, usual: Sequence[str]) -> Iterator[tuple[str, _PortFault]]:
     """Adapters may be numbered differently on each node, so one is absent only if the node has fewer."""
     inventory = node.inventory
     if inventory is None or inventory.rdma_devices is None:
@@ -133,7 +133,7 @@ def _absent(node: NodeState, usual: Sequence[str]) -> Iterator[tuple[str, _Evide
     devices = {*inventory.rdma_devices, *map(_adapter, node.ports)}
     if len(devices) < len(set(map(_adapter, usual))):
         remedy = "Look for its adapter with lspci, and read dmesg."
-        evidence = _Evidence("error", "is missing, and up on most other nodes", inventory.time, inventory.time, remedy)
+        evidence = _PortFault("error", "is missing, and up on most other nodes", inventory.time, inventory.time, remedy)
         yield from ((port, evidence) for port in usual if _adapter(port) not in devices)
 
 

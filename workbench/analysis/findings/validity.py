@@ -1,4 +1,4 @@
-"""Reasons to doubt the figures themselves."""
+"""Findings that make results unreliable: other load, noise, and software that differs between nodes."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -18,10 +18,10 @@ _WIDE = 0.2
 
 
 def foreign_load(context: FindingContext) -> Iterator[Finding]:
-    for case in context.cases():
-        if visitor := case.symptoms.intruder:
+    for record in context.gpus():
+        if process := record.health.intruder:
             message = (
-                f"{visitor.name or 'Another process'}, which is not ours, was on {case.name} during {visitor.shared}."
+                f"{process.name or 'Another process'}, which is not ours, was on {record.name} during {process.shared}."
             )
             remedy = "Stop it and run again: that GPU's figures may be too low."
             yield Finding(
@@ -29,11 +29,11 @@ def foreign_load(context: FindingContext) -> Iterator[Finding]:
                 "warning",
                 message,
                 remedy,
-                visitor.first,
-                visitor.last,
-                case.node,
-                case.gpu,
-                visitor.shared,
+                process.first,
+                process.last,
+                record.node,
+                record.gpu,
+                process.shared,
                 action="retest",
             )
 

@@ -42,7 +42,7 @@ class LinkModel:
     workloads: tuple[tuple[str | None, ...], ...]
 
     def terms_us(self, setup: MimicSetup) -> tuple[float, float]:
-        """The wire and the floor."""
+        """The transfer time, and the fixed time that no faster link removes."""
         floor = self.constants[3 + self.workloads.index(setup.workload)] + self.constants[2] * math.log(setup.nodes)
         return math.exp(self.constants[0]) * _ideal_us(setup, self.shape), math.exp(floor)
 

@@ -16,7 +16,7 @@ from workbench.protocol.labels import metric_key
 
 
 @dataclass(frozen=True)
-class Figure:
+class TrendFigure:
     """What a series follows. A `worst` figure is that of the worst device, node or group, where the other is of all."""
 
     bench: str | None  # None for the Score
@@ -26,7 +26,7 @@ class Figure:
     higher_is_better: bool = True
     scope: Literal["all", "worst"] = "all"
 
-    def name_among(self, figures: Iterable["Figure"]) -> str:
+    def name_among(self, figures: Iterable["TrendFigure"]) -> str:
         """With only the labels that tell it from the others."""
         siblings = [each for each in figures if (each.bench, each.metric) == (self.bench, self.metric)]
         telling = dict(label for label in self.labels if any(label not in each.labels for each in siblings))
@@ -36,7 +36,7 @@ class Figure:
         return f"{name} (worst)" if self.scope == "worst" else name
 
 
-SCORE = Figure(None, "score")
+SCORE = TrendFigure(None, "score")
 
 
 class Point(NamedTuple):
@@ -58,7 +58,7 @@ class TrendRun(Result, kw_only=True, frozen=True):
 @dataclass(frozen=True)
 class RunFigures:
     run: TrendRun
-    points: dict[Figure, Point]
+    points: dict[TrendFigure, Point]
     weights: dict[str, float]
     work: RecordedWork
     facts: Facts
@@ -74,7 +74,7 @@ def figures_of(run: ComparedRun) -> RunFigures:
     for name, result in results:
         # A failed job lowers a score, and would pass for a change of speed.
         if result.status == "ok" and result.score and not result.fail:
-            points[Figure(name, "score", unit=result.unit)] = Point(score_estimate(result))
+            points[TrendFigure(name, "score", unit=result.unit)] = Point(score_estimate(result))
     for same in by_quantity(each for each in run.measurements if each.headline).values():
         points.update(_points_of(same))
     summary = TrendRun(
@@ -90,11 +90,11 @@ def figures_of(run: ComparedRun) -> RunFigures:
     return RunFigures(summary, points, weights, run.work, run.facts)
 
 
-def _points_of(same: Sequence[Measurement]) -> Iterator[tuple[Figure, Point]]:
+def _points_of(same: Sequence[Measurement]) -> Iterator[tuple[TrendFigure, Point]]:
     first = same[0]
     # A rate's series is that of its benchmark's score.
     metric = "score" if first.kind == "rate" else first.metric
-    figure = Figure(first.bench, metric, first.labels, first.unit, first.higher_is_better)
+    figure = TrendFigure(first.bench, metric, first.labels, first.unit, first.higher_is_better)
     if first.kind != "rate":
         yield figure, Point(typical(same))
     if len(same) > 1:

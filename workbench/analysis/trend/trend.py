@@ -9,7 +9,7 @@ from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.differences import Difference, differences
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.results import Formula, Result
-from workbench.analysis.trend.figures import SCORE, Figure, RunFigures, TrendRun
+from workbench.analysis.trend.figures import SCORE, RunFigures, TrendFigure, TrendRun
 from workbench.analysis.trend.last_run import last_against_earlier
 from workbench.analysis.trend.steps import Fit, fit_steps
 
@@ -30,7 +30,7 @@ class Change(Result, kw_only=True, frozen=True):
     differences: tuple[Difference, ...]  # from the figure's run before
 
 
-class Series(Result, kw_only=True, frozen=True):
+class TrendSeries(Result, kw_only=True, frozen=True):
     """`values` and `levels` have an entry for each recording. `noise` is a fraction."""
 
     name: str
@@ -53,7 +53,7 @@ class Trend(Result, kw_only=True, frozen=True, tag_field="kind", tag="trend"):
     formula: Formula
     recordings: tuple[TrendRun, ...]
     changes: tuple[Change, ...]
-    series: tuple[Series, ...]
+    series: tuple[TrendSeries, ...]
     notes: tuple[str, ...]
     problems: tuple[str, ...]  # files that could not be read
 
@@ -62,7 +62,7 @@ class Trend(Result, kw_only=True, frozen=True, tag_field="kind", tag="trend"):
 class _Group:
     """The runs that did the same work for one figure."""
 
-    figure: Figure
+    figure: TrendFigure
     runs: list[int] = field(default_factory=list)
     name: str = ""
 
@@ -77,7 +77,7 @@ class _Runs:
             self._comparabilities[earlier, later] = Comparability(self.all[earlier].work, self.all[later].work)
         return self._comparabilities[earlier, later]
 
-    def incomparable_reason(self, figure: Figure, earlier: int, later: int) -> str | None:
+    def incomparable_reason(self, figure: TrendFigure, earlier: int, later: int) -> str | None:
         comparability = self.comparability(earlier, later)
         if figure.bench is not None:
             return comparability.of_metric(figure.bench, figure.metric)
@@ -113,7 +113,7 @@ def trend_of(figures: Sequence[RunFigures], formula: Formula, problems: Sequence
 
 
 def _grouped(runs: _Runs) -> tuple[list[_Group], list[str]]:
-    by_figure: dict[Figure, list[_Group]] = {}
+    by_figure: dict[TrendFigure, list[_Group]] = {}
     notes: dict[str, None] = {}
     for index, run in enumerate(runs.all):
         for figure in run.points:
@@ -159,7 +159,7 @@ def _changes(runs: _Runs, group: _Group, fit: Fit) -> Iterator[Change]:
         )
 
 
-def _without_consequences(changes: Sequence[tuple[Figure, Change]]) -> Iterator[Change]:
+def _without_consequences(changes: Sequence[tuple[TrendFigure, Change]]) -> Iterator[Change]:
     """The Score and the worst place move with the benchmarks, and that is not said twice."""
     for figure, change in changes:
         near = [(other, each) for other, each in changes if abs(each.at - change.at) <= 1 and other != figure]
@@ -174,7 +174,7 @@ def _without_consequences(changes: Sequence[tuple[Figure, Change]]) -> Iterator[
             yield change
 
 
-def _series(runs: _Runs, group: _Group, fit: Fit) -> Series:
+def _series(runs: _Runs, group: _Group, fit: Fit) -> TrendSeries:
     figure, count = group.figure, len(runs.all)
     points = [runs.all[index].points[figure] for index in group.runs]
     values = dict(zip(group.runs, runs.values(group), strict=True))
@@ -186,7 +186,7 @@ def _series(runs: _Runs, group: _Group, fit: Fit) -> Series:
     last = None
     if count - 1 in values:
         last = last_against_earlier([point.estimate for point in points], higher_is_better=figure.higher_is_better)
-    return Series(
+    return TrendSeries(
         name=group.name,
         bench=figure.bench,
         metric=figure.metric,

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from workbench.importers.builder import EventBuilder
 from workbench.importers.documents import Document, Unusable
 from workbench.importers.nccl import json_report, rccl_records, text_log
-from workbench.importers.nccl.inference import UNKNOWN, Reading, infer
+from workbench.importers.nccl.inference import UNKNOWN, Inferred, infer
 from workbench.importers.nccl.runs import NcclFile, NcclRun
 from workbench.protocol.events import Collective, Event, Node
 
@@ -125,7 +125,7 @@ def _add_nodes(builder: EventBuilder, run: NcclRun) -> None:
         builder.node(host, Node(status="up", gpu_count=len(models), gpu_model=model, nccl=run.version))
 
 
-def _add_job(builder: EventBuilder, run: NcclRun, reading: Reading, *, is_one_of_many: bool) -> None:
+def _add_job(builder: EventBuilder, run: NcclRun, reading: Inferred, *, is_one_of_many: bool) -> None:
     hosts = list(dict.fromkeys(rank.host for rank in run.ranks.values())) or run.hosts or [_UNNAMED_NODE]
     is_alone = reading.ranks == 1
     if is_alone and run.rows:

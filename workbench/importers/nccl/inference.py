@@ -41,15 +41,15 @@ _IN_FILE_NAME = re.compile(
 
 
 @dataclass
-class Reading:
+class Inferred:
     op: str = UNKNOWN
     ranks: int | None = None
     time_scale: float = 1.0  # to microseconds
     notes: list[str] = field(default_factory=list)
 
 
-def infer(run: NcclRun) -> Reading:
-    reading = Reading(ranks=_listed_ranks(run))
+def infer(run: NcclRun) -> Inferred:
+    reading = Inferred(ranks=_listed_ranks(run))
     if len({rank.group for rank in run.ranks.values()}) > 1:
         reading.notes.append(f"Its {len(run.ranks)} ranks ran in groups of {reading.ranks}, all at once.")
     if not run.rows:
@@ -81,7 +81,7 @@ def _names(run: NcclRun) -> list[str]:
     return [op_name(name.replace("-", "_")) for name in names]
 
 
-def _infer_time_unit(row: Row, reading: Reading) -> None:
+def _infer_time_unit(row: Row, reading: Inferred) -> None:
     """Early versions print milliseconds, and no unit."""
     if row.algbw_gb_s < 4 * row.rounding_gb_s:
         return
@@ -94,7 +94,7 @@ def _infer_time_unit(row: Row, reading: Reading) -> None:
         reading.notes.append(f"Its times are in {_UNITS[found]}, as its bandwidths show.")
 
 
-def _infer_op(run: NcclRun, fastest: Row, reading: Reading) -> None:
+def _infer_op(run: NcclRun, fastest: Row, reading: Inferred) -> None:
     if run.program:
         reading.op = op_name(run.program)
         return
@@ -125,7 +125,7 @@ def _infer_op(run: NcclRun, fastest: Row, reading: Reading) -> None:
         reading.notes.append(f"The file does not name its operation, and its table fits {fitting}.")
 
 
-def _check_ranks(fastest: Row, reading: Reading) -> None:
+def _check_ranks(fastest: Row, reading: Inferred) -> None:
     listed = reading.ranks
     if listed and _bandwidths_fit(reading.op, fastest, listed):
         return

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from workbench.importers.documents import Document, label
 from workbench.importers.nccl.runs import PROGRAM, NcclFile, NcclRun, Rank, Row
-from workbench.importers.nccl.text_table import HEADER, ROW, Layout, RowText
+from workbench.importers.nccl.text_table import HEADER, ROW, RowText, TableLayout
 from workbench.protocol.text import plain
 
 _SIGNS = re.compile(r"busbw|_perf\b|nThread|Test (?:NCCL|CUDA|HIP) failure|mpirun|srun: error|Open MPI")
@@ -80,7 +80,7 @@ class _Reader:
         self._problems: list[str] = []
         self._sections = [_Section()]
         self._hosts: set[str] = set()
-        self._layout: Layout | None = None
+        self._layout: TableLayout | None = None
         self._in_place_only = False
         self._row: RowText | None = None
         self._commands: list[str] = []  # since the last run began
@@ -102,7 +102,7 @@ class _Reader:
             if self._section.run.rows or self._section.run.status != "ok":
                 self._start_section()
             self._enter(_Stage.TABLE, repeats=True)
-            self._layout = Layout(header[0], in_place_only=self._in_place_only)
+            self._layout = TableLayout(header[0], in_place_only=self._in_place_only)
             self._section.run.has_gpu_times = self._layout.has_gpu_times
             self._in_place_only = False
         elif self._read_failure(line, following):

@@ -24,7 +24,7 @@ class RowText:
     cells: list[str]
 
 
-class Layout:
+class TableLayout:
     def __init__(self, header: str, *, in_place_only: bool) -> None:
         names = header.lower().split()
         first = next((index for index, name in enumerate(names) if name in _TIMES), len(names))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.compare.columns import Column
+from workbench.analysis.compare.columns import RunColumn
 from workbench.analysis.compare.comparison import Comparison
 from workbench.analysis.compare.measurement_ratios import MetricRatio
 from workbench.analysis.compare.ratios import Ratio
@@ -29,7 +29,7 @@ def conclusions(comparison: Comparison) -> Iterator[str]:
     yield from _for_the_money(comparison)
 
 
-def _peaks(base: Column, new: Column) -> Iterator[str]:
+def _peaks(base: RunColumn, new: RunColumn) -> Iterator[str]:
     """With no Score, these are what two runs of nccl-tests have to say."""
     earlier = {peak.name: peak for peak in base.peaks if not peak.wrong}
     shared = [(earlier[peak.name], peak) for peak in new.peaks if peak.name in earlier and not peak.wrong]

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from workbench.analysis.compare.columns import Column, Peak, Power
+from workbench.analysis.compare.columns import Peak, Power, RunColumn
 from workbench.analysis.compare.comparison import Comparison
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.compare.sweep_ratios import CollectiveRatio
@@ -64,7 +64,7 @@ def _sweep_name(row: CollectiveRatio) -> str:
 
 
 def _recordings(comparison: Comparison) -> ReportTable:
-    def hardware(column: Column) -> str:
+    def hardware(column: RunColumn) -> str:
         gpus = f"{column.gpus:,} × {column.gpu_model or 'GPU'}" if column.gpus else column.gpu_model
         if not gpus and column.nodes == 1 and column.source != "workbench":  # The one node is a placeholder.
             return units.UNKNOWN
@@ -92,7 +92,7 @@ def _totals(comparison: Comparison) -> ReportTable:
     def against_first(value: float | None, base: float | None) -> str:
         return _ratio(value / base if value is not None and base else None)
 
-    cells: dict[str, Callable[[Column], str]] = {
+    cells: dict[str, Callable[[RunColumn], str]] = {
         "Score": lambda column: units.number(column.score),
         f"Score against {first.name}": lambda column: against_first(column.score, first.score),
         "price": lambda column: units.UNKNOWN if column.price is None else f"{column.price:,.10g}",
@@ -150,7 +150,7 @@ def _ratio_table(title: str, heading: str, rows: RatioRows, comparison: Comparis
     return ReportTable(title, headings, tuple((name, *wide(ratios)) for name, ratios in rows.items()))
 
 
-def _peaks(columns: Sequence[Column]) -> ReportTable:
+def _peaks(columns: Sequence[RunColumn]) -> ReportTable:
     every = [{peak.name: peak for peak in column.peaks} for column in columns]
 
     def cells(peaks: Sequence[Peak | None]) -> Iterator[str]:
@@ -176,7 +176,7 @@ def _regressions(pair: Comparison) -> ReportTable:
     return ReportTable(title, ("place", *_pair_headings(pair)), rows, 2)
 
 
-def _power(columns: Sequence[Column]) -> ReportTable:
+def _power(columns: Sequence[RunColumn]) -> ReportTable:
     def cells(power: Power | None) -> tuple[str, ...]:
         if power is None:
             return (units.UNKNOWN,) * 3

@@ -88,22 +88,22 @@ def _add_conditions(states: dict[int, GpuState], samples: pl.LazyFrame, reason_l
     busy, idle = _numbered(frame.filter(loaded)), _numbered(frame.filter(~loaded))
     for reason in HARDWARE_SLOWDOWNS & keys_with.keys():
         for group, *streak in _streaks(_numbered(frame).filter(has(reason)), pl.lit(reason)):
-            health = states[group].symptoms
+            health = states[group].health
             _mark(health.slowdowns, health.answered, *streak)
     for reason in ("any", *keys_with):
         for group, *streak in _streaks(busy if reason == "any" else busy.filter(has(reason)), pl.lit(reason)):
-            health = states[group].symptoms
+            health = states[group].health
             _mark(health.under_load, health.loaded, *streak)
     linked = busy.filter(generation != 0, width != 0, ~has("idle"))
     for group, name, number, count, first, last, *_ in _streaks(
         linked, pl.format("{} {}", generation, width), "pcie_gen", "pcie_width"
     ):
-        health = states[group].symptoms
+        health = states[group].health
         mark(health.links, name, first, health.loaded + number, count, last)
     for group, name, number, count, first, last, *_ in _streaks(
         idle.filter(width != 0), width.cast(pl.String), "pcie_width"
     ):
-        health = states[group].symptoms
+        health = states[group].health
         mark(health.idle_widths, name, first, health.answered - health.loaded + number, count, last)
 
     for group, count, loaded_count in tuples(
@@ -111,7 +111,7 @@ def _add_conditions(states: dict[int, GpuState], samples: pl.LazyFrame, reason_l
     ):
         gpu = states[group]
         assert gpu.sample
-        gpu.symptoms.count_steady(gpu.sample, count, loaded_count)
+        gpu.health.count_steady(gpu.sample, count, loaded_count)
 
 
 def _numbered(frame: pl.DataFrame) -> pl.DataFrame:

@@ -26,7 +26,7 @@ def add_processes(states: dict[int, GpuState], samples: pl.LazyFrame) -> None:
     found = found.with_columns(goes_on=goes_on).filter(pl.col("goes_on") | pl.col("goes_on").shift(-1, fill_value=True))
     names = "group", "goes_on", "first", "last", "count", "bench", *_LISTS
     for group, has_earlier, first, last, count, bench, pids, process_names, sizes in tuples(found, *names):
-        health = states[group].symptoms
+        health = states[group].health
         if not has_earlier:
             health.processes = {}
         health.add_processes(zip(pids, process_names or (), sizes or (), strict=False), bench, first, last, count)

@@ -10,7 +10,7 @@ import torch
 from workbench.catalog.base import BatchedOptions
 from workbench_agent.worker.context import Failure, OutOfMemory, WorkerContext
 from workbench_agent.worker.memory.budget import MemoryBudget
-from workbench_agent.worker.memory.estimate import MemoryEstimate, Target
+from workbench_agent.worker.memory.estimate import JobDevice, MemoryEstimate
 
 OptionsType = TypeVar("OptionsType", bound=BatchedOptions)
 GIB = 2**30
@@ -28,9 +28,9 @@ _log = logging.getLogger(__name__)
 
 
 def check_memory(
-    job: WorkerContext, options: OptionsType, estimate: Callable[[OptionsType, Target], MemoryEstimate]
+    job: WorkerContext, options: OptionsType, estimate: Callable[[OptionsType, JobDevice], MemoryEstimate]
 ) -> None:
-    target = Target(on_gpu=not job.spec.on_cpu, ranks=job.spec.world_size)
+    target = JobDevice(on_gpu=not job.spec.on_cpu, ranks=job.spec.world_size)
     if target.on_gpu:
         job.phase("estimating memory")
         _check_gpu(job, options, lambda changed: estimate(changed, target))

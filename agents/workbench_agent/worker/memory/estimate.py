@@ -19,7 +19,7 @@ META = torch.device("meta")
 _log = logging.getLogger(__name__)
 
 
-class Target(NamedTuple):
+class JobDevice(NamedTuple):
     """Where the job is to run."""
 
     on_gpu: bool

@@ -34,7 +34,7 @@ _SCALES = {"fp16": (1, 0.05, 4), "fp8": (1, 0.25, 16)}
 _WIDE_SCALES = (1, 1e-9, 1e9)
 
 
-class Case(NamedTuple):
+class BurnCase(NamedTuple):
     dtype: str
     scale: float
     size: int
@@ -46,7 +46,7 @@ class Burn:
     def __init__(self, device: TorchDevice, seed: int) -> None:
         self._device = device
         self._seed = seed
-        self._digests: dict[Case, int] = {}
+        self._digests: dict[BurnCase, int] = {}
         self.wrong = 0
         generator = torch.Generator().manual_seed(seed)
         left, right = torch.randint(-1, 2, (2, _EXACT_SIZE, _EXACT_SIZE), generator=generator)
@@ -60,11 +60,11 @@ class Burn:
         result = product(left.repeat(tiles, 1), right.repeat(1, tiles), dtype)()
         self.wrong += bool((result != known.to(result.dtype).repeat(tiles, tiles)).any().item())
 
-    def digest(self, case: Case) -> int:
+    def digest(self, case: BurnCase) -> int:
         self._confirmed_result(case, self._product(case))
         return self._digests.pop(case)
 
-    def load(self, case: Case, seconds: float) -> float:
+    def load(self, case: BurnCase, seconds: float) -> float:
         """Repeats one product for about that long. Returns its TFLOP/s, without the time that the checks take."""
         deadline = time.monotonic() + seconds
         multiply = self._product(case)
@@ -84,14 +84,14 @@ class Burn:
             queued = min(_MOST_QUEUED, max(1, int(left_us * calls / total_us)))
         return 2 * case.size**3 * calls / total_us / 1e6
 
-    def _product(self, case: Case) -> Callable[[], torch.Tensor]:
+    def _product(self, case: BurnCase) -> Callable[[], torch.Tensor]:
         torch.manual_seed(self._seed)
         # fp64 inputs are drawn as such, so that all their mantissa bits are in use.
         drawn = torch.float64 if case.dtype == "fp64" else torch.float32
         left, right = (torch.randn(case.size, case.size, dtype=drawn, device=self._device.torch) for _ in range(2))
         return product(left.mul_(case.scale), right.mul_(case.scale), case.dtype)
 
-    def _confirmed_result(self, case: Case, multiply: Callable[[], torch.Tensor]) -> torch.Tensor:
+    def _confirmed_result(self, case: BurnCase, multiply: Callable[[], torch.Tensor]) -> torch.Tensor:
         """One that the device has given twice. If a wrong one were kept, all the right ones would count as wrong."""
         seen = {self._digests[case]} if case in self._digests else set()
         for _ in range(_MOST_ATTEMPTS):
@@ -135,10 +135,10 @@ def run(job: WorkerContext, options: BurnOptions) -> None:
         for dtype in dtypes:
             burn.check_exact(dtype, checked_size)
         # The main type keeps one scale, so that a change in its rate comes from the device alone.
-        tflops = burn.load(Case(main, 1, options.size), _MAIN_SHARE * cycle_s)
+        tflops = burn.load(BurnCase(main, 1, options.size), _MAIN_SHARE * cycle_s)
         for dtype in others:
             scale = _scales(dtype)[cycle % len(_scales(dtype))]
-            burn.load(Case(dtype, scale, options.size), (1 - _MAIN_SHARE) * cycle_s / len(others))
+            burn.load(BurnCase(dtype, scale, options.size), (1 - _MAIN_SHARE) * cycle_s / len(others))
         progress = min(1.0, (time.monotonic() - begun) / options.seconds)
         job.metric("burn_tflops", tflops, dtype=main)
         job.metric("wrong_results", burn.wrong, progress=math.floor(1e4 * progress) / 1e4)
@@ -152,6 +152,6 @@ def _report_digests(job: WorkerContext, burn: Burn, dtypes: list[str], size: int
     torch.set_num_threads(1)
     for dtype in dtypes:
         for scale in _scales(dtype):
-            digest = burn.digest(Case(dtype, scale, size))
+            digest = burn.digest(BurnCase(dtype, scale, size))
             job.emit(Checksum(check=f"the {dtype} product at scale {scale:g}", digest=f"{digest:016x}"))
     torch.set_num_threads(threads)

@@ -15,7 +15,7 @@ from workbench.protocol.events import Rate
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.llm.model import build_llama, materialize
 
@@ -63,7 +63,7 @@ def generate(llama: Any, prompts: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         yield tokens, logits
 
 
-def estimate(options: LlamaOptions, target: Target) -> MemoryEstimate:
+def estimate(options: LlamaOptions, target: JobDevice) -> MemoryEstimate:
     """The pass over the prompts takes the most. One layer shows it, since none keeps more than its keys and values."""
     prompts = torch.empty(options.batch_size, options.prompt_tokens, dtype=torch.long, device=META)
     prefill = estimate_memory(

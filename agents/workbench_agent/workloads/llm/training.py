@@ -9,7 +9,7 @@ from workbench.protocol.events import Rate
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.process_group import gather
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.llm.model import NextTokenLoss, build_llama, materialize
@@ -60,7 +60,7 @@ def build_model(options: LlmOptions, device: TorchDevice, *, sharded: bool) -> N
     return model
 
 
-def estimate(options: LlmOptions, target: Target) -> MemoryEstimate:
+def estimate(options: LlmOptions, target: JobDevice) -> MemoryEstimate:
     shape = options.shape
     tokens = torch.empty(options.batch_size, options.sequence_length + 1, dtype=torch.long, device=META)
     # Each layer is recomputed in turn, so one of them shows the peak. The others only keep their input.

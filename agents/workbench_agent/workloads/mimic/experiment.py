@@ -23,7 +23,7 @@ from workbench.protocol.events import Mimic
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import MemoryEstimate, Target
+from workbench_agent.worker.memory.estimate import JobDevice, MemoryEstimate
 from workbench_agent.worker.process_group import gather, process_group
 from workbench_agent.worker.stopwatch import Moment, elapsed_us, now
 from workbench_agent.workloads.mimic.gradient_trace import GradientReady, buckets
@@ -41,7 +41,7 @@ def run(job: WorkerContext, options: MimicOptions) -> None:
         device = group.device
         vision = vision_options(job, options)
 
-        def estimate(changed: MimicOptions, target: Target) -> MemoryEstimate:
+        def estimate(changed: MimicOptions, target: JobDevice) -> MemoryEstimate:
             # The weights and their gradients, the mimic's buffers, and DDP's buckets.
             return estimate_classifier(replace(vision, batch_size=changed.batch_size), target, 4, "fp32")
 

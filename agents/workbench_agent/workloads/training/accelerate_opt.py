@@ -10,7 +10,7 @@ from workbench.catalog.opt import OptOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
 
@@ -77,7 +77,7 @@ def run(job: WorkerContext, options: OptOptions) -> None:
     measure(job, steps, device.synchronize, more=f"--max_train_steps={options.max_train_steps * 10}")
 
 
-def estimate(options: OptOptions, target: Target) -> MemoryEstimate:
+def estimate(options: OptOptions, target: JobDevice) -> MemoryEstimate:
     # Weights, gradients and Adam's two moments. Shards come with the gathered weights, which on a GPU are in fp16.
     gathered = 0.5 if target.on_gpu else 1
     copies = gathered + 4 / target.ranks if options.use_deepspeed else 4 + target.ddp_copies

@@ -6,7 +6,7 @@ from workbench.catalog.ddp_classifier import TorchvisionDdpOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import MemoryEstimate, Target
+from workbench_agent.worker.memory.estimate import JobDevice, MemoryEstimate
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
 from workbench_agent.workloads.training.torchvision import build_model, estimate_classifier, image_batches
@@ -39,6 +39,6 @@ def run(job: WorkerContext, options: TorchvisionDdpOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
-def estimate(options: TorchvisionDdpOptions, target: Target) -> MemoryEstimate:
+def estimate(options: TorchvisionDdpOptions, target: JobDevice) -> MemoryEstimate:
     copies = (4 if options.optimizer == "adam" else 2) + target.ddp_copies
     return estimate_classifier(options.on_one_device, target, copies=copies, precision="bf16")

@@ -12,7 +12,7 @@ from workbench.catalog.diffusion import DiffusionOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, repeated
 
@@ -54,7 +54,7 @@ def run(job: WorkerContext, options: DiffusionOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
-def estimate(options: DiffusionOptions, target: Target) -> MemoryEstimate:
+def estimate(options: DiffusionOptions, target: JobDevice) -> MemoryEstimate:
     images = torch.empty(options.batch_size, 3, options.resolution, options.resolution, device=META)
     captions = torch.empty(options.batch_size, _CAPTION_TOKENS, dtype=torch.long, device=META)
     return estimate_memory(

@@ -13,7 +13,7 @@ from workbench.catalog.dlrm import DlrmOptions, sizes
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 
 
@@ -60,7 +60,7 @@ def run(job: WorkerContext, options: DlrmOptions) -> None:
         measure(job, steps(), device.synchronize, more=f"--num-batches={max(1000, options.num_batches * 10)}")
 
 
-def estimate(options: DlrmOptions, target: Target) -> MemoryEstimate:
+def estimate(options: DlrmOptions, target: JobDevice) -> MemoryEstimate:
     # The tables are nearly all of the weights, and their gradients grow with the batch rather than with them.
     return estimate_memory(
         lambda: Dlrm(options, [META]), lambda model: _loss_on_meta(model, options), copies=1, on_gpu=target.on_gpu

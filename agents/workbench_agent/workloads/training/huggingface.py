@@ -10,7 +10,7 @@ from workbench.catalog.huggingface import HuggingfaceOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, repeated
 
@@ -45,7 +45,7 @@ def run(job: WorkerContext, options: HuggingfaceOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-def estimate(options: HuggingfaceOptions, target: Target) -> MemoryEstimate:
+def estimate(options: HuggingfaceOptions, target: JobDevice) -> MemoryEstimate:
     batch: Sample = {}
 
     def build() -> torch.nn.Module:

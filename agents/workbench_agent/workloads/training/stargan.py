@@ -8,7 +8,7 @@ from workbench.catalog.stargan import StarganOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
@@ -50,7 +50,7 @@ def run(job: WorkerContext, options: StarganOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
-def estimate(options: StarganOptions, target: Target) -> MemoryEstimate:
+def estimate(options: StarganOptions, target: JobDevice) -> MemoryEstimate:
     def both_losses(gan: StarGan) -> Tensor:
         images = torch.empty(options.batch_size, 3, options.image_size, options.image_size, device=META)
         labels = torch.empty(options.batch_size, options.c_dim, device=META)

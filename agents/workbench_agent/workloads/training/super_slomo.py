@@ -11,7 +11,7 @@ from workbench.catalog.super_slomo import SuperSlomoOptions
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, Steps, measure
 from workbench_agent.workloads.training.loop_parts import repeated
 
@@ -42,7 +42,7 @@ def run(job: WorkerContext, options: SuperSlomoOptions) -> None:
     measure(job, steps(), device.synchronize)
 
 
-def estimate(options: SuperSlomoOptions, target: Target) -> MemoryEstimate:
+def estimate(options: SuperSlomoOptions, target: JobDevice) -> MemoryEstimate:
     side, size = options.image_size, options.train_batch_size
 
     def loss(model: SuperSlomo) -> Tensor:

@@ -15,7 +15,7 @@ from workbench.catalog.timm import TimmOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Mark, Step, Steps, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision
@@ -61,7 +61,7 @@ def run(job: WorkerContext, options: TimmOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-def estimate(options: TimmOptions, target: Target) -> MemoryEstimate:
+def estimate(options: TimmOptions, target: JobDevice) -> MemoryEstimate:
     def loss(model: torch.nn.Module) -> torch.Tensor:
         logits: torch.Tensor = model(torch.empty(options.batch_size, *_input_size(model, options), device=META))
         return logits.sum()

@@ -11,7 +11,7 @@ from workbench.catalog.torchvision import TorchvisionOptions
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, MemoryEstimate, Target, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, MemoryEstimate, estimate_memory
 from workbench_agent.worker.step_timing import Step, measure
 from workbench_agent.workloads.training.images import CLASSES, NoiseImages
 from workbench_agent.workloads.training.loop_parts import MixedPrecision, endless_loader, loader
@@ -48,12 +48,12 @@ def run(job: WorkerContext, options: TorchvisionOptions) -> None:
     precision.report_skipped_updates(job)
 
 
-def estimate(options: TorchvisionOptions, target: Target) -> MemoryEstimate:
+def estimate(options: TorchvisionOptions, target: JobDevice) -> MemoryEstimate:
     return estimate_classifier(options, target, copies=2, precision=options.precision)
 
 
 def estimate_classifier(
-    options: TorchvisionOptions, target: Target, copies: int, precision: Precision
+    options: TorchvisionOptions, target: JobDevice, copies: int, precision: Precision
 ) -> MemoryEstimate:
     shape = (options.batch_size, 3, options.image_size, options.image_size)
     return estimate_memory(
