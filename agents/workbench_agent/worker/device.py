@@ -82,7 +82,8 @@ class TorchDevice:
         """Sets the TF32 switches, and returns the type to autocast to."""
         half = half_type(precision)
         if not self.is_cuda:
-            runs_as = "bf16" if half is torch.bfloat16 else "fp32"
+            # Where a CPU only emulates bf16, a smoke run of a convolutional network would take minutes.
+            runs_as = "bf16" if half is torch.bfloat16 and not self._job.spec.work.smoke else "fp32"
             if runs_as != precision:
                 self._job.note(f"On a CPU, {precision} runs as {runs_as}.", changes_work=True)
             return half if runs_as == "bf16" else None
