@@ -39,15 +39,17 @@ PROCESSES = [
 ]
 # What each field may be, and how likely it is to change from one reading to the next.
 GPU_FIELDS = {
-    "status": (["ok"] * 6 + ["lost", "stalled"], 0.003),
+    "status": (["ok"] * 6 + ["lost", "stalled"], 0.002),
     "util_pct": ([None, 0.0, 12.5, 50.0, 99.1], 0.3),
-    "throttle_reasons": ([None, (), ("idle",), ("power_cap",), ("hw_thermal", "hw_slowdown", "power_cap")], 0.3),
-    "power_limit_w": ([None, 300.0, 400.0], 0.004),
-    "ecc_corrected": ([None, 0, 5], 0.004),
-    "ecc_uncorrected": ([None, 0, 0, 0, 1], 0.004),
-    "pcie_replays": ([None, 3, 8], 0.004),
+    "throttle_reasons": ([None, (), ("idle",), ("power_cap",), ("sw_thermal", "power_cap")], 0.3),
+    "slowdown": ([()] * 6 + [("hw_thermal", "hw_slowdown")], 0.002),
+    "power_limit_w": ([None, 300.0, 400.0], 0.002),
+    "ecc_corrected": ([None, 0, 5], 0.002),
+    "ecc_uncorrected": ([None, 0, 0, 0, 1], 0.002),
+    "pcie_replays": ([None, 3, 8], 0.002),
     "pcie_gen": ([None, 1, 4], 0.1),
     "pcie_width": ([None, 0, 4, 16], 0.1),
+    "idle_width": ([None, 0, 8, 16], 0.002),
     "sm_clock_mhz": ([None, 0, 900, 1410, 2**40], 0.5),
     "temp_c": ([None, 40.0, 71.5, 90.0], 0.5),
     "mem_used_bytes": ([None, 12345678901, 3 * GIB], 0.3),
@@ -89,6 +91,9 @@ def one_gpu(rng, node, gpu):
                 yield second, Job(status="running", gpu=gpu, **ids)
         energy_j = 0.0 if rng.random() < 0.05 else energy_j + rng.uniform(0, 400)
         fields = next(samples)
+        idle_width, slowdown = fields.pop("idle_width"), fields.pop("slowdown")
+        fields["pcie_width"] = fields["pcie_width"] if (fields["util_pct"] or 0) >= 50 else idle_width
+        fields["throttle_reasons"] = slowdown or fields["throttle_reasons"]
         varying = {"energy_j": rng.choice([energy_j] * 5 + [None]), "power_w": rng.choice([None, rng.uniform(60, 400)])}
         yield second, Gpu(gpu=gpu, **fields.pop("processes"), **fields, **varying, **ids)
         yield second, Host(cpu_pct=rng.choice([None, rng.random()]))
@@ -107,7 +112,7 @@ def one_gpu(rng, node, gpu):
 def assert_equal_in_any_pieces(path, rng):
     whole = Rows.of_file(path)
     expected = folded(whole.load())
-    for pieces in (1, 4):
+    for pieces in (1, 5):
         cuts, state = [0, *sorted(rng.sample(range(1, whole.stop), pieces - 1)), whole.stop], State()
         for start, stop in pairwise(cuts):
             list(apply_rows(state, whole.between(start, stop), charts=True))

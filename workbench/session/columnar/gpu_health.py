@@ -1,32 +1,30 @@
 """`GpuState.add_sample`, for all of a GPU's samples at once.
 
-A GPU is steady in these rows if it always answers, and its error counts and power limit do not change. Its first sample
-is applied as an event, and of the rest only the streaks of each condition. Any other GPU is applied sample by sample.
+A GPU is steady in these rows if it always answers, is never in a hardware slowdown, and its error counts, power limit
+and idle link width do not change. Its first sample is applied as an event, and the rest as counts and streaks. Any
+other GPU is applied sample by sample.
 """
-
-from collections.abc import Iterator
-from typing import Any
 
 import polars as pl
 
 from workbench.protocol.events import Gpu
 from workbench.protocol.throttling import HARDWARE_SLOWDOWNS, LOADED_PCT
-from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import NODE, changes, group_of, hash_of, in_groups, stretches, tuples
+from workbench.recording.rows import Rows, seconds
+from workbench.session.columnar.groups import NODE, group_of, hash_of, tuples
 from workbench.session.columnar.processes import add_outside_jobs, add_processes
-from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists
-from workbench.state.conditions import MAX_CLOCK_MHZ, ConditionStats, mark
+from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists, has_reason
+from workbench.session.columnar.under_load import add_under_load
+from workbench.state.conditions import mark
 from workbench.state.fold import State
 from workbench.state.nodes import GpuState
 
-GPU = group_of(NODE, "gpu")
 _EVENTS_AT_ONCE = 100_000
 _LOADED = (pl.col("util_pct") >= LOADED_PCT).fill_null(value=False)
 
 
 def add_gpu_health(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
-    samples = rows.scan("gpu").with_columns(GPU)
-    gpus = _summaries(samples)
+    samples = rows.scan("gpu").with_columns(group_of(NODE, "gpu"))
+    gpus = _summaries(samples, reason_lists)
     steady, unsteady = gpus.filter("steady"), gpus.filter(~pl.col("steady"))
     if not unsteady.is_empty():
         wanted = samples.filter(pl.col("group").is_in(unsteady["group"].implode())).select("row").collect()
@@ -34,110 +32,68 @@ def add_gpu_health(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
             for sample in rows.events("gpu", piece["row"]).values():
                 assert isinstance(sample, Gpu)
                 state.node(sample.node).gpu(sample.gpu).add_sample(sample)
+    if not steady.is_empty():
+        _add_steady(state, steady, samples, rows, reason_lists)
 
-    ends = rows.events("gpu", pl.concat([steady["first"], steady["last"]]))
+
+def _summaries(samples: pl.LazyFrame, reason_lists: ReasonLists) -> pl.DataFrame:
+    is_sound = (pl.col("status") == "ok") & (pl.col("ecc_uncorrected").fill_null(0) == 0)
+    narrow = samples.with_columns(REASONS_KEY).select(
+        "group",
+        "row",
+        sound=is_sound.fill_null(value=False) & ~has_reason(reason_lists, HARDWARE_SLOWDOWNS),
+        counts=hash_of("ecc_corrected", "pcie_replays", "power_limit_w"),
+        loaded=_LOADED,
+        idle_time=pl.when(~_LOADED).then("time"),
+        idle_width=pl.when(~_LOADED).then(pl.col("pcie_width").fill_null(0)),
+        processes=pl.col("process_ids").list.len(),
+        outside=pl.when(pl.col("bench").is_null()).then(pl.col("process_ids").list.len()),
+    )
+    counts, width, idle_time = pl.col("counts"), pl.col("idle_width"), pl.col("idle_time")
+    found = narrow.group_by("group").agg(
+        pl.len(),
+        pl.col("loaded").sum(),
+        pl.col("idle_width", "processes", "outside").max(),
+        first=pl.col("row").min(),
+        last=pl.col("row").max(),
+        first_idle=idle_time.first(ignore_nulls=True),
+        last_idle=idle_time.last(ignore_nulls=True),
+        steady=pl.col("sound").all() & (counts.min() == counts.max()) & width.min().eq_missing(width.max()),
+    )
+    frame = found.sort("first").collect()
+    return frame.with_columns(seconds(frame["first_idle"]), seconds(frame["last_idle"]))
+
+
+def _add_steady(state: State, gpus: pl.DataFrame, samples: pl.LazyFrame, rows: Rows, reason_lists: ReasonLists) -> None:
+    ends = rows.events("gpu", pl.concat([gpus["first"], gpus["last"]]))
     states: dict[int, GpuState] = {}
-    for group, first, last in tuples(steady, "group", "first", "last"):
+    later_loaded: dict[int, int] = {}
+    for group, first, last, loaded, processes in tuples(gpus, "group", "first", "last", "loaded", "processes"):
         sample, latest = ends[first], ends[last]
         assert isinstance(sample, Gpu)
         assert isinstance(latest, Gpu)
         gpu = states[group] = state.node(sample.node).gpu(sample.gpu)
         gpu.add_sample(sample)
         gpu.sample = latest
-    later = samples.filter(
-        pl.col("row") > pl.col("group").replace_strict(steady["group"], steady["first"], default=None)
-    )
-    if states:
-        _add_conditions(states, later, reason_lists)
-        add_processes(states, later)
-        add_outside_jobs(states, later, rows)
+        later_loaded[group] = loaded - ((sample.util_pct or 0) >= LOADED_PCT)
+        if processes == 0:
+            gpu.health.processes = {}
 
+    def later_samples(of: pl.DataFrame, *conditions: pl.Expr) -> pl.LazyFrame:
+        first_rows = pl.col("group").replace_strict(of["group"], of["first"], default=None)
+        return samples.filter(*conditions, pl.col("row") > first_rows)
 
-def _summaries(samples: pl.LazyFrame) -> pl.DataFrame:
-    is_sound = (pl.col("status") == "ok") & (pl.col("ecc_uncorrected").fill_null(0) == 0)
-    counts = hash_of("ecc_corrected", "pcie_replays", "power_limit_w")
-    narrow = samples.select("group", "row", sound=is_sound.fill_null(value=False), counts=counts)
-    steady = pl.col("sound").all() & (pl.col("counts").min() == pl.col("counts").max())
-    found = narrow.group_by("group").agg(first=pl.col("row").min(), last=pl.col("row").max(), steady=steady)
-    return found.sort("first").collect()
+    if any(later_loaded.values()):
+        add_under_load(states, later_samples(gpus, _LOADED), reason_lists)
+    if not (in_use := gpus.filter(pl.col("processes") > 0)).is_empty():
+        add_processes(states, later_samples(in_use))
+    if not (in_outside_use := gpus.filter(pl.col("outside") > 0)).is_empty():
+        add_outside_jobs(states, later_samples(in_outside_use), rows)
 
-
-def _add_conditions(states: dict[int, GpuState], samples: pl.LazyFrame, reason_lists: ReasonLists) -> None:
-    clock_mhz = pl.col("sm_clock_mhz")
-    frame = in_groups(
-        samples.select(
-            "group",
-            "time",
-            "temp_c",
-            "pcie_gen",
-            "pcie_width",
-            loaded=_LOADED,
-            clock_mhz=pl.when(clock_mhz > 0, clock_mhz < MAX_CLOCK_MHZ).then(clock_mhz.cast(pl.Int32, strict=False)),
-            reasons=REASONS_KEY,
-        )
-    )
-    keys_with: dict[str, list[int]] = {}
-    for key, reasons in reason_lists.items():
-        for reason in reasons:
-            keys_with.setdefault(reason, []).append(key)
-
-    def has(reason: str) -> pl.Expr:
-        return pl.col("reasons").is_in(pl.Series(keys_with.get(reason, []), dtype=pl.UInt64).implode())
-
-    width, generation, loaded = pl.col("pcie_width"), pl.col("pcie_gen"), pl.col("loaded")
-    busy, idle = _numbered(frame.filter(loaded)), _numbered(frame.filter(~loaded))
-    for reason in HARDWARE_SLOWDOWNS & keys_with.keys():
-        for group, *streak in _streaks(_numbered(frame).filter(has(reason)), pl.lit(reason)):
-            health = states[group].health
-            _mark(health.slowdowns, health.answered, *streak)
-    for reason in ("any", *keys_with):
-        for group, *streak in _streaks(busy if reason == "any" else busy.filter(has(reason)), pl.lit(reason)):
-            health = states[group].health
-            _mark(health.under_load, health.loaded, *streak)
-    linked = busy.filter(generation != 0, width != 0, ~has("idle"))
-    for group, name, number, count, first, last, *_ in _streaks(
-        linked, pl.format("{} {}", generation, width), "pcie_gen", "pcie_width"
-    ):
-        health = states[group].health
-        mark(health.links, name, first, health.loaded + number, count, last)
-    for group, name, number, count, first, last, *_ in _streaks(
-        idle.filter(width != 0), width.cast(pl.String), "pcie_width"
-    ):
-        health = states[group].health
-        mark(health.idle_widths, name, first, health.answered - health.loaded + number, count, last)
-
-    for group, count, loaded_count in tuples(
-        frame.group_by("group").agg(pl.len(), loaded.sum()), "group", "len", "loaded"
-    ):
-        gpu = states[group]
+    for group, count, width, first, last in tuples(gpus, "group", "len", "idle_width", "first_idle", "last_idle"):
+        gpu, loaded = states[group], later_loaded[group]
+        health = gpu.health
+        if width and (idle := count - 1 - loaded):
+            mark(health.idle_widths, str(width), first, health.answered - health.loaded + 1, idle, last)
         assert gpu.sample
-        gpu.health.count_steady(gpu.sample, count, loaded_count)
-
-
-def _numbered(frame: pl.DataFrame) -> pl.DataFrame:
-    """`number` counts each group's rows from 1."""
-    index = pl.int_range(pl.len(), dtype=pl.UInt32)
-    return frame.with_columns(number=index + 1 - pl.when(changes()).then(index).forward_fill())
-
-
-def _streaks(frame: pl.DataFrame, name: pl.Expr, *by: str) -> Iterator[tuple[Any, ...]]:
-    """The runs of consecutive numbers in which the columns `by` do not change: a group, and arguments of `_mark`."""
-    starts = changes(*by, pl.col("number") - pl.int_range(pl.len()))
-    readings = pl.col("clock_mhz").cast(pl.Int64).sum(), pl.col("temp_c").max()
-    found = stretches(frame, starts, pl.col("group", "number", *by).first(), *readings).with_columns(name=name)
-    return tuples(found, "group", "name", "number", "count", "first", "last", "clock_mhz", "temp_c")
-
-
-def _mark(
-    conditions: dict[str, ConditionStats],
-    numbered_before: int,
-    name: str,
-    number: int,
-    count: int,
-    first: float,
-    last: float,
-    clock_sum_mhz: int,
-    temp_c: float | None,
-) -> None:
-    if stats := mark(conditions, name, first, numbered_before + number, count, last):
-        stats.add_readings(clock_sum_mhz, temp_c)
+        health.count_steady(gpu.sample, count - 1, loaded)
