@@ -12,7 +12,7 @@ from workbench.state.fold import State
 from workbench.state.jobs import BenchmarkJobs, JobState
 
 
-class JobResult(msgspec.Struct, frozen=True):
+class JobResult(msgspec.Struct, frozen=True, gc=False):
     job: str
     status: JobStatus
     message: str | None

@@ -13,6 +13,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+import msgspec
+
 from workbench.analysis.student_t import t_quantile
 
 Subject = TypeVar("Subject", bound=Hashable)
@@ -27,7 +29,7 @@ _GROUP_WIDTH = 0.08
 _CLEAR_LEAD = 0.25
 
 
-class LogValue(NamedTuple):
+class LogValue(msgspec.Struct, frozen=True, gc=False):
     log: float
     error: float  # the standard error, as a fraction
 
@@ -141,8 +143,8 @@ def _averages(trials: Sequence[PeerComparison[Subject]]) -> dict[Subject, LogVal
     sums: dict[Subject, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for trial in trials:
         shared_noise = max(trial.scatter, trial.least_scatter, trial.usual_error)
-        for subject, (log, error) in trial.values.items():
-            own, precision = sums[subject], max(shared_noise, error) ** -2
-            own[0] += (log - trial.norm) * precision
+        for subject, value in trial.values.items():
+            own, precision = sums[subject], max(shared_noise, value.error) ** -2
+            own[0] += (value.log - trial.norm) * precision
             own[1] += precision
     return {subject: LogValue(total / precision, precision**-0.5) for subject, (total, precision) in sums.items()}

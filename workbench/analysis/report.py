@@ -1,6 +1,7 @@
 """Builds the report from a state."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cache
 
 import msgspec
 
@@ -50,13 +51,14 @@ def _gives_no_rate(analysis: BenchmarkAnalysis) -> bool:
 
 def _metric_rows(analysis: BenchmarkAnalysis, context: FindingContext) -> list[MetricResult]:
     """Rates are listed with their benchmark."""
+    labels_of = cache(dict[str, str])  # shared, since a large fleet has many rows with the same labels
     return [
         MetricResult(
             node=each.node,
             gpu=each.gpu,
             bench=each.bench,
             metric=each.metric,
-            labels=dict(each.labels),
+            labels=labels_of(each.labels),
             value=each.value,
             unit=each.unit,
             higher_is_better=each.higher_is_better,

@@ -71,7 +71,7 @@ class Rows:
 def seconds(times: pl.Series) -> pl.Series:
     """Unix time. Given a constant, polars would multiply by its reciprocal, which is off in the last bit."""
     microseconds = times.dt.epoch("us").cast(pl.Float64)
-    # A column of one row counts as a constant too.
+    # Two more rows, since a column of one row counts as a constant too.
     million = pl.repeat(1e6, len(times) + 2, eager=True).rechunk().scatter(0, 1e6)
     return (microseconds.extend_constant(0.0, 2) / million).head(len(times))
 
@@ -90,11 +90,13 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
 
 def _set_shared(events: Sequence[Event], column: pl.Series) -> None:
     """Gives events with the same value in this field one object for it."""
-    name, keys = column.name, column.hash()
-    distinct = keys.arg_unique()
-    field = _optional_repeated(events[0].kind)[name]
+    name = column.name
     if column.dtype != columns()[name]:
         raise TypeError(f"the column {name} has the wrong type")
+    # A list's own hash takes several times its memory.
+    keys = (column.list.join("\0") if column.dtype == pl.List(pl.String) else column).hash()
+    distinct = keys.arg_unique()
+    field = _optional_repeated(events[0].kind)[name]
     share = sys.intern if column.dtype == pl.String else tuple
     values = (field.default if value is None else share(value) for value in column.gather(distinct).to_list())
     by_key = dict(zip(keys.gather(distinct).to_list(), values, strict=True))

@@ -25,8 +25,11 @@ def hash_of(*values: str | pl.Expr) -> pl.Expr:
 
 def in_groups(rows: pl.LazyFrame) -> pl.DataFrame:
     """By `group`, and within each in the order of the file. `time` becomes Unix time."""
-    frame = rows.collect().sort("group", maintain_order=True)
-    return frame.with_columns(seconds(frame["time"])) if "time" in frame.columns else frame
+    frame = rows.collect()
+    order = frame.select(pl.arg_sort_by("group", maintain_order=True)).to_series()
+    # A column at a time, so that the rows are never in memory twice.
+    columns = [frame.drop_in_place(name).gather(order) for name in frame.columns]
+    return pl.DataFrame([seconds(column) if column.name == "time" else column for column in columns])
 
 
 def changes(*values: str | pl.Expr) -> pl.Expr:
