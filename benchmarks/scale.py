@@ -43,7 +43,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
             time.sleep(10)
             [(cpu_pct, pss_mb)] = cost([terminal.process.pid], 20)
             waits = []
-            for key, text in _KEYS * 5:
+            for key, text in _KEYS * 25:
                 terminal.press(key)
                 waits.append(terminal.until(text))
                 time.sleep(0.37)

@@ -27,7 +27,7 @@ SCENES = {
         {"overview": "1", "node": "7 enter end", "processes": "p o", "overview-light": "1 t"},
     ),
     "fleet": (lambda: blocks_of(fleet(64, temp_c=91.0)), {"heat-map": "m m"}),
-    "accept": (lambda: blocks_of(delivery()), {"hardware": "9", "metrics": "0 down", "findings": "7"}),
+    "accept": (lambda: blocks_of(delivery()), {"hardware": "g 2 8 enter", "metrics": "0 down", "findings": "7"}),
 }
 
 

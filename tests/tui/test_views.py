@@ -181,7 +181,7 @@ def test_the_hardware_view_fills_in_with_the_worst_first():
     assert re.search(r"gemm +memory +bert +serve", opened)
     assert re.search(r"n2 +99% +6[01]%✗ +~99% +· +replace +slow_gpu", opened)
     assert re.search(r"n3 +99% +wrong✗.*n4 +fail✗.*n5 +9[23]%!", opened, re.DOTALL)
-    assert re.search(r"6[01]%  memory memory_gb_s on GPU 5: 9\d\d\.\d GB/s, against the reference of 1,610", opened)
+    assert re.search(r"6[01]%  memory memory_gb_s on GPU 5: 9\d\d\.\d GB/s, reference 1,610", opened)
     assert re.search(r"n1 +99% +· +· +·", early)
     assert re.findall(r"│.[✗! ] (n\d:\d) ", by_gpu)[:4] == ["n2:5", "n3:2", "n4:0", "n5:1"]
     assert re.findall(r"│.[✗! ] (n\d) ", by_name) == [f"n{number}" for number in range(1, 9)]
@@ -303,3 +303,8 @@ def test_a_gpu_that_has_just_stopped_answering_takes_the_green_away():
     during, after = screens(blocks_of(events), "w g 6 enter", "end")
     assert during.startswith(" ! CHECK  1 of 1 pass · 1 GPU not answering")
     assert after.startswith(" ✓ PASS")
+
+
+def test_a_problem_that_counts_in_no_verdict_is_listed_and_takes_the_green_away():
+    [screen] = screens(blocks_of([*watch(seconds=2), Alert(time=START + 1, message="The disk is full.")]), "7")
+    assert re.match(" ! CHECK .*1 problem in Findings.*Problem: The disk is full", screen, re.DOTALL)

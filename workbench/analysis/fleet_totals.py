@@ -1,63 +1,68 @@
 """The fleet's latest readings in a few figures."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from workbench.protocol.events import Gpu, Host
 from workbench.state.nodes import NodeState
 
 BUSY_PCT = 10  # the utilization from which a GPU counts as busy
 
 
-class Hottest(NamedTuple):
-    temp_c: float
-    node: str
-    gpu: int | None
-
-
-@dataclass(frozen=True)
+@dataclass
 class FleetTotals:
-    """A silent node adds nothing but its count. `hottest` is a GPU, or in a fleet with none a CPU."""
+    """A silent node adds nothing but its count and its number of GPUs. A sum of no readings is 0."""
 
-    silent_nodes: int
-    gpus: int
-    busy_gpus: int
-    idle_gpus: int
-    unanswering_gpus: int  # lost or stalled
-    power_w: float | None
-    power_limit_w: float | None
-    hottest: Hottest | None
-    cpu_pct: float | None
-    mem_used_bytes: int | None
-    mem_total_bytes: int | None
-    lists_processes: bool
+    silent_nodes: int = 0
+    gpus: int = 0
+    busy_gpus: int = 0
+    idle_gpus: int = 0
+    unanswering_gpus: int = 0  # lost or stalled
+    power_w: float = 0.0
+    power_limit_w: float | None = 0.0  # None if a GPU that draws power has no known limit
+    hottest_gpu: Gpu | None = None
+    hottest_host: Host | None = None
+    lists_processes: bool = False
+    hosts: int = 0  # with a known utilization
+    cpu_pct_sum: float = 0.0
+    mem_used_bytes: int = 0
+    mem_total_bytes: int = 0
 
+    def add(self, node: NodeState) -> None:
+        self.gpus += len(node.gpus)
+        if node.link and node.link.status != "up":
+            self.silent_nodes += 1
+            return
+        if node.host:
+            self._add_host(node.host)
+        for gpu in node.gpus.values():
+            if (sample := gpu.sample) is None:
+                continue
+            if sample.status == "ok":
+                self._add_gpu(sample)
+            else:
+                self.unanswering_gpus += 1
 
-def fleet_totals(nodes: Mapping[str, NodeState]) -> FleetTotals:
-    up = {name: node for name, node in nodes.items() if node.link is None or node.link.status == "up"}
-    every = [gpu.sample for node in up.values() for gpu in node.gpus.values() if gpu.sample]
-    samples = [sample for sample in every if sample.status == "ok"]
-    hosts = [node.host for node in up.values() if node.host]
-    utilization = [sample.util_pct for sample in samples if sample.util_pct is not None]
-    busy = sum(each >= BUSY_PCT for each in utilization)
-    powered = [sample for sample in samples if sample.power_w is not None]
-    limits = [sample.power_limit_w for sample in powered if sample.power_limit_w]
-    loads = [host.cpu_pct for host in hosts if host.cpu_pct is not None]
-    sized = [host for host in hosts if host.mem_used_bytes is not None and host.mem_total_bytes]
-    hottest = max(samples or hosts, key=lambda each: each.temp_c or 0, default=None)
-    return FleetTotals(
-        silent_nodes=len(nodes) - len(up),
-        gpus=sum(len(node.gpus) for node in nodes.values()),
-        busy_gpus=busy,
-        idle_gpus=len(utilization) - busy,
-        unanswering_gpus=len(every) - len(samples),
-        power_w=sum(sample.power_w or 0 for sample in powered) if powered else None,
-        power_limit_w=sum(limits) if limits and len(limits) == len(powered) else None,
-        hottest=Hottest(hottest.temp_c, hottest.node or "", getattr(hottest, "gpu", None))
-        if hottest and hottest.temp_c is not None
-        else None,
-        cpu_pct=sum(loads) / len(loads) if loads else None,
-        mem_used_bytes=sum(host.mem_used_bytes or 0 for host in sized) if sized else None,
-        mem_total_bytes=sum(host.mem_total_bytes or 0 for host in sized) if sized else None,
-        lists_processes=any(sample.process_ids is not None for sample in samples),
-    )
+    def _add_gpu(self, sample: Gpu) -> None:
+        if sample.util_pct is not None:
+            if sample.util_pct >= BUSY_PCT:
+                self.busy_gpus += 1
+            else:
+                self.idle_gpus += 1
+        if sample.power_w is not None:
+            self.power_w += sample.power_w
+            if self.power_limit_w is not None:
+                self.power_limit_w = self.power_limit_w + sample.power_limit_w if sample.power_limit_w else None
+        if sample.temp_c is not None and (self.hottest_gpu is None or sample.temp_c > (self.hottest_gpu.temp_c or 0)):
+            self.hottest_gpu = sample
+        if sample.process_ids is not None:
+            self.lists_processes = True
+
+    def _add_host(self, host: Host) -> None:
+        if host.cpu_pct is not None:
+            self.hosts += 1
+            self.cpu_pct_sum += host.cpu_pct
+        if host.mem_used_bytes is not None and host.mem_total_bytes:
+            self.mem_used_bytes += host.mem_used_bytes
+            self.mem_total_bytes += host.mem_total_bytes
+        if host.temp_c is not None and (self.hottest_host is None or host.temp_c > (self.hottest_host.temp_c or 0)):
+            self.hottest_host = host

@@ -1,7 +1,7 @@
 """A frozen picture of the state, which a screen can draw while events keep coming."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -20,7 +20,7 @@ from workbench.analysis.activity import (
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
 from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.fleet_totals import FleetTotals, fleet_totals
+from workbench.analysis.fleet_totals import FleetTotals
 from workbench.analysis.hardware_table import HardwareTable, hardware_table
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.observations import ChartedMetric, PlaceSeries, charted_metrics, rate_series
@@ -43,6 +43,7 @@ from workbench.state.nodes import NodeState
 
 # Up to this many nodes are listed row by row, and all have their history at hand.
 LISTED_NODES = 4
+_NODES_BETWEEN_PAUSES = 64
 # On a large fleet, working out results may take this share of the time, and they are redone less often.
 _RUNNING_DUTY, _WATCHING_DUTY = 0.1, 0.02
 
@@ -141,7 +142,14 @@ class Snapshot:
 class SnapshotBuilder:
     """Takes snapshots, and keeps from one to the next what has not changed."""
 
-    def __init__(self, baseline: Baseline | None = None, cache: AnalysisCache | None = None) -> None:
+    def __init__(
+        self,
+        baseline: Baseline | None = None,
+        cache: AnalysisCache | None = None,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`pause` is called now and then while a large fleet is copied, so that a key can go first."""
+        self._pause = pause
         self._cache = cache or AnalysisCache()
         self._baseline = baseline
         self._results: Results | None = None
@@ -157,12 +165,18 @@ class SnapshotBuilder:
             self._order = {name: index for index, name in enumerate(sorted(known, key=natural_sort_key))}
         detailed = known.keys() if len(known) <= LISTED_NODES else {focus, next(iter(self._order))}
         running = open_jobs(state) if ongoing and state.run_end is None else []
+        nodes, totals = [], FleetTotals()
+        for count, name in enumerate(self._order, 1):
+            nodes.append(_node(name, known[name], state.histories if name in detailed else {}))
+            totals.add(known[name])
+            if count % _NODES_BETWEEN_PAUSES == 0:
+                self._pause()
         return Snapshot(
             start=start,
             time=now,
-            nodes=tuple(_node(name, known[name], state.histories if name in detailed else {}) for name in self._order),
+            nodes=tuple(nodes),
             positions=self._order,
-            totals=fleet_totals(known),
+            totals=totals,
             activity=activity(running),
             occupants=occupants(running) if len(known) <= LISTED_NODES else {},
             results=self.results(state, ongoing=ongoing),

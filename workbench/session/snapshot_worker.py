@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline
 from workbench.analysis.snapshot import Results, Snapshot, SnapshotBuilder
+from workbench.session.input_priority import SCREEN
 from workbench.session.playback import PlaybackPosition
 from workbench.session.timeline import Cursor, Timeline
 from workbench.state.fold import State
@@ -36,8 +37,8 @@ class SnapshotWorker:
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
         of_head = AnalysisCache()
-        self._head_builder = SnapshotBuilder(baseline, of_head)
-        self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head))
+        self._head_builder = SnapshotBuilder(baseline, of_head, SCREEN.yield_to_ui)
+        self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head), SCREEN.yield_to_ui)
         self._deliver = deliver
         self._cursor: Cursor | None = None
         self._changed = threading.Condition()

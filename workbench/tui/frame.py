@@ -26,6 +26,7 @@ class Frame:
     filter: str
     can_run: bool
     clock: Clock
+    following: bool  # live, and at the present
     loading: float | None = None  # the share done, while the snapshot is not yet of the time asked for
     cause: CauseCode | None = None  # of the finding that led to `place`
 

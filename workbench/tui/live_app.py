@@ -1,5 +1,6 @@
 """The screens over a live session."""
 
+import gc
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -43,6 +44,15 @@ class LiveApp(Viewer):
         self._session = session
         self._leave_after_run = leave_after_run
         self._offered: object = None
+
+    def show(self) -> None:
+        # A key waits for any collection that is under way. These are more frequent than a command's, and shorter.
+        before = gc.get_threshold()
+        gc.set_threshold(10_000, 4, 1_250)
+        try:
+            super().show()
+        finally:
+            gc.set_threshold(*before)
 
     @property
     def can_run(self) -> bool:

@@ -19,12 +19,16 @@ class Picker(BaseApp[Path | None]):
     def on_mount(self) -> None:
         paths = self._recordings
         self.push_screen(
-            Choose("Replay a recording", [Choice(path.stem) for path in paths], lambda index: _choice(paths[index])),
+            Choose(
+                "Replay a recording",
+                [Choice(path.stem) for path in paths],
+                lambda index: recording_choice(paths[index]),
+            ),
             lambda index: self.exit(None if index is None else paths[index]),
         )
 
 
-def _choice(path: Path) -> Choice:
+def recording_choice(path: Path) -> Choice:
     try:
         size = units.size(path.stat().st_size)
     except OSError:

@@ -15,9 +15,10 @@ _PLANNED_NODES = 16
 
 
 def suite_choice(path: Path) -> Choice:
-    """A bundled suite's first line says what it is for."""
+    """A bundled suite's first sentence says what it is for."""
     with path.open(encoding="utf-8") as file:
-        return Choice(path.stem, about=file.readline().removeprefix("#").strip())
+        sentence = file.readline().removeprefix("#").strip().partition(". ")[0]
+    return Choice(path.stem, about=f"{sentence.removesuffix('.')}.")
 
 
 def timed_suite_choice(path: Path, nodes: Sequence[NodeResources]) -> Choice:

@@ -12,6 +12,7 @@ from workbench.tui.glyphs import VERDICT_MARKS, meter, safe_text
 from workbench.tui.memo import keep_latest
 
 _METER_WIDTH = 16
+_MOST_LINES = 30  # more than a screen has room for
 
 
 class Status(NamedTuple):
@@ -53,10 +54,11 @@ def status(frame: Frame, *, brief: bool = False) -> Status:
 
 @keep_latest
 def passing_lines(report: Report) -> list[str]:
-    """The nodes that pass, and what was not checked where."""
+    """The nodes that pass, what was not checked where, and the problems that count in no verdict."""
     names = verdict.passing(report)
     lines = [f"{'No fault so far' if report.status == 'running' else 'Pass'}: {names}"] if names else []
-    return [*lines, *(f"Not checked on {where}: {what}." for where, what in verdict.unchecked(report))]
+    lines += [f"Not checked on {where}: {what}." for where, what in verdict.unchecked(report)[:_MOST_LINES]]
+    return [*lines, *(f"Problem: {problem}" for problem in report.problems[:_MOST_LINES])]
 
 
 @keep_latest
@@ -78,5 +80,5 @@ def _troubles(frame: Frame) -> list[str]:
     ]
     if report.verdict == "pass":
         failed = sum(result.status in FAILURES for result in report.benchmarks.values())
-        counts += [(failed, "benchmark", "failed"), (len(report.problems), "alert", "in Events")]
+        counts += [(failed, "benchmark", "failed"), (len(report.problems), "problem", "in Findings")]
     return [f"{units.counted(count, noun)} {words}" for count, noun, words in counts if count]

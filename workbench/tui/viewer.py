@@ -40,6 +40,7 @@ _FRAME_S = 0.25
 _AFTER_KEY_S = 0.02  # by when a key has been acted on, and what it changed has been drawn
 _LAYOUT_S = 0.15  # the first frame takes several refreshes, as its parts find their sizes
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
+_QUICK_NODES = 32  # that of a larger fleet is not, since a key would wait too
 
 
 class _SnapshotReady(Message):
@@ -75,6 +76,7 @@ class Viewer(BaseApp[None]):
         self.playback = playback
         self._snapshots = SnapshotWorker(baseline, lambda: self.post_message(_SnapshotReady()))
         self._painted: SnapshotResult | None = None
+        self._frame: Frame | None = None
         self._views: dict[str, View] = {}
         self._header, self._scrubber, self._key_bar = Header(), Scrubber(), KeyBar()
         self._place = DeviceId()
@@ -122,6 +124,7 @@ class Viewer(BaseApp[None]):
     def _react(self) -> None:
         self._tick()
         self.paint()
+        self.call_after_refresh(SCREEN.release)
 
     def _tick(self) -> None:
         self.advance()
@@ -137,7 +140,8 @@ class Viewer(BaseApp[None]):
         shown = playback.timeline, when, read, playback.following, self._place.node
         if shown != self._requested or (latest and not latest.settled and not playback.following):
             self._requested = shown
-            self.request_snapshot(0 if self._snapshots.busy else _QUICK_S)
+            is_large = latest is not None and len(latest.snapshot.nodes) > _QUICK_NODES
+            self.request_snapshot(0 if self._snapshots.busy or is_large else _QUICK_S)
         elif self._behind_since:
             self.paint()
 
@@ -171,9 +175,13 @@ class Viewer(BaseApp[None]):
             filter=self._filter,
             can_run=self.can_run,
             clock=Clock(latest.snapshot.start, self._shows_local_time),
+            following=playback.following,
             loading=self._loading(latest),
             cause=self._cause,
         )
+        if self._frame and self._frame.snapshot is frame.snapshot and self._frame == frame:
+            frame = self._frame  # which tells the widgets that nothing has changed
+        self._frame = frame
         self._scrubber.status = PlaybackStatus(
             playback.time,
             playback.end,
@@ -218,6 +226,8 @@ class Viewer(BaseApp[None]):
         """plotext takes as long to import as Textual does, so the first frame goes out without its charts."""
         importlib.import_module("plotext")
         self.paint()
+        for tab in TABS:  # so that no key waits for an import
+            resolve_name(f"workbench.tui.views.{tab.view}")
 
     def warn(self, message: str) -> None:
         self.notify(one_line(message), severity="warning", markup=False, timeout=12)

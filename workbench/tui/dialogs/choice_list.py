@@ -1,5 +1,6 @@
 """One of a list."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -54,7 +55,9 @@ class Choose(Dialog[int | None]):
 
     def _prompt(self, choice: Choice) -> Text:
         first = left_right(safe_text(choice.name, "bold"), safe_text(choice.aside), _WIDTH)
-        return Text.assemble(first, "\n", safe_text(f"  {choice.about}", palette_of(self.app.current_theme).muted))
+        muted = palette_of(self.app.current_theme).muted
+        lines = textwrap.wrap(choice.about, _WIDTH - 2, max_lines=2, placeholder=" …") or [""]
+        return Text("\n").join([first, *(safe_text(f"  {line}", muted) for line in lines)])
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.action_answer(event.option_index)

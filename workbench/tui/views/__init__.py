@@ -1,4 +1,4 @@
-"""The views. One is imported when it is first shown, so that the first frame comes sooner."""
+"""The views. Only the first is imported before the first frame, so that it comes sooner."""
 
 from collections.abc import Callable
 from typing import NamedTuple

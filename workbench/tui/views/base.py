@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from textual.containers import Vertical
+from textual.geometry import Size
 from textual.widget import Widget
 
 from workbench.tui.frame import Frame
@@ -18,6 +19,7 @@ class View(Vertical):
     TERMS: ClassVar[tuple[str, ...]] = ()  # those that its help explains
 
     _frame: Frame | None = None
+    _laid_out_for: Size | None = None
 
     @property
     def ready(self) -> bool:
@@ -37,7 +39,7 @@ class View(Vertical):
             if isinstance(canvas, Table) and canvas.can_focus:
                 canvas.load(frame)
         # A view that is hidden has no size yet, but will get this one.
-        screen = self.screen.size
+        self._laid_out_for = screen = self.screen.size
         self.lay_out(frame, screen.width, max(1, screen.height - _OTHER_ROWS))
         for canvas in filter(_is_displayed, self._canvases):
             if isinstance(canvas, Table) and not canvas.can_focus:
@@ -49,7 +51,7 @@ class View(Vertical):
             self.screen.set_focus(next((each for each in self._canvases if each.can_focus and each.display), None))
 
     def on_resize(self) -> None:
-        if self._frame and self.ready:
+        if self._frame and self.ready and self.screen.size != self._laid_out_for:
             self.show(self._frame)
 
 

@@ -33,12 +33,12 @@ class Sweeps(Table[CollectiveSweep]):
 
     def columns(self, frame: Frame, items: Sequence[CollectiveSweep]) -> Sequence[Column]:
         return [
-            Column("bench", "benchmark", 16, grow=1, most=24),
+            Column("bench", "benchmark", 12, grow=1, most=24),
             Column("op", "operation", 14),
             Column("ranks", "ranks", 5, right=True),
             Column("backend", "backend", 7, rank=3),
-            Column("dtype", "dtype", 8, rank=1),
-            Column("place", "", 12, rank=4),
+            Column("dtype", "dtype", 8, rank=2),
+            Column("place", "", 12, rank=1 if len({sweep.in_place for sweep in items}) > 1 else 4),
             Column("peak", "peak busbw", 12, right=True),
             Column("at", "at", 8, right=True, rank=3),
             Column("wrong", "wrong", 5, right=True, rank=1),

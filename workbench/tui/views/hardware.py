@@ -86,11 +86,7 @@ def _in_words(frame: Frame, row: HardwareRow, bench: str, figure: Figure) -> Tex
     labels = [f"B={value}" if name == "B" else value for name, value in figure.labels if name not in _IMPLIED_LABELS]
     name = " ".join(labels if figure.metric == "rate" else (figure.metric, *labels))
     where = f" on GPU {figure.gpu}" if row.gpu is None and figure.gpu is not None else ""
-    norm = "with no reference or peer"
-    if figure.norm is not None:
-        norm = (
-            f"against {'the reference' if figure.norm_is == 'reference' else 'a median'} of {units.number(figure.norm)}"
-        )
+    norm = f"{figure.norm_is} {units.number(figure.norm)}" if figure.norm_is else "no reference or peer"
     return Text.assemble(
         safe_text(bench, "bold"),
         safe_text(f"{f' {name}' if name else ''}{where}: {units.number(figure.value)} {figure.unit or ''}".rstrip()),

@@ -49,8 +49,8 @@ class Overview(View):
         yield Devices()
         yield HeatMap()
         with Horizontal(id="charts"):
-            yield Chart(_utilization)
-            yield Chart(_latest_results)
+            yield Chart(_utilization, idle_every_s=2)
+            yield Chart(_latest_results, idle_every_s=5)
         with Horizontal(id="sweeps"):
             yield Chart(partial(plots.ticks, "Ticks/s", "ticks_per_s"), id="ticks")
             yield Chart(_allreduce, id="allreduce")

@@ -10,7 +10,7 @@ from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 
-_OUTLYING = 0.08  # of the median
+_OUTLYING = 0.05  # of the median; healthy GPUs scatter by under 2%
 
 
 def rates(frame: Frame, bench: str | None) -> Plot:

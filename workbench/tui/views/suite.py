@@ -57,10 +57,8 @@ class SuiteResults(View):
         lines = [safe_text(reason, palette.status(result.status))] if reason else []
         lines += [safe_text(f"│ {line}", palette.muted) for line in stderr]
         if result.perf is not None and result.status not in FAILURES:
-            count = units.counted(result.observations, "observation")
-            lines.append(
-                safe_text(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}, from {count}.")
-            )
+            count = f", from {units.counted(result.observations, 'observation')}" if result.observations else ""
+            lines.append(safe_text(f"{units.number(result.perf)} {result.unit} ± {units.fraction(result.sem)}{count}."))
         lines += [safe_text(note, palette.warn) for note in result.notes if result.status not in FAILURES]
         for metric in (each.summary for each in frame.results.metrics if each.summary.bench == name):
             figure = f"{units.number(metric.median)} {metric.worst.unit or ''}"
@@ -81,7 +79,7 @@ def _score(frame: Frame) -> tuple[str, list[Text]]:
     report, palette, figure = frame.report, frame.palette, figures.score(frame)
     if figure.value is None:
         return figure.title, [Text(figure.detail.capitalize() + ".", palette.muted)]
-    flags = [flag for flag in phrases.caveats(report) if flag != "INCOMPLETE" or report.status != "running"]
+    flags = [flag for flag in phrases.caveats(report) if flag != "INCOMPLETE"]  # which the detail says
     headline = Text.assemble(
         (figure.value, f"bold {palette.warn}"), f"  {figure.detail}", *((f"  {flag}", palette.warn) for flag in flags)
     )

@@ -7,6 +7,7 @@ from itertools import pairwise, zip_longest
 from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
+from textual import events
 from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
@@ -53,7 +54,7 @@ class Canvas(Widget):
         lines = safe_text(message, frame.palette.muted).wrap(self.app.console, width, justify="center")
         return [Text()] * ((height - len(lines)) // 2) + list(lines)
 
-    def on_resize(self) -> None:
+    def on_resize(self, event: events.Resize) -> None:
         self.redraw()
 
     def render_lines(self, crop: Region) -> list[Strip]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from rich.text import Text
+from textual import events
 from textual.color import Color
 
 from workbench.reports.plots import Line, Plot, Points
@@ -22,13 +23,28 @@ _FOREGROUND = re.compile(r"38;2;(\d+);(\d+);(\d+)")
 
 
 class Chart(Panel):
-    def __init__(self, plot: Callable[[Frame], Plot], *, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes)
+    def __init__(self, plot: Callable[[Frame], Plot], *, id: str | None = None, idle_every_s: int = 1) -> None:
+        """Charts are most of what an idle screen costs, so in a live watch one may be redrawn less often."""
+        super().__init__(id=id)
         self._plot = plot
+        self._idle_every_s = idle_every_s
         self._drawn: object = None
+        self._drawn_idle: object = None
+        self._has_lines = False
+
+    def on_resize(self, event: events.Resize) -> None:
+        """A view that is opened shows its text first, and its charts a frame later."""
+        event.prevent_default()
+        self.call_after_refresh(self.redraw)
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
-        plot, palette = self._plot(frame), frame.palette
+        palette, idle = frame.palette, None
+        if self._idle_every_s > 1 and frame.following and frame.report.status == "watched":
+            idle = frame.snapshot.time // self._idle_every_s, frame.place, frame.clock, palette, width, height
+            if idle == self._drawn_idle and self._has_lines:
+                return self._lines
+        self._drawn_idle = idle
+        plot = self._plot(frame)
         if (plot, palette, width, height) == self._drawn:
             return self._lines
         if "plotext" not in sys.modules:  # The viewer imports it after the first frame.
@@ -38,9 +54,10 @@ class Chart(Panel):
         legend = (safe_text(f"● {label}", _colour(palette, colour)) for label, colour in labels.items())
         self.caption(plot.title, Text("  ").join(legend))
         lines = plot.drawable()
+        self._has_lines = any(len(line.points) > 1 for line in lines)
         if not lines:
             return self.centred(plot.empty, frame)
-        if not plot.dots and all(len(line.points) < 2 for line in lines):
+        if not plot.dots and not self._has_lines:
             return []
         return _render(plot, lines, palette, width, height) if width >= 16 and height >= 3 else []
 

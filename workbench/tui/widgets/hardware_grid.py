@@ -68,7 +68,7 @@ class HardwareGrid(Table[HardwareRow]):
                 _CELL_WIDTH,
                 right=True,
                 rank=1 if each.bench in troubled else 2 if each.figures else 3,
-                grow=4,
+                grow=1,
                 most=max(_CELL_WIDTH + 1, min(cell_len(each.bench), 20) + 1),
             )
             for each in table.columns

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 from textual.renderables.digits import Digits
 
+from workbench.protocol.events import Gpu
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
@@ -73,26 +74,31 @@ def _busy(frame: Frame) -> Figure:
     if totals.busy_gpus or totals.idle_gpus:
         detail = f"{totals.idle_gpus:,} idle"
         return Figure("Busy GPUs", f"{totals.busy_gpus:,}", detail, f"of {totals.gpus:,}", colour=colour)
-    if totals.cpu_pct is None:
+    if not totals.hosts:
         return _NONE
-    return Figure("CPU", f"{totals.cpu_pct:.0f}", "in use", "%", colour=colour)
+    return Figure("CPU", f"{totals.cpu_pct_sum / totals.hosts:.0f}", "in use", "%", colour=colour)
 
 
 def _power(frame: Frame) -> Figure:
     totals = frame.snapshot.totals
-    if totals.power_w is None:
+    if not totals.power_w:
         return _NONE
-    value, unit = (f"{totals.power_w:.0f}", "W") if totals.power_w < 1000 else (f"{totals.power_w / 1000:,.1f}", "kW")
+    kilowatts = totals.power_w / 1000
+    value, unit = f"{kilowatts:,.{0 if kilowatts >= 100 else 1}f}", "kW"
+    if kilowatts < 1:
+        value, unit = f"{totals.power_w:.0f}", "W"
     detail = f"{totals.power_w / totals.power_limit_w:.0%} of limit" if totals.power_limit_w else ""
     return Figure("GPU power", value, detail, unit, colour=frame.palette.secondary)
 
 
 def _hottest(frame: Frame) -> Figure:
-    if (hottest := frame.snapshot.totals.hottest) is None:
+    totals = frame.snapshot.totals
+    hottest = totals.hottest_gpu if totals.gpus else totals.hottest_host
+    if hottest is None or hottest.temp_c is None:
         return _NONE
-    where = "CPU" if hottest.gpu is None else f"GPU {hottest.gpu}"
+    where = f"GPU {hottest.gpu}" if isinstance(hottest, Gpu) else "CPU"
     if len(frame.snapshot.nodes) > 1:
-        where = hottest.node if hottest.gpu is None else f"{hottest.node}:{hottest.gpu}"
+        where = phrases.place(hottest)
     heat, palette = frame.palette.temperature(hottest.temp_c), frame.palette
     return Figure(
         "Hottest", f"{hottest.temp_c:.0f}", where, "°C", colour=palette.accent if heat == palette.good else heat
@@ -101,7 +107,7 @@ def _hottest(frame: Frame) -> Figure:
 
 def _memory(frame: Frame) -> Figure:
     totals = frame.snapshot.totals
-    if totals.mem_used_bytes is None:
+    if not totals.mem_total_bytes:
         return _NONE
     detail = f"of {units.size(totals.mem_total_bytes)}"
     return Figure("Host memory", f"{totals.mem_used_bytes / 2**30:,.1f}", detail, "GiB", colour=frame.palette.secondary)

@@ -83,7 +83,7 @@ class HeatMap(Panel, can_focus=True):
         self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.name for row in rows]))
         if not cell:
             name, cell = _name_width([row.name.removeprefix(self._prefix) for row in rows]), 1
-        title += f", {self._prefix}…" if self._prefix else ""
+        title += f", nodes {self._prefix}*" if self._prefix else ""
         block = name + cells * cell + 2
         across = max(1, (width + 2) // block)
         tall = min(tall, math.ceil(len(rows) / across))

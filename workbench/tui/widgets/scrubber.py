@@ -15,6 +15,7 @@ from workbench.tui.frame import Frame, Seek
 from workbench.tui.memo import keep_latest
 from workbench.tui.widgets.canvas import Canvas
 
+_LEAST_NAMED = 4  # columns
 _MARKS = {"error": "▲", "warning": "△"}
 
 
@@ -66,7 +67,11 @@ class Scrubber(Canvas):
             if last > first:
                 colour = palette.bad if span.failed else (palette.primary, palette.secondary)[index % 2]
                 style = f"{palette.text} on {palette.tint(colour, 0.4 if span.start <= status.time else 0.16)}"
-                cells[first:last], done = [("▏", style), *[(" ", style)] * (last - first - 1)], last
+                cells[first:last], done = [(" ", style)] * (last - first), last
+                if last - first < _LEAST_NAMED:
+                    cells[first] = "✗" if span.failed else " ", style
+                    continue
+                cells[first] = "▏", style
                 name = ("✗" if span.failed else "") + _narrow(span.bench)
                 free = _room_for(len(name), [each for each in range(first + 1, last) if each not in marks])
                 for place, character in zip(free, name, strict=False):

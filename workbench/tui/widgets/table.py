@@ -60,6 +60,8 @@ class Table(Panel, Generic[Item], can_focus=True):
     cursor = 0
     _top = 0
     _items: Sequence[Item] = ()
+    _drawn_from: Frame | None = None
+    _drawn: object = None
 
     def items(self, frame: Frame) -> Sequence[Item]:
         raise NotImplementedError
@@ -94,7 +96,16 @@ class Table(Panel, Generic[Item], can_focus=True):
     def load(self, frame: Frame) -> None:
         self._items = self.items(frame)
 
-    def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
+    def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
+        """A key leads to several paints, and most find nothing changed."""
+        title = self._captions[0] if self._captions else None
+        shown = self._items, self.cursor, self.has_focus, title, width, height
+        if frame is not self._drawn_from or shown != self._drawn:
+            self._drawn_from, self._drawn = frame, shown
+            return self._rows(frame, width, height)
+        return self._lines
+
+    def _rows(self, frame: Frame, width: int, height: int) -> list[Text]:
         items, palette = self._items, frame.palette
         if not items:
             return self.centred(self.empty(frame), frame)
