@@ -6,10 +6,11 @@ import msgspec
 import pytest
 
 from tests.analysis.simulated import simulate
-from tests.stories import START, folded, metric_job, opening
+from tests.stories import START, folded, job, metric_job, opening
+from workbench.analysis.gates import findings_gate
 from workbench.analysis.report import build_report
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Benchmark, Port
+from workbench.protocol.events import Benchmark, Device, Node, Port, Run
 from workbench.reports.formats import render
 from workbench.scheduler.duration import expected_seconds
 from workbench.scheduler.run_plan import plan_run
@@ -132,3 +133,49 @@ class TestReferenceFile:
     def test_a_mistake_is_named(self, read, text, words):
         with pytest.raises(InputError, match=words):
             read(text)
+
+
+def accepted(*events, config="{}"):
+    """Of a suite with the tests x and y, of which only x is selected. The nodes a and b have two GPUs each."""
+    run = Run(time=START, run="r", status="running", suite="s", nodes=("a", "b"), purpose="accept")
+    entries = [
+        Benchmark(time=START, bench=name, position=place, weight=0, enabled=True, selected=name == "x", config=config)
+        for place, name in enumerate("xy")
+    ]
+    nodes = [Node(time=START, node=name, status="up", boot=name, gpu_count=2) for name in "ab"]
+    end = msgspec.structs.replace(run, time=START + 99, status="finished")
+    return build_report(folded([run, *entries, *nodes, *job("x", [9] * 6), *events, end]))
+
+
+ON_B = job("x", [9] * 6, nodes=("b",))
+
+
+def devices(*usable):
+    return [Device(time=START, node="b", gpu=gpu, usable=each) for gpu, each in enumerate(usable)]
+
+
+@pytest.mark.parametrize(
+    ("events", "code", "words"),
+    [
+        ([], "not_tested", "No test gave a figure"),
+        (job("x", [], nodes=("b",), status="skipped"), "not_tested", "No test gave a figure"),
+        ([*devices(False, False), *ON_B], "not_tested", "tested on its CPUs"),
+        ([Node(time=START, node="b", status="up", boot="c", gpu_count=0), *ON_B], "gpu_missing", "shows no GPU"),
+    ],
+)
+def test_a_node_whose_gpus_were_not_tested_does_not_pass(events, code, words):
+    report = accepted(*events)
+    [cause] = report.nodes["b"].causes
+    assert (report.failed_nodes(), cause.code) == (["b"], code) and words in cause.summary
+    assert findings_gate(report, {"any"}).exit_code == 1
+    assert accepted(*events, config=None).verdict == "pass"  # as a viewer sees it
+
+
+def test_a_pass_names_the_tests_and_gpus_that_were_left_out():
+    report = accepted(*devices(True, False), *ON_B)
+    assert report.verdict == "pass"
+    assert report.nodes["b"].unchecked[-2:] == ("GPUs that its agent may not use", "y")
+
+
+def test_a_network_test_that_lacks_a_partner_does_not_ask_for_more_nodes():
+    assert "Only 1 of the 2 nodes can take part" in render(accept(2, "ecc@sim-2:0"), "md")

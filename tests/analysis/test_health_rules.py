@@ -235,6 +235,12 @@ def test_a_driver_that_does_not_start_is_an_error_where_the_bus_lists_gpus(level
     assert [(each.severity, words in each.message) for each in result] == ([("error", True)] if words else [])
 
 
+def test_a_loaded_kernel_module_is_an_error_where_the_bus_lists_no_gpu():
+    mismatch = alerts(Alert(level="error", code="driver_mismatch", message="They differ."))
+    for events in ((node(gpus=0, pci_gpu_count=0), mismatch), (node(gpus=0, pci_gpu_count=0, driver="580.65.06"),)):
+        assert [(each.code, each.severity) for each in findings(*events)] == [("gpu_missing", "error")]
+
+
 UP, UNPLUGGED = {}, {"status": "down", "link_gbit": None, "state": "DOWN, Polling"}
 
 

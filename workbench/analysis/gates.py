@@ -27,6 +27,8 @@ def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
     ]
     if "any" in codes and (report.failed or report.failed_nodes("job_failed")):
         found.append("a job failed")
+    if "any" in codes and not found:  # such as an acceptance run that ended early
+        found += (cause.code for node in report.nodes.values() for cause in node.causes)
     if found:
         return GateResult("tripped", (f"--fail-on tripped: {', '.join(dict.fromkeys(found))}",))
     if reason := _why_not_judged(report, codes):

@@ -13,12 +13,13 @@ from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.job_shortfalls import JobCoverage, job_shortfalls, unchecked_by_jobs
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.missing_samples import nodes_missing_samples
-from workbench.analysis.node_names import join_truncated, natural_sort_key
+from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.analysis.unchecked import unchecked_hardware
+from workbench.analysis.untested import Untested
 from workbench.analysis.verdicts import Shortfall, findings_by_node, with_verdict, worst_verdict
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
@@ -161,16 +162,19 @@ def _with_verdicts(
     unchecked = unchecked_by_jobs(coverages, report.nodes, accepting=accepting)
     not_started = [name for name, result in report.benchmarks.items() if name not in state.bench_jobs]
     findings, nodes = findings_by_node(report.findings), {}
+    untested = Untested(report, state) if accepting else None
     for name, result in report.nodes.items():
         own = [*shortfalls.get(name, ()), *(missed[name] if missed else ())]
-        if accepting and not_started and report.status != "running" and result.inventory != Inventory():
-            own.append(Shortfall("not_tested", f"The run ended before {join_truncated(not_started)}."))
         gaps = [
-            *unchecked_hardware(state.nodes[name]),
+            *unchecked_hardware(state.nodes[name], wants_gpus=bool(state.run and state.run.purpose)),
             *unchecked[name],
             *(not_started if report.status != "running" and "speed" not in unchecked[name] else ()),
         ]
         result = msgspec.structs.replace(result, unchecked=tuple(gaps))
+        if untested and result.inventory != Inventory():
+            explained = name in shortfalls or any(each.severity == "error" for each in findings.get(name, ()))
+            own += untested.shortfalls(name, result, explained=explained)
+            result = msgspec.structs.replace(result, unchecked=(*gaps, *untested.unchecked(result)))
         nodes[name] = with_verdict(result, state.nodes[name], findings.get(name, ()), own)
     acceptance = None if missed is None else acceptance_of(nodes)
     return msgspec.structs.replace(report, nodes=nodes, verdict=worst_verdict(nodes), acceptance=acceptance)

@@ -6,14 +6,19 @@ from workbench.protocol.events import Diagnostics
 from workbench.state.nodes import GpuState, NodeState
 
 
-def unchecked_hardware(node: NodeState) -> tuple[str, ...]:
-    """Short nouns. What a node does not have, such as NVLink on an L40S, is not listed."""
+def unchecked_hardware(node: NodeState, *, wants_gpus: bool = False) -> tuple[str, ...]:
+    """Short nouns. What a node does not have, such as NVLink on an L40S, is not listed.
+
+    With `wants_gpus`, as in `health` and `accept`, a pass would be taken for one of the node's GPUs.
+    """
     inventory = node.inventory
     if inventory is None:
         return ()
     gaps = [gap for gpu in node.gpus.values() for gap in _of_gpu(gpu)]
     if not node.gpus and inventory.gpu_count:
         gaps.append("GPU readings")
+    if wants_gpus and inventory.gpu_count == 0:
+        gaps.append("GPUs (none found)")
     if node.has_gap:
         gaps.append("part of the time")
     if inventory.gpus_hidden:

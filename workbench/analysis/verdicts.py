@@ -27,6 +27,7 @@ class Shortfall(NamedTuple):
     message: str
     action: Action = "retest"
     gpu: int | None = None
+    remedy: str | None = None  # in place of its code's usual one
 
 
 def findings_by_node(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
@@ -83,7 +84,7 @@ def _causes(node: NodeState, findings: Sequence[Finding], shortfalls: Sequence[S
             action=first.action,
             gpus=_identities(node, (each.gpu for each in alike)),
             evidence=_limited([each.message for each in alike]),
-            remedy=_REMEDIES[first.code],
+            remedy=first.remedy or _REMEDIES[first.code],
         )
 
 

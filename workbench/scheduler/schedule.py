@@ -71,6 +71,7 @@ def schedule(
     gpu_bytes = min((node.gpu_bytes for node in nodes if node.gpu_bytes), default=None)
     try:
         chosen, *_ = (_plan(entry, run.smoke, on_cpu, gpu_bytes) for on_cpu in sorted({node.on_cpu for node in nodes}))
+        everyone = len(nodes)
         if chosen.machines != 1 and len(nodes) > 1 and (reasons := unfit()):
             yield [
                 ScheduledJob(f"{prefix}/{node.node}", entry.bench, (node.node,), refusal=_kept_out(reasons[node.node]))
@@ -80,7 +81,10 @@ def schedule(
             if not (nodes := [node for node in nodes if node.node not in reasons]):
                 return
         gpus, size = min(len(node.devices) for node in nodes), chosen.machines or len(nodes)
-        if unmet := unmet_requirement(json.loads(entry.config or "{}"), nodes=len(nodes), gpus=gpus):
+        unmet = unmet_requirement(json.loads(entry.config or "{}"), nodes=len(nodes), gpus=gpus)
+        if len(nodes) < everyone and (size > len(nodes) or (unmet and len(nodes) == 1)):
+            refusal = "skipped", f"Only {len(nodes)} of the {everyone} nodes can take part: repair the others first."
+        elif unmet:
             refusal = "skipped", unmet
         elif size > len(nodes):
             refusal = "skipped", f"It needs {size} nodes and the run has {len(nodes)}: add more with --nodes."

@@ -109,7 +109,10 @@ def _may_hide_gpus(inventory: Node) -> bool:
 def _driver_fault(node: NodeState, inventory: Node) -> str | None:
     """A warning counts only with GPUs on the bus that nothing hides: a container may be given none on purpose."""
     if inventory.pci_gpu_count == 0:
-        return None
+        # The kernel module loads only where it finds a GPU, while the library may be on any node of a cluster.
+        if inventory.driver and not _may_hide_gpus(inventory):
+            return "Its NVIDIA driver is running, but the PCI bus lists none: they may have dropped off it."
+        return next((alert.message for alert in node.driver_alerts if alert.code == "driver_mismatch"), None)
     should_see_gpus = inventory.pci_gpu_count and not _may_hide_gpus(inventory)
     for alert in node.driver_alerts:
         if should_see_gpus or alert.level == "error" or alert.code == "driver_starting":
