@@ -93,6 +93,8 @@ def run_in(bench, slurm):
     agent.write_text(f'#!/bin/bash\nexec {BIN}/workbench-agent "${{@/0.0.0.0/127.0.0.${{SLURMD_NODENAME: -1}}}}"\n')
     agent.chmod(0o755)
     with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=4) as nvml:
+        for gpu in range(4):
+            nvml.set(gpu, util_pct=0, mem_used_bytes=0)
 
         def run_in(allocation, *arguments, inside=(), before_agent=""):
             launch = ("--launch", "slurm", "--agent-command", f"{before_agent} {agent}", *arguments)

@@ -34,7 +34,7 @@ def corrupting(real):
 for name in ("all_reduce", "broadcast", "all_to_all_single", "all_gather_single", "reduce_scatter_single"):
     name = name if hasattr(dist, name) else name.replace("_single", "_into_tensor" if "gather" in name else "_tensor")
     setattr(dist, name, corrupting(getattr(dist, name)))
-runpy.run_module("workbench_agent.workloads", run_name="__main__")
+runpy.run_module("workbench_agent.worker", run_name="__main__")
 """
 
 

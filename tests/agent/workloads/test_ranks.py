@@ -10,15 +10,15 @@ from workbench.protocol.jobs import ObservationWindows, WorkloadSpec
 # Makes every step last a second on rank 0's clock, so that a rate is the items of one step.
 STEADY = """
 import runpy, sys
-from workbench_agent.worker import step_timing as measuring
-class Steady(measuring.Meter):
+from workbench_agent.worker import step_timing
+class Steady(step_timing.StepWindows):
     def __init__(self, windows, synchronize):
         self.now = 0
         super().__init__(windows, synchronize, lambda: self.now)
     def finish(self, step):
         self.now += 1
         return super().finish(step)
-measuring.Meter = Steady
+step_timing.StepWindows = Steady
 runpy.run_module(sys.argv[-1], run_name="__main__")
 """
 OPT = {"model_name": "facebook/opt-6.7b", "per_gpu_batch_size": 2, "gradient_accumulation_steps": 2}

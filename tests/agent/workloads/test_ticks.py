@@ -117,7 +117,7 @@ def test_a_cpu_sweep_stops_by_an_estimate_that_covers_what_it_uses(inline):
     sweep(inline, batch_sizes=(2,), ticks=2, window=2)
     release_freed()
     before = psutil.Process().memory_info().rss
-    budget = MemoryBudget(room_bytes=before + 2**29, workers=1)
+    budget = MemoryBudget(available_bytes=before + 2**29, workers=1)
     outcome = inline(lambda job: within(job, (64, 256)))
     (point,), (note,) = outcome.of(Ticks), outcome.of(Note)
     assert (point.B, note.code, "B = 256" in note.message) == (64, "sweep_out_of_memory", True)
