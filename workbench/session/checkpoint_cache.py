@@ -18,7 +18,6 @@ import msgspec
 import platformdirs
 
 from workbench.protocol.events import Event
-from workbench.recording import parquet
 from workbench.recording.blocks import Span
 from workbench.recording.journal import journal_path
 from workbench.session.checkpoints import Checkpoint, Checkpoints
@@ -100,6 +99,8 @@ def _path(recording: Path) -> Path:
 @cache
 def _code() -> bytes:
     """The source of all that shapes an index. It is found through imports, so moving a file cannot leave it out."""
+    from workbench.recording import parquet  # It imports polars, which a live view must start without.
+
     state_files = sorted(Path(inspect.getfile(State)).parent.rglob("*.py"))
     others = [Path(inspect.getfile(each)) for each in (Event, parquet, Checkpoints)]
     return b"".join(path.read_bytes() for path in (*state_files, *others))
