@@ -4,6 +4,7 @@ import gc
 import itertools
 import json
 import os
+import sys
 import tracemalloc
 from types import SimpleNamespace
 
@@ -145,6 +146,7 @@ def test_eight_hours_of_burning_take_no_more_memory_than_one(inline, monkeypatch
     def metric(job, name, value, *, progress=None, **_):
         if name == "wrong_results" and (next(cycles) == 100 or progress == 1):
             gc.collect()
+            sys._clear_type_cache()  # it keeps a varying number of the attribute names that torch looks up
             sizes.append(tracemalloc.get_traced_memory()[0])  # a tensor that is kept has a Python object
             assert value == 0
 
