@@ -15,9 +15,9 @@ from benchmarks.terminal import Terminal
 from tests.harness import BIN, Bench
 from workbench.protocol.events import Event, as_row
 from workbench.scheduler.run_plan import plan_run
-from workbench.session.playback import Playback
+from workbench.session.replay.playback import Playback
+from workbench.session.replay.timeline import Timeline
 from workbench.session.snapshot_worker import SnapshotRequest, SnapshotWorker
-from workbench.session.timeline import Timeline
 from workbench.suite.loading import load_suite
 
 _NODES = 64

@@ -18,8 +18,8 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS
 from workbench.session.expectation_file import read_expectation
 from workbench.session.reading import read_state
-from workbench.session.timeline import Timeline
-from workbench.session.window import state_between
+from workbench.session.replay.timeline import Timeline
+from workbench.session.replay.window import state_between
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 

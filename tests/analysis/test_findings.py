@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from tests.analysis.simulated import simulate
 from tests.harness import shared
 from tests.stories import START, folded, job, opening
-from workbench.analysis.outliers import LogValue, PeerComparison, find_stragglers
 from workbench.analysis.report import build_report
+from workbench.analysis.stats.outliers import LogValue, PeerComparison, find_stragglers
 from workbench.importers import import_events
 from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate, Ticks
 

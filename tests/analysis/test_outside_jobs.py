@@ -7,7 +7,7 @@ import pytest
 
 from tests.stories import START, arrivals, folded
 from workbench.analysis.report import build_report
-from workbench.analysis.snapshot import SnapshotBuilder
+from workbench.analysis.views.snapshot import SnapshotBuilder
 from workbench.protocol.events import Gpu
 from workbench.reports.formats import render
 

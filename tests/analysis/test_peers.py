@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.harness import shared
 from tests.stories import START, folded, job, metric_job, opening
 from workbench.analysis.report import build_report
-from workbench.analysis.student_t import t_quantile
+from workbench.analysis.stats.student_t import t_quantile
 from workbench.protocol.events import Benchmark, Collective, Mimic, Node, Rate, Ticks
 from workbench.state.trace import Trace
 

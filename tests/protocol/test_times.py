@@ -5,7 +5,7 @@ import pytest
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.times import clock_time, duration_s, parse_window
-from workbench.session.playback import parse_moment
+from workbench.session.replay.playback import parse_moment
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,9 @@ from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.recording.parquet import write_parquet
-from workbench.session.checkpoints import Spacing
-from workbench.session.playback import Playback, parse_moment
-from workbench.session.timeline import Cursor, Timeline
+from workbench.session.replay.checkpoints import Spacing
+from workbench.session.replay.playback import Playback, parse_moment
+from workbench.session.replay.timeline import Cursor, Timeline
 
 
 def block(batch, loads=None):

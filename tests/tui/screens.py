@@ -3,8 +3,8 @@
 import asyncio
 import re
 
-from workbench.session.playback import Playback
-from workbench.session.timeline import Timeline
+from workbench.session.replay.playback import Playback
+from workbench.session.replay.timeline import Timeline
 from workbench.tui.replay_app import ReplayApp
 
 

@@ -2,8 +2,8 @@ import asyncio
 
 from tests.harness import ROOT
 from tests.tui.screens import as_text
-from workbench.session.playback import Playback
-from workbench.session.timeline import Timeline
+from workbench.session.replay.playback import Playback
+from workbench.session.replay.timeline import Timeline
 from workbench.tui.replay_app import ReplayApp
 
 

@@ -14,8 +14,8 @@ from workbench.analysis.compare.baseline import Baseline
 from workbench.protocol.events import Alert, Diagnostics, Gpu, Host, Log, Node, Port
 from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording
-from workbench.session.playback import Playback
-from workbench.session.timeline import Timeline
+from workbench.session.replay.playback import Playback
+from workbench.session.replay.timeline import Timeline
 from workbench.tui.glyphs import sparkline
 from workbench.tui.palette import DARK, palette_of
 from workbench.tui.replay_app import ReplayApp

@@ -26,8 +26,8 @@ class JobResult(msgspec.Struct, frozen=True, gc=False):
     @property
     def round(self) -> int:
         """The round of groups that it ran in."""
-        described = self.leader.described
-        return (described.round or 0) if described else 0
+        latest_status = self.leader.latest_status
+        return (latest_status.round or 0) if latest_status else 0
 
     @property
     def counts(self) -> bool:
@@ -48,9 +48,9 @@ def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> list[JobResult]:
     latest: dict[str, tuple[int, str]] = {}
     for job, parts in bench_jobs.jobs.items():
         # A resumed run repeats a job that was cut short, and only the last attempt stands.
-        if described := next((part.described for part in parts.values() if part.described), None):
-            first = described.retry_of or job
-            latest[first] = max(latest.get(first, (0, "")), (described.attempt or 1, job))
+        if latest_status := next((part.latest_status for part in parts.values() if part.latest_status), None):
+            first = latest_status.retry_of or job
+            latest[first] = max(latest.get(first, (0, "")), (latest_status.attempt or 1, job))
     jobs = (latest[first][1] for first in sorted(latest))
     return _mark_other_units([result for job in jobs if (result := _job_result(job, bench_jobs.jobs[job], live=live))])
 
@@ -69,10 +69,10 @@ def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobRes
         if end := only.end:
             return JobResult(job, end.status, end.message, end.nodes or (only.node,), end.gpu, end.ngpu, only, (only,))
     parts = tuple(by_node[node] for node in sorted(by_node))
-    described = next((part.described for part in parts if part.described), None)
-    if described is None:
+    latest_status = next((part.latest_status for part in parts if part.latest_status), None)
+    if latest_status is None:
         return None
-    nodes = described.nodes or (parts[0].node,)
+    nodes = latest_status.nodes or (parts[0].node,)
     ends = sorted((part.end for part in parts if part.end), key=lambda end: end.time)
     leader = by_node.get(nodes[0], parts[0])
     # With the workbench away, nobody stops a command's other nodes, and they fail once its first has all it needs.
@@ -87,4 +87,4 @@ def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobRes
         status, message = "ok", None
     else:
         status, message = ("running", None) if live else ("cancelled", "The recording ends before this job did.")
-    return JobResult(job, status, message, nodes, described.gpu, described.ngpu, leader, parts)
+    return JobResult(job, status, message, nodes, latest_status.gpu, latest_status.ngpu, leader, parts)

@@ -42,7 +42,7 @@ log_file = option(
 )
 json = flag("--json", "Print JSON Lines. The last line is the result.")
 force = flag("--force", "Overwrite a file that exists.")
-reaching = together(
+connection_options = together(
     option("--nodes", metavar="LIST", help="Agents to use: p3dn-[1-8],login:7601 or @FILE. Default: an embedded one."),
     option(
         "--key", type=PATH, metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."
@@ -64,7 +64,7 @@ live = together(
     option("--duration", type=float, metavar="SECONDS", callback=above_zero, help="End after this long."),
     json,
 )
-choosing = together(
+selection_options = together(
     option("--select", multiple=True, metavar="NAMES", help="Only these benchmarks, groups or tags, with commas."),
     option("--exclude", multiple=True, metavar="NAMES", help="Not these benchmarks, groups or tags."),
     option(

@@ -15,7 +15,7 @@ from workbench.fleet.recall import Window
 from workbench.protocol.events import Event
 from workbench.protocol.times import local_time, parse_window
 from workbench.session.live import Destination, LiveSession
-from workbench.session.timeline import Timeline
+from workbench.session.replay.timeline import Timeline
 from workbench.state.fold import State
 
 _PROGRESS_EVERY_S = 10.0
@@ -64,11 +64,11 @@ def replay_window(target: Target, window: Window, where: Destination, *, json: b
         print_stderr(f"Saved {path}")
 
 
-def recalled_state(reaching: Mapping[str, Any], since: str, until: str | None) -> State:
+def recalled_state(connection: Mapping[str, Any], since: str, until: str | None) -> State:
     """The agents' past, which ends now if there is no `until`."""
     now = time.time()
     start, end = parse_window(since, until, now)
-    return fetch(Target(**reaching), Window(start, end or now), Destination(record=False)).timeline.head
+    return fetch(Target(**connection), Window(start, end or now), Destination(record=False)).timeline.head
 
 
 @contextmanager

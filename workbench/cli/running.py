@@ -32,7 +32,7 @@ from workbench.suite.model import Suite
 
 run_options = options.together(
     click.argument("suite", required=False),
-    options.choosing,
+    options.selection_options,
     click.option(
         "--repeat", type=click.IntRange(1, 1000), default=1, metavar="N", help="Run the suite N times, and pool rates."
     ),
@@ -41,7 +41,7 @@ run_options = options.together(
     options.gates,
     options.baseline,
     click.option("--resume", type=options.PATH, metavar="REC", help="Run what is left of this recording, into it."),
-    options.reaching,
+    options.connection_options,
     options.flag("--skip-unreachable", "Go on without nodes that are down. accept always does."),
     click.option(
         "--if-busy",

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from workbench.decoding import decode_text
 from workbench.fleet.hostlist import ListedNode, distinct, expand_item, parse_hostlist, split_items
-from workbench.protocol.decoding import decode_text
 from workbench.protocol.errors import InputError, InputWarning
 from workbench.protocol.messages import DEFAULT_PORT
 from workbench.suite.reading import parse_mapping

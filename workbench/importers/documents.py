@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from workbench.protocol.decoding import decode_text
+from workbench.decoding import decode_text
 
 MAX_FILE_BYTES = 256 << 20
 _MAX_BROKEN_VALUES = 200

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from workbench.analysis.gpu_holder import gpu_holder, is_loaded_unseen
 from workbench.protocol.errors import WorkbenchError
 from workbench.protocol.events import Event, Gpu
-from workbench.protocol.gpu_holder import gpu_holder, is_loaded_unseen
 
 
 class BusyError(WorkbenchError):

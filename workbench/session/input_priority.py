@@ -26,4 +26,4 @@ class InputPriority:
             self._painted.wait(left_s)
 
 
-SCREEN = InputPriority()
+INPUT_PRIORITY = InputPriority()

@@ -22,9 +22,9 @@ from workbench.scheduler.busy_nodes import BusyNodes
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.runner import Runner, node_resources
 from workbench.scheduler.schedule import NodeResources
-from workbench.session.checkpoints import WIDE
-from workbench.session.input_priority import SCREEN
-from workbench.session.timeline import Timeline
+from workbench.session.input_priority import INPUT_PRIORITY
+from workbench.session.replay.checkpoints import LIVE_SPACING
+from workbench.session.replay.timeline import Timeline
 from workbench.state.nodes import happened_at
 
 _POLL_S = 0.2
@@ -69,7 +69,7 @@ class LiveSession:
                 assert self.runner.error
                 raise self.runner.error
         self.recorder = destination.open(plan.run.suite if plan else "watch")
-        self.timeline = Timeline(self.recorder.blocks, spacing=WIDE)
+        self.timeline = Timeline(self.recorder.blocks, spacing=LIVE_SPACING)
         self.timeline.read_all()
         self.notices: queue.SimpleQueue[str] = queue.SimpleQueue()  # for the user, from any thread
         self.saved: list[Path] = []
@@ -126,9 +126,9 @@ class LiveSession:
         if self.runner and self.runner.error and self.runner.error is not self.error:
             self.error = self.runner.error
             self.notices.put(str(self.error))
-        SCREEN.yield_to_ui()
+        INPUT_PRIORITY.yield_to_ui()
         recorded = self._record(events)
-        SCREEN.yield_to_ui()
+        INPUT_PRIORITY.yield_to_ui()
         disk_events = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
@@ -154,7 +154,9 @@ class LiveSession:
         return Runner(self._fleet, plan, unfit=lambda: unfit_nodes(self.timeline.head))
 
     def _poll(self) -> list[Event]:
-        events = self._fleet.poll(min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), SCREEN.yield_to_ui)
+        events = self._fleet.poll(
+            min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), INPUT_PRIORITY.yield_to_ui
+        )
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
 
     def _handle_request(self, request: RunPlan | str) -> None:
@@ -202,7 +204,7 @@ class LiveSession:
             self.notices.put(str(error))
             recorder = Recorder(None)
         self._saving.append(threading.Thread(target=self._save, args=(self.recorder,)))
-        self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=WIDE)
+        self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=LIVE_SPACING)
         self._saving[-1].start()
         return self._record([replace(event, time=run.time) for event in (*known, *xids)])
 

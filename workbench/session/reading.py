@@ -4,7 +4,7 @@ from pathlib import Path
 
 from workbench.analysis.compare.baseline import Baseline
 from workbench.recording.progress import progress_on_stderr
-from workbench.session.timeline import Timeline
+from workbench.session.replay.timeline import Timeline
 from workbench.state.fold import State
 
 

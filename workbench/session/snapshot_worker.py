@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline
-from workbench.analysis.snapshot import Results, Snapshot, SnapshotBuilder
-from workbench.session.input_priority import SCREEN
-from workbench.session.playback import PlaybackPosition
-from workbench.session.timeline import Cursor, Timeline
+from workbench.analysis.views.snapshot import Results, Snapshot, SnapshotBuilder
+from workbench.session.input_priority import INPUT_PRIORITY
+from workbench.session.replay.playback import PlaybackPosition
+from workbench.session.replay.timeline import Cursor, Timeline
 from workbench.state.fold import State
 
 _NOTICEABLE_S = 0.25
@@ -37,8 +37,8 @@ class SnapshotWorker:
 
     def __init__(self, baseline: Baseline | None, deliver: Callable[[], object]) -> None:
         of_head = AnalysisCache()
-        self._head_builder = SnapshotBuilder(baseline, of_head, SCREEN.yield_to_ui)
-        self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head), SCREEN.yield_to_ui)
+        self._head_builder = SnapshotBuilder(baseline, of_head, INPUT_PRIORITY.yield_to_ui)
+        self._seek_builder = SnapshotBuilder(baseline, AnalysisCache(of_head), INPUT_PRIORITY.yield_to_ui)
         self._deliver = deliver
         self._cursor: Cursor | None = None
         self._changed = threading.Condition()

@@ -19,7 +19,7 @@ from workbench.protocol.events import (
     Summary,
     Ticks,
 )
-from workbench.protocol.job_names import with_round_and_attempt
+from workbench.state.job_names import with_round_and_attempt
 from workbench.state.trace import Trace
 from workbench.state.trimmed_stats import TrimmedStats
 from workbench.state.usage import Usage
@@ -58,7 +58,7 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
     usage: dict[int, Usage] = {}
 
     @property
-    def described(self) -> Job | None:
+    def latest_status(self) -> Job | None:
         """The job's latest status event. None only if a gap took both its start and its end."""
         return self.end or self.start
 

@@ -5,7 +5,7 @@ import re
 import stat
 from pathlib import Path
 
-from workbench.protocol.decoding import decode_text
+from workbench.decoding import decode_text
 from workbench.protocol.errors import InputError
 from workbench.suite.errors import error_context, repr_short
 from workbench.suite.limits import MAX_FILE_BYTES, MAX_FILES, SizeLimit

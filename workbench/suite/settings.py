@@ -10,8 +10,8 @@ from workbench.catalog import WORKLOADS
 from workbench.catalog.base import Count, Positive, Whole
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import ObservationWindows
-from workbench.protocol.link_speed import parse_bit_s
 from workbench.suite.errors import nearest, repr_short
+from workbench.suite.link_speed import parse_bit_s
 from workbench.suite.merging import Marker, Tree, merge, value_at
 
 # `on_cpu` may change how an entry runs, but not what it is, whether it runs or what it counts for.

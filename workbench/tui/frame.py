@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from textual.message import Message
 
 from workbench.analysis.results import CauseCode, Report
-from workbench.analysis.snapshot import Results, Snapshot
+from workbench.analysis.views.snapshot import Results, Snapshot
 from workbench.tui.clock import Clock
 from workbench.tui.palette import Palette
 

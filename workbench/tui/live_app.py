@@ -16,7 +16,7 @@ from workbench.protocol.errors import InputError
 from workbench.reports import units
 from workbench.scheduler.run_plan import IfBusy, RunPlan, plan_run
 from workbench.session.live import LiveSession
-from workbench.session.playback import Playback
+from workbench.session.replay.playback import Playback
 from workbench.suite.loading import bundled_suites, load_suite
 from workbench.tui.dialogs.busy_nodes import BusyQuestion
 from workbench.tui.dialogs.choice_list import Choice, Choose

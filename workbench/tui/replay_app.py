@@ -7,10 +7,10 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 
 from workbench.analysis.compare.baseline import Baseline
-from workbench.analysis.snapshot import Results
-from workbench.session.playback import Playback
-from workbench.session.survey import surveyed
-from workbench.session.timeline import Timeline
+from workbench.analysis.views.snapshot import Results
+from workbench.session.replay.playback import Playback
+from workbench.session.replay.survey import indexing_in_background
+from workbench.session.replay.timeline import Timeline
 from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
 from workbench.tui.viewer import Viewer
@@ -56,6 +56,6 @@ def play(name: str, timeline: Timeline, *, offset_s: float, speed: float, baseli
     playback.go_to(playback.start + offset_s)
     playback.speed = speed
     app = ReplayApp(playback, name, baseline)
-    with surveyed(timeline, app.shown):
+    with indexing_in_background(timeline, app.shown):
         app.show()
     return app.return_code or 0

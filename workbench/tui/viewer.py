@@ -16,11 +16,11 @@ from textual.screen import Screen
 
 from workbench.analysis.compare.baseline import Baseline
 from workbench.analysis.results import CauseCode
-from workbench.analysis.snapshot import Results
+from workbench.analysis.views.snapshot import Results
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
-from workbench.session.input_priority import SCREEN
-from workbench.session.playback import Playback, parse_moment
+from workbench.session.input_priority import INPUT_PRIORITY
+from workbench.session.replay.playback import Playback, parse_moment
 from workbench.session.snapshot_worker import SnapshotRequest, SnapshotResult, SnapshotWorker
 from workbench.tui.app_base import BaseApp
 from workbench.tui.clock import Clock
@@ -116,7 +116,7 @@ class Viewer(BaseApp[None]):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key) and not event.is_forwarded:
-            SCREEN.claim()
+            INPUT_PRIORITY.claim()
         await super().on_event(event)
         if isinstance(event, events.Key | events.MouseUp) and self.is_running:
             self.set_timer(_AFTER_KEY_S, self._react)
@@ -124,7 +124,7 @@ class Viewer(BaseApp[None]):
     def _react(self) -> None:
         self._tick()
         self.paint()
-        self.call_after_refresh(SCREEN.release)
+        self.call_after_refresh(INPUT_PRIORITY.release)
 
     def _tick(self) -> None:
         self.advance()

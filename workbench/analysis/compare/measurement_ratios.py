@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.measurements import Labels, Measurement
 from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.outliers import HEALTHY_SCATTER
 from workbench.analysis.pairs import slow_with_every_partner
+from workbench.analysis.stats.outliers import HEALTHY_SCATTER
 from workbench.protocol.labels import metric_key
 
 _Quantity: TypeAlias = tuple[str, str, Labels]

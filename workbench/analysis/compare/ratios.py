@@ -5,7 +5,7 @@ import statistics
 from typing import Any, Literal, NamedTuple
 
 from workbench.analysis.results import Result
-from workbench.analysis.student_t import t_quantile
+from workbench.analysis.stats.student_t import t_quantile
 
 Verdict = Literal["slower", "faster", "same", "incomparable"]
 # Observations within a run share whatever differs between runs, so their scatter alone understates the error.

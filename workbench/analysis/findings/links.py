@@ -9,9 +9,9 @@ from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import P99_DEVIATIONS, Measurement, measurements_of
-from workbench.analysis.outliers import fastest_group
 from workbench.analysis.pairs import SLOW_SHARE, slow_with_every_partner
 from workbench.analysis.results import Finding
+from workbench.analysis.stats.outliers import fastest_group
 from workbench.protocol.events import Collective, Mimic, Node
 
 _MOST_GROUPS = 10

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.gpu_holder import gpu_holder
 from workbench.analysis.results import Finding
-from workbench.protocol.gpu_holder import gpu_holder
 from workbench.protocol.throttling import LOADED_PCT
 from workbench.protocol.times import spoken_duration
 from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner

@@ -9,11 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.drops import Drop, drop_in
 from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.measurements import Measurement, measurements_of
-from workbench.analysis.outliers import LogValue, PeerComparison, Straggler, find_stragglers
 from workbench.analysis.results import Action, Code, Finding, Severity
+from workbench.analysis.stats.drops import Drop, drop_in
+from workbench.analysis.stats.outliers import LogValue, PeerComparison, Straggler, find_stragglers
 from workbench.catalog import options_of
 from workbench.catalog.base import Part
 from workbench.protocol.throttling import REASONS

@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.drops import drop_in
 from workbench.analysis.findings.context import FindingContext, place_of
 from workbench.analysis.inventory_diff import SOFTWARE, differences, nccl_differences
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import Measurement, measurements_of
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Finding
+from workbench.analysis.stats.drops import drop_in
 
 _OBSERVATIONS = 5
 _WIDE = 0.2

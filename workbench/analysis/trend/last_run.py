@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from workbench.analysis.compare.ratios import Estimate, Ratio, ratio_fields
-from workbench.analysis.student_t import t_quantile
+from workbench.analysis.stats.student_t import t_quantile
 from workbench.analysis.trend.steps import LEAST_NOISE, fit_steps
 
 _LEAST_FREEDOM = 3

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from workbench.analysis.student_t import t_quantile
+from workbench.analysis.stats.student_t import t_quantile
 
 LEAST_NOISE = 0.003
 _LEAST_STEP = 0.02  # twice this for a step that only the last value shows

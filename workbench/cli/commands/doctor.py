@@ -19,14 +19,14 @@ _MARKS = {"ok": "✓", "warning": "!", "failed": "✗", "skipped": "○"}
 
 
 @click.command()
-@options.reaching
+@options.connection_options
 @options.json
-def doctor(json: bool, **reaching: Any) -> None:
+def doctor(json: bool, **connection: Any) -> None:
     """Check the nodes, and say how to fix each fault.
 
     It covers each node's link, key, driver, health, torch, ports, clock and versions.
     """
-    target = Target(**reaching)
+    target = Target(**connection)
     with connected(target) as fleet:
         checkup = run_doctor(fleet, None if target.embedded else key_path(target.key))
     with ignore_broken_pipe():

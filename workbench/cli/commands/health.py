@@ -21,13 +21,13 @@ _FAST_SAMPLES = ("--interval", "0.25")  # for an agent that we start
 
 
 @click.command()
-@options.reaching
+@options.connection_options
 @options.report_format
 @options.fail_on
 @click.option("--record", type=options.PATH, metavar="PATH", help="Save what was read as a recording.")
 @options.force
 @options.json
-def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **reaching: Any) -> None:
+def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **connection: Any) -> None:
     """Give each node a verdict within seconds, from what its hardware reports. Nothing is run.
 
     Exits 1 if a node fails, and 3 if one is unreachable and none fails otherwise.
@@ -35,7 +35,7 @@ def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool,
     gates = Gates(fail_on)
     if record:
         check_destination(record, force=force)
-    with connected(Target(extra_arguments=_FAST_SAMPLES, **reaching)) as fleet:
+    with connected(Target(extra_arguments=_FAST_SAMPLES, **connection)) as fleet:
         events, state = read_health(fleet)
     report = build_report(state)
     with ignore_broken_pipe():

@@ -8,9 +8,9 @@ from workbench import api
 from workbench.analysis.predict import prediction
 from workbench.cli import options
 from workbench.cli.output import print_json
-from workbench.protocol.link_speed import parse_bit_s
 from workbench.protocol.text import one_line
 from workbench.reports import units
+from workbench.suite.link_speed import parse_bit_s
 
 
 @click.command()

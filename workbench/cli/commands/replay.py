@@ -13,9 +13,9 @@ from workbench.cli.output import Printer, on_terminal
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block, in_time_order
 from workbench.recording.files import list_recordings, recordings_folder
-from workbench.session.playback import SPEEDS, parse_moment
 from workbench.session.reading import read_baseline
-from workbench.session.timeline import Timeline
+from workbench.session.replay.playback import SPEEDS, parse_moment
+from workbench.session.replay.timeline import Timeline
 from workbench.state.fold import State
 
 

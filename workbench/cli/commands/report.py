@@ -37,7 +37,7 @@ from workbench.session.gates import Gates
     metavar="SHARE",
     help="What --write-expect takes off (0.05).",
 )
-@options.reaching
+@options.connection_options
 @options.force
 @options.json
 def report(
@@ -54,7 +54,7 @@ def report(
     margin: float,
     force: bool,
     json: bool,
-    **reaching: Any,
+    **connection: Any,
 ) -> None:
     """Print a recording's results and findings.
 
@@ -65,7 +65,7 @@ def report(
         raise InputError("--margin is not a number: for 5%, give 0.05.")
     gates = Gates(fail_on, expect)
     if recording is not None:
-        if any(reaching.values()):
+        if any(connection.values()):
             raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
         result = api.read(recording).report(
             formula=formula, suite=suite, expect=gates.expected, since=since, until=until
@@ -74,7 +74,7 @@ def report(
         from workbench.cli.recall import recalled_state
 
         make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected)
-        result = make_report(recalled_state(reaching, since, until))
+        result = make_report(recalled_state(connection, since, until))
     else:
         raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
     if write_expect is not None:

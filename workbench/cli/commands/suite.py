@@ -23,7 +23,7 @@ def chosen_suite(
 
 @click.command()
 @click.argument("name", default="quick", metavar="[SUITE]")
-@options.choosing
+@options.selection_options
 @options.json
 def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: Sequence[str], json: bool) -> None:
     """Show a suite as it resolves, and what would run. Nothing runs.

@@ -20,7 +20,7 @@ until_option = click.option("--until", metavar="TIME", help="End there, written 
 
 
 @click.group(cls=LazyCommandGroup, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
-@options.reaching
+@options.connection_options
 @options.cpu_slots
 @options.live
 @since_option
@@ -38,7 +38,7 @@ def watch(
     json: bool,
     since: str | None,
     until: str | None,
-    **reaching: Any,
+    **connection: Any,
 ) -> None:
     """Benchmark GPU machines, watch them live, and replay every run.
 
@@ -65,9 +65,9 @@ def watch(
     if window and window.until is not None:
         from workbench.cli.recall import replay_window
 
-        replay_window(Target(**reaching), window, where, json=json)
+        replay_window(Target(**connection), window, where, json=json)
         return
-    with connected(Target(**reaching), backlog=True, window=window) as fleet:
+    with connected(Target(**connection), backlog=True, window=window) as fleet:
         fleet.require(everyone=False)
         session = LiveSession(fleet, where, None, duration)
         run_live_session(session, json=json, leave_after_run=False)

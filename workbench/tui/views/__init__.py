@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from workbench.analysis.snapshot import Snapshot
+from workbench.analysis.views.snapshot import Snapshot
 
 
 class Tab(NamedTuple):

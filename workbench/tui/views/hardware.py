@@ -5,7 +5,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.app import ComposeResult
 
-from workbench.analysis.hardware_table import Figure, HardwareRow
+from workbench.analysis.views.hardware_table import Figure, HardwareRow
 from workbench.reports import units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text

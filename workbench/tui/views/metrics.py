@@ -8,7 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from workbench.analysis.observations import ChartedMetric
+from workbench.analysis.views.observations import ChartedMetric
 from workbench.reports import units
 from workbench.reports.plots import Plot
 from workbench.tui.frame import Frame

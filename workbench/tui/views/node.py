@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Grid, Horizontal
 
 from workbench.analysis.results import CauseCode
-from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.analysis.views.snapshot import GpuView, NodeView
 from workbench.protocol import readings
 from workbench.protocol.readings import Group
 from workbench.reports.phrases import SEVERITY_MARKS

@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 
-from workbench.analysis.snapshot import LISTED_NODES
+from workbench.analysis.views.snapshot import LISTED_NODES
 from workbench.reports.plots import TIMES, Line, Plot, with_outliers_named
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from workbench.analysis.observations import ChartedMetric, PlaceSeries
 from workbench.analysis.results import MetricResult
 from workbench.analysis.sweeps import CollectiveSweep, TicksSweep
+from workbench.analysis.views.observations import ChartedMetric, PlaceSeries
 from workbench.reports import plots, units
 from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis

@@ -8,8 +8,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.processes import ProcessRow
-from workbench.analysis.snapshot import Snapshot
+from workbench.analysis.views.processes import ProcessRow
+from workbench.analysis.views.snapshot import Snapshot
 from workbench.reports import units
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import safe_text

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 from rich.text import Text
 
-from workbench.analysis.processes import processes_of
-from workbench.analysis.snapshot import GpuView, NodeView
+from workbench.analysis.views.processes import processes_of
+from workbench.analysis.views.snapshot import GpuView, NodeView
 from workbench.protocol import readings
 from workbench.protocol.events import Device, Diagnostics, Event, Gpu, Node
 from workbench.protocol.readings import Group, Reading, Unit

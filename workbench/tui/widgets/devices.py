@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from workbench.analysis.activity import DeviceJob
-from workbench.analysis.snapshot import LISTED_NODES, GpuView, NodeView
+from workbench.analysis.views.activity import DeviceJob
+from workbench.analysis.views.snapshot import LISTED_NODES, GpuView, NodeView
 from workbench.protocol.events import Gpu
 from workbench.reports import phrases, units
 from workbench.tui.frame import DeviceId, Frame, SelectDevice

@@ -7,9 +7,9 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.hardware_table import BenchmarkColumn, Figure, HardwareRow, HardwareTable
 from workbench.analysis.results import FAILURES
-from workbench.analysis.snapshot import LISTED_NODES
+from workbench.analysis.views.hardware_table import BenchmarkColumn, Figure, HardwareRow, HardwareTable
+from workbench.analysis.views.snapshot import LISTED_NODES
 from workbench.reports import units
 from workbench.reports.phrases import SEVERITY_MARKS
 from workbench.tui.frame import DeviceId, Frame, SelectDevice

@@ -13,10 +13,10 @@ from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
 
-from workbench.analysis.heatmap import METRICS, Cell, HeatMapModel, HeatRow
-from workbench.analysis.processes import outside_job
 from workbench.analysis.results import Verdict
-from workbench.analysis.snapshot import NodeView
+from workbench.analysis.views.heatmap import METRICS, Cell, HeatMapModel, HeatRow
+from workbench.analysis.views.processes import outside_job
+from workbench.analysis.views.snapshot import NodeView
 from workbench.protocol.text import one_line
 from workbench.reports import units
 from workbench.reports.phrases import SEVERITY_MARKS

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
-from workbench.analysis.activity import RunningBenchmark
 from workbench.analysis.results import BenchmarkResult
+from workbench.analysis.views.activity import RunningBenchmark
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import left_right, meter, safe_text

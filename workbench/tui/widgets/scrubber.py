@@ -8,8 +8,8 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 
-from workbench.analysis.activity import Span
 from workbench.analysis.results import Finding
+from workbench.analysis.views.activity import Span
 from workbench.protocol.text import one_line
 from workbench.tui.frame import Frame, Seek
 from workbench.tui.memo import keep_latest

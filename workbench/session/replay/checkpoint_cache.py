@@ -20,7 +20,7 @@ import platformdirs
 from workbench.protocol.events import Event
 from workbench.recording.blocks import Span
 from workbench.recording.journal import journal_path
-from workbench.session.checkpoints import Checkpoint, Checkpoints
+from workbench.session.replay.checkpoints import Checkpoint, Checkpoints
 from workbench.state.fold import State
 
 _TRAILER = struct.Struct("<II")  # the length and CRC-32 of the table of contents before it

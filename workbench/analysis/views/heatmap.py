@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.analysis.results import Finding, Verdict
-from workbench.analysis.snapshot import GpuView, NodeView, Results
+from workbench.analysis.views.snapshot import GpuView, NodeView, Results
 from workbench.protocol.events import Gpu, Host
 
 _BADNESS: dict[Verdict, int] = {"pass": 0, "warn": 1, "fail": 2}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.times import clock_time, duration_s, local_time, spoken_duration
-from workbench.session.timeline import Timeline
+from workbench.session.replay.timeline import Timeline
 
 SPEEDS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0)
 # The newest events are still on their way to the journal, so a cursor this close to now simply follows it.

@@ -32,8 +32,8 @@ class Spacing(NamedTuple):
     bytes_per_event: int
 
 
-CLOSE = Spacing(4000, 64)  # after each block, up to about a hundred nodes
-WIDE = Spacing(4000, 6)  # for a live view, which is seldom rewound and must stay light
+REPLAY_SPACING = Spacing(4000, 64)  # after each block, up to about a hundred nodes
+LIVE_SPACING = Spacing(4000, 6)  # for a live view, which is seldom rewound and must stay light
 
 
 class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
@@ -47,14 +47,14 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
 
 
 # Each benchmark's jobs by the piece that they were read from, with their event count then. Unchanged ones are reused.
-Kept: TypeAlias = dict[_Piece, tuple[BenchmarkJobs, int]]
+DecodedJobs: TypeAlias = dict[_Piece, tuple[BenchmarkJobs, int]]
 
 
 class Checkpoints:
     """One thread adds them, and any may restore one. They are only a cache: losing some costs time, nothing else."""
 
     def __init__(
-        self, file: BinaryIO | None, known: list[Checkpoint] | None = None, *, spacing: Spacing = CLOSE
+        self, file: BinaryIO | None, known: list[Checkpoint] | None = None, *, spacing: Spacing = REPLAY_SPACING
     ) -> None:
         self.file = file
         self.known = known or [Checkpoint()]
@@ -90,7 +90,7 @@ class Checkpoints:
     def before(self, time: float) -> Checkpoint:
         return self.known[bisect_right(self.known, time, key=attrgetter("time")) - 1]
 
-    def restore(self, checkpoint: Checkpoint, kept: Kept | None = None) -> tuple[State, int]:
+    def restore(self, checkpoint: Checkpoint, kept: DecodedJobs | None = None) -> tuple[State, int]:
         """The state, and how many blocks it holds. Jobs in `kept` are used again, and new ones are put there."""
         kept = {} if kept is None else kept
         if checkpoint.core:

@@ -9,9 +9,9 @@ from workbench.protocol.events import Event
 from workbench.recording.blocks import Block, blocks_of
 from workbench.recording.files import is_foreign, open_recording, recording_path
 from workbench.recording.progress import Progress, no_progress
-from workbench.session.checkpoint_cache import Index, load_index, remove_index, save_index, scratch_file
-from workbench.session.checkpoints import CLOSE, Checkpoint, Checkpoints, Kept, Spacing
-from workbench.session.folding import apply_blocks
+from workbench.session.replay.checkpoint_cache import Index, load_index, remove_index, save_index, scratch_file
+from workbench.session.replay.checkpoints import REPLAY_SPACING, Checkpoint, Checkpoints, DecodedJobs, Spacing
+from workbench.session.replay.folding import apply_blocks
 from workbench.state.fold import State
 
 # The distance between a finished recording's checkpoints. Each costs in proportion to the fleet.
@@ -22,7 +22,7 @@ _GPUS_PER_STEP_BLOCK = 128
 class Timeline:
     """`head` has every event so far. One thread adds to it, and others hold `lock` while they read it."""
 
-    def __init__(self, blocks: Sequence[Block], *, spacing: Spacing = CLOSE) -> None:
+    def __init__(self, blocks: Sequence[Block], *, spacing: Spacing = REPLAY_SPACING) -> None:
         self.blocks = blocks
         self.lock = threading.Lock()
         self.head = State()
@@ -31,7 +31,7 @@ class Timeline:
         self.share_read = 0.0
         self.head_analysed = threading.Event()  # once a screen has the results at the end
         self.checkpoints = Checkpoints(scratch_file(), spacing=spacing)
-        self.finished: Kept = {}  # the head's jobs, if nothing can change them any more
+        self.finished: DecodedJobs = {}  # the head's jobs, if nothing can change them any more
         self._recording: Path | None = None  # if it is finished
         self._has_index = False
 
@@ -66,7 +66,7 @@ class Timeline:
             self.share_read = share
             on_progress(share)
 
-        kept: Kept = {}
+        kept: DecodedJobs = {}
         state, start = self.checkpoints.restore(self.checkpoints.known[-1], kept)
         self.drop_damaged_index()
         if start == len(self.blocks):
@@ -109,7 +109,7 @@ class Cursor:
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self._kept: Kept = {}
+        self._kept: DecodedJobs = {}
         self._checkpoints = timeline.checkpoints
         self._restore(timeline.checkpoints.before(-math.inf))
 

@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from workbench.analysis.student_t import t_quantile
+from workbench.analysis.stats.student_t import t_quantile
 
 Subject = TypeVar("Subject", bound=Hashable)
 

@@ -8,24 +8,11 @@ from functools import cached_property, lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from workbench.analysis.activity import (
-    DeviceJob,
-    RunningBenchmark,
-    Span,
-    activity,
-    occupants,
-    open_jobs,
-    spans,
-)
 from workbench.analysis.cache import AnalysisCache
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
 from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.fleet_totals import FleetTotals
-from workbench.analysis.hardware_table import HardwareTable, hardware_table
 from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.observations import ChartedMetric, PlaceSeries, charted_metrics, rate_series
 from workbench.analysis.pairs import PairMatrix, pair_matrices
-from workbench.analysis.processes import ProcessRow, outside_job, processes_of
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report
 from workbench.analysis.sweeps import (
@@ -36,6 +23,19 @@ from workbench.analysis.sweeps import (
     mimic_sweeps,
     ticks_sweeps,
 )
+from workbench.analysis.views.activity import (
+    DeviceJob,
+    RunningBenchmark,
+    Span,
+    activity,
+    occupants,
+    open_jobs,
+    spans,
+)
+from workbench.analysis.views.fleet_totals import FleetTotals
+from workbench.analysis.views.hardware_table import HardwareTable, hardware_table
+from workbench.analysis.views.observations import ChartedMetric, PlaceSeries, charted_metrics, rate_series
+from workbench.analysis.views.processes import ProcessRow, outside_job, processes_of
 from workbench.protocol.events import Device, Diagnostics, Gpu, Host, Log, Node, Port
 from workbench.state.fold import Notable, State
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place, Series

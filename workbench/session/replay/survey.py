@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from workbench.protocol.errors import InputError
-from workbench.session.timeline import Timeline
+from workbench.session.replay.timeline import Timeline
 
 
 class _Stopped(Exception):
@@ -13,7 +13,7 @@ class _Stopped(Exception):
 
 
 @contextmanager
-def surveyed(timeline: Timeline, first_frame: threading.Event) -> Iterator[None]:
+def indexing_in_background(timeline: Timeline, first_frame: threading.Event) -> Iterator[None]:
     """The work is done in a thread. It waits for `first_frame`, which it would only hold up."""
     stop = threading.Event()
 

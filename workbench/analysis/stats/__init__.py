@@ -1,0 +1,1 @@
+"""Statistics: the norm among peers, outliers and drops."""

@@ -1,0 +1,1 @@
+"""What the screens draw, worked out from the state and the report."""

@@ -1,0 +1,1 @@
+"""Replaying and seeking a recording."""
