@@ -1,3 +1,3 @@
 """All that the workbench, its agents and their workers must agree on."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
