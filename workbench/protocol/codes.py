@@ -28,6 +28,11 @@ if TYPE_CHECKING:
         "visible_devices",
         "xid",
         "xid_unwatched",
+        # Lines of the kernel log, beside Xids.
+        "booted",
+        "driver_loaded",
+        "gpu_off_bus",
+        "gpu_rejected",
         # Faults that an agent remembers for a viewer that was not there.
         "hw_slowdown",
         "hw_thermal",

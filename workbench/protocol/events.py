@@ -79,6 +79,8 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     rdma_active_ports: tuple[str, ...] | None = None  # such as mlx5_0:1
     locked_memory_limit_bytes: Int | None = None  # None where nothing limits the workers
     pci_gpu_count: Int | None = None  # GPUs on the PCI bus, whether or not the driver lists them
+    nvswitch_count: Int | None = None  # NVSwitches on the PCI bus
+    pci_adapters: tuple[str, ...] | None = None  # the PCI addresses of adapters that should have an RDMA device
     gpus_hidden: bool | None = None  # a cgroup or a container keeps some of the node's GPUs from the agent
     kernel_log: bool | None = None  # whether the agent can read it
     driver: str | None = None
@@ -111,10 +113,17 @@ class Device(Event, tag="device", kw_only=True, frozen=True):
     card_pcie_gen: Int | None = None  # the card's own limits
     card_pcie_width: Int | None = None
     pci_device_id: str | None = None  # four hex digits in lower case: 2330
+    pci_subsystem_id: str | None = None  # likewise
+    path_pcie_gen: Int | None = None  # the slowest link between the card and the CPU; None where that path is hidden
+    path_pcie_width: Int | None = None
+    c2c: bool | None = None  # it reaches its CPU over NVLink-C2C, and not over PCIe
+    virtualization: str | None = None  # "none" on bare metal, "passthrough" or "vgpu" in a guest, "host" of vGPUs
+    max_temp_c: float | None = None  # its own limit for operation
     serial: str | None = None
     default_power_limit_w: float | None = None
     cpu_affinity: str | None = None  # the nearest CPUs: 0-19,40-59
     mig: bool | None = None
+    mig_instances: Int | None = None
     usable: bool = True
 
 
@@ -142,6 +151,7 @@ class Gpu(Event, tag="gpu", kw_only=True, frozen=True):
     bench: str | None = None
     job: str | None = None
     stalled_s: float | None = None  # how long a stalled GPU has not answered
+    failed_readings: tuple[str, ...] | None = None  # fields that are None because the driver answered with an error
     util_pct: float | None = None
     mem_util_pct: float | None = None
     sm_active_pct: float | None = None
@@ -187,11 +197,17 @@ class Diagnostics(Event, tag="diagnostics", kw_only=True, frozen=True):
     remap_failed: bool | None = None
     retired_pages: Int | None = None  # GPUs before Ampere retire pages instead
     retirement_pending: bool | None = None
+    sram_threshold_exceeded: bool | None = None  # both outlast a reboot, unlike the counts of ECC errors
+    unrepairable_memory: bool | None = None
+    repair_pending: bool | None = None  # of a memory channel or a TPC
     recovery_action: str | None = None  # the driver's advice: "none", "reset the GPU", "reboot the node"
     nvlinks_up: Int | None = None  # 0, with none down, on a card that has no NVLink
     nvlinks_down: tuple[Int, ...] | None = None  # their link numbers
     nvlink_errors: Int | None = None
-    fabric: str | None = None  # "none" where there is none, "ok", "not started", "starting", "failed", "unhealthy"
+    nvlink_crc_errors: Int | None = None  # those of `nvlink_errors` that are CRC errors; None from NVLink 5 on
+    nvlink_recoveries: Int | None = None  # those that are replays and recoveries
+    nvlink_peers: Int | None = None  # the node's other GPUs that it can access over NVLink
+    fabric: str | None = None  # "none" where there is none, "ok", or a fault: "not started", "failed", "degraded"
     temp_margin_c: float | None = None  # degrees left until the GPU starts to throttle
     # Time spent throttled, since the driver loaded.
     power_cap_s: float | None = None
@@ -214,6 +230,19 @@ class Port(Event, tag="port", kw_only=True, frozen=True):
     link_recoveries: Int | None = None
     symbol_errors: Int | None = None
     receive_errors: Int | None = None
+    carrier_changes: Int | None = None  # of an Ethernet port, up and down
+    # What an EFA adapter counts instead.
+    receive_drops: Int | None = None
+    retransmit_timeouts: Int | None = None
+    unresponsive_remotes: Int | None = None
+    impaired_remotes: Int | None = None
+    # Its adapter.
+    model: str | None = None  # such as MT4129, or EFA
+    guid: str | None = None
+    firmware: str | None = None
+    pci_bus_id: str | None = None
+    virtual_function: bool | None = None
+    manages_switches: bool | None = None  # it leads only to the baseboard's NVSwitches
 
 
 class JobEvent(Event, kw_only=True, frozen=True):
@@ -394,6 +423,9 @@ class Alert(Event, tag="alert", kw_only=True, frozen=True):
     xid: Int | None = None
     fatal: bool | None = None  # what the kernel log calls an NVLink Xid or an NVSwitch SXid
     port: str | None = None
+    pci_bus_id: str | None = None  # of the device that a line of the kernel log names
+    pci_device_id: str | None = None
+    recovery_action: str | None = None  # the new one, in Xid 154
     age_s: float | None = None  # set when it happened this long before `time`, while nobody was watching
 
 
