@@ -23,10 +23,11 @@ def differences(pinned, found, path="report"):
         yield f"{path}: {pinned!r} became {found!r}"
 
 
-@pytest.mark.parametrize("name", ["sample-quick-cpu", "sample-mimic-links"])
-def test_the_report_of_a_sample_keeps_its_fields(bench, name):
-    report = bench.run("report", ROOT / "recordings" / f"{name}.parquet", "--json").report
-    assert list(differences(json.loads((PINNED / f"{name}.json").read_text()), report)) == []
+@pytest.mark.parametrize("pinned", sorted(PINNED.glob("*.json")), ids=lambda path: path.stem)
+def test_the_report_of_a_sample_keeps_its_fields(bench, pinned):
+    folder = ROOT / "recordings" if pinned.name.startswith("sample") else PINNED
+    report = bench.run("report", folder / f"{pinned.stem}.parquet", "--json").report
+    assert list(differences(json.loads(pinned.read_text()), report)) == []
 
 
 @pytest.mark.parametrize(
