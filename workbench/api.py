@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
+from workbench.analysis.checks.site.expectations import Expectation
 from workbench.analysis.compare.columns import MAX_RECORDINGS
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import Comparison, compare_runs
-from workbench.analysis.expectations import Expectation
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula, Report
 from workbench.protocol.errors import InputError

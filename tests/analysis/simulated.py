@@ -4,7 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from workbench.analysis.unfit_nodes import unfit_nodes
+from workbench.analysis.verdicts.unfit_nodes import unfit_nodes
 from workbench.protocol.events import Job
 from workbench.protocol.simulated_faults import Fault
 from workbench.scheduler.run_plan import plan_run

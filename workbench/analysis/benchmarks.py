@@ -69,7 +69,7 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
     counted = [job for job in jobs if job.counts]
     rates = TrimmedStats.pooled(job.leader.rates for job in counted)
     pooled = rates.summary()
-    usages = [usage for job in counted for part in job.parts for usage in part.usage.values()]
+    usages = [usage for job in counted for node_job in job.node_jobs for usage in node_job.usage.values()]
     energies = [usage.energy_mj for usage in usages if usage.energy_mj is not None]
     # A node whose jobs all failed before their first observation is the worst, and must pull the median down.
     scores = {node: 0.0 for job in counted if job.status in FAILURES for node in job.nodes} if nodes else {}
@@ -135,9 +135,9 @@ def _fraction(spread: float | None, summary: Stats | None) -> float | None:
 def _peak_memory(jobs: Sequence[JobResult]) -> float | None:
     by_device: dict[tuple[str, int], list[Usage]] = defaultdict(list)
     for job in jobs:
-        for part in job.parts:
-            for gpu, usage in part.usage.items():
-                by_device[part.node, gpu].append(usage)
+        for node_job in job.node_jobs:
+            for gpu, usage in node_job.usage.items():
+                by_device[node_job.node, gpu].append(usage)
     return max((peak for usages in by_device.values() if (peak := peak_memory_mib(usages)) is not None), default=None)
 
 

@@ -50,6 +50,6 @@ class AnalysisCache:
                 return finished[2]
         entry = state.benchmarks.get(bench)
         analysis = BenchmarkAnalysis(bench, job_results_of(bench_jobs, live=live), entry.definition if entry else None)
-        if all(part.end for job in analysis.jobs for part in job.parts):
+        if all(node_job.end for job in analysis.jobs for node_job in job.node_jobs):
             self._finished[bench] = bench_jobs, version, analysis
         return analysis

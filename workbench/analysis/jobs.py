@@ -20,7 +20,7 @@ class JobResult(msgspec.Struct, frozen=True, gc=False):
     gpu: int | None
     ngpu: int | None
     leader: JobState  # the part that measures
-    parts: tuple[JobState, ...]
+    node_jobs: tuple[JobState, ...]
     other_unit: bool = False  # its rates are in another unit than most of its benchmark's, so they enter no figure
 
     @property
@@ -46,9 +46,11 @@ def job_results(state: State, *, live: bool) -> dict[str, list[JobResult]]:
 
 def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> list[JobResult]:
     latest: dict[str, tuple[int, str]] = {}
-    for job, parts in bench_jobs.jobs.items():
+    for job, node_jobs in bench_jobs.jobs.items():
         # A resumed run repeats a job that was cut short, and only the last attempt stands.
-        if latest_status := next((part.latest_status for part in parts.values() if part.latest_status), None):
+        if latest_status := next(
+            (node_job.latest_status for node_job in node_jobs.values() if node_job.latest_status), None
+        ):
             first = latest_status.retry_of or job
             latest[first] = max(latest.get(first, (0, "")), (latest_status.attempt or 1, job))
     jobs = (latest[first][1] for first in sorted(latest))
@@ -68,13 +70,13 @@ def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobRes
         [only] = by_node.values()
         if end := only.end:
             return JobResult(job, end.status, end.message, end.nodes or (only.node,), end.gpu, end.ngpu, only, (only,))
-    parts = tuple(by_node[node] for node in sorted(by_node))
-    latest_status = next((part.latest_status for part in parts if part.latest_status), None)
+    node_jobs = tuple(by_node[node] for node in sorted(by_node))
+    latest_status = next((node_job.latest_status for node_job in node_jobs if node_job.latest_status), None)
     if latest_status is None:
         return None
-    nodes = latest_status.nodes or (parts[0].node,)
-    ends = sorted((part.end for part in parts if part.end), key=lambda end: end.time)
-    leader = by_node.get(nodes[0], parts[0])
+    nodes = latest_status.nodes or (node_jobs[0].node,)
+    ends = sorted((node_job.end for node_job in node_jobs if node_job.end), key=lambda end: end.time)
+    leader = by_node.get(nodes[0], node_jobs[0])
     # With the workbench away, nobody stops a command's other nodes, and they fail once its first has all it needs.
     done = leader.rate.time if leader.rate and leader.progress == 1 and leader.status == "ok" else math.inf
     bad = [end for end in ends if end.status != "ok" and end.time <= done]
@@ -83,8 +85,8 @@ def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobRes
     status: JobStatus
     if decisive:
         status, message = decisive.status, decisive.message
-    elif len(ends) == len(parts):
+    elif len(ends) == len(node_jobs):
         status, message = "ok", None
     else:
         status, message = ("running", None) if live else ("cancelled", "The recording ends before this job did.")
-    return JobResult(job, status, message, nodes, latest_status.gpu, latest_status.ngpu, leader, parts)
+    return JobResult(job, status, message, nodes, latest_status.gpu, latest_status.ngpu, leader, node_jobs)

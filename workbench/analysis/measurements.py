@@ -13,7 +13,7 @@ from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.results import FAILURES
 from workbench.catalog import metric_spec
-from workbench.catalog.base import Part
+from workbench.catalog.base import Component
 from workbench.protocol.events import Collective, Mimic, Ticks
 from workbench.protocol.labels import labels_of, metric_key
 from workbench.state.jobs import MetricState
@@ -42,7 +42,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     observations: int
     nodes: tuple[str, ...]
     gpu: int | None = None
-    part: Part | None  # what it tests; with none, it is not judged against peers
+    component: Component | None  # what it tests; with none, it is not judged against peers
     headline: bool = True  # false for all but the largest size of a collective's sweep
     steady: bool = False  # a fall over time is a fault, even on every device at once
     jobs: tuple[JobResult, ...]
@@ -97,7 +97,7 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
     metrics: list[tuple[JobResult, str, MetricState]] = []
     kinds = {"ticks": _ticks, "collectives": _collectives, "mimic": _mimic}
     sweeps = [sweep for kind, sweep in kinds.items() if any(getattr(job.leader, kind) for job in analysis.jobs)]
-    has_metrics = any(part.metrics for job in analysis.jobs for part in job.parts)
+    has_metrics = any(own.metrics for job in analysis.jobs for own in job.node_jobs)
     for attempts in by_place.values():
         jobs = tuple([job for job in attempts if job.status not in FAILURES] or attempts)
         if rate := _rate(analysis.bench, jobs):
@@ -105,7 +105,7 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
         for sweep in sweeps:
             found += sweep(analysis.bench, jobs)
         if has_metrics:
-            metrics += [(job, part.node, each) for job in jobs for part in job.parts for each in part.metrics.values()]
+            metrics += [(job, own.node, each) for job in jobs for own in job.node_jobs for each in own.metrics.values()]
     return [*found, *_metrics(analysis, metrics)]
 
 
@@ -130,7 +130,7 @@ def _rate(bench: str, jobs: tuple[JobResult, ...]) -> Measurement | None:
         observations=rates.count,
         nodes=jobs[0].nodes,
         gpu=jobs[0].gpu,
-        part="compute",
+        component="compute",
         jobs=jobs,
         traces=tuple(job.leader.trace for job in jobs),
     )
@@ -171,7 +171,7 @@ def _metric(analysis: BenchmarkAnalysis, same: Sequence[tuple[JobResult, str, Me
         observations=values.count,
         nodes=first_job.nodes if event.gpu is None else (node,),
         gpu=event.gpu,
-        part=spec.part if spec else "compute",
+        component=spec.component if spec else "compute",
         steady=spec is not None and spec.steady,
         jobs=tuple(job for job, _, _ in same),
         traces=tuple(state.trace for _, _, state in same),
@@ -205,7 +205,7 @@ def _ticks(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:
             observations=len(seconds) or len(same),
             nodes=jobs[0].nodes,
             gpu=jobs[0].gpu,
-            part="compute",
+            component="compute",
             jobs=jobs,
         )
 
@@ -242,7 +242,7 @@ def _collectives(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measuremen
                     std=None if row.p99_us is None else max(0, row.p99_us / row.time_us - 1) / P99_DEVIATIONS,
                     observations=row.iters or 1,
                     nodes=jobs[0].nodes,
-                    part=None if size < BANDWIDTH_BYTES else "nvlink" if len(jobs[0].nodes) == 1 else "network",
+                    component=None if size < BANDWIDTH_BYTES else "nvlink" if len(jobs[0].nodes) == 1 else "network",
                     headline=size == largest,
                     jobs=jobs,
                 )
@@ -272,6 +272,6 @@ def _mimic(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:
                     std=_relative_deviation(times_us),
                     observations=len(times_us),
                     nodes=jobs[0].nodes,
-                    part="nvlink" if len(jobs[0].nodes) == 1 else "network",
+                    component="nvlink" if len(jobs[0].nodes) == 1 else "network",
                     jobs=jobs,
                 )

@@ -1,7 +1,7 @@
 """Where a benchmark lacks the GPU samples that its peak memory and energy rest on."""
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.node_names import natural_sort_key
 from workbench.state.jobs import JobState
 
@@ -10,16 +10,18 @@ _AT_THE_EDGES = 3  # samples that may fall just outside a job
 
 
 def nodes_missing_samples(analysis: BenchmarkAnalysis, context: FindingContext) -> tuple[str, ...]:
-    parts = [part for job in analysis.jobs if job.counts for part in job.parts]
-    if not any(part.usage for part in parts):  # It ran on CPUs, or has no such figures.
+    node_jobs = [node_job for job in analysis.jobs if job.counts for node_job in job.node_jobs]
+    if not any(node_job.usage for node_job in node_jobs):  # It ran on CPUs, or has no such figures.
         return ()
     intervals_s = {name: each.interval_s for name, each in context.inventories.items() if not each.cpu_slots}
-    nodes = {part.node for part in parts if _lacks_samples(part, intervals_s.get(part.node))}
+    nodes = {node_job.node for node_job in node_jobs if _lacks_samples(node_job, intervals_s.get(node_job.node))}
     return tuple(sorted(nodes, key=natural_sort_key))
 
 
-def _lacks_samples(part: JobState, interval_s: float | None) -> bool:
-    if not (part.start and part.end and interval_s):
+def _lacks_samples(node_job: JobState, interval_s: float | None) -> bool:
+    if not (node_job.start and node_job.end and interval_s):
         return False
-    least = _LEAST_SHARE * (part.end.time - part.start.time) / interval_s - _AT_THE_EDGES
-    return least > 0 and any(gpu not in part.usage or part.usage[gpu].samples < least for gpu in part.start.gpus)
+    least = _LEAST_SHARE * (node_job.end.time - node_job.start.time) / interval_s - _AT_THE_EDGES
+    return least > 0 and any(
+        gpu not in node_job.usage or node_job.usage[gpu].samples < least for gpu in node_job.start.gpus
+    )

@@ -36,7 +36,7 @@ class References:
         device = gpu.device if gpu else None
         if device is None or device.mig or (node.inventory and node.inventory.cpu_slots):
             return None
-        if measurement.part == "network":
+        if measurement.component == "network":
             return self._port_rate(measurement.node)
         card = device.model, device.pci_device_id, device.default_power_limit_w, device.max_pcie_gen
         key = (*card, device.max_pcie_width, measurement.metric, measurement.labels)
@@ -63,12 +63,12 @@ class References:
         labels = dict(measurement.labels)
         for models in (self._own, GPU_MODELS):
             model = find_model(device.model, device.pci_device_id, models)
-            if model is None or (measurement.part == "compute" and not _same_power(model, device)):
+            if model is None or (measurement.component == "compute" and not _same_power(model, device)):
                 continue
             for key, figure in model.figures.items():
                 if key_matches(key, measurement.metric, labels):
                     return figure if figure.value else None
-        return _pcie_link(device) if measurement.part == "pcie" else None
+        return _pcie_link(device) if measurement.component == "pcie" else None
 
     def _port_rate(self, name: str) -> ReferenceFigure | None:
         """One GPU's share of the node's fastest ports."""

@@ -7,10 +7,15 @@ import msgspec
 
 from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs, without_broken_nodes
 from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
-from workbench.analysis.expectations import Expectation, acceptance_of, missed_expectations, stored_expectation
-from workbench.analysis.findings import find
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.job_shortfalls import JobCoverage, job_shortfalls, unchecked_by_jobs
+from workbench.analysis.checks.context import FindingContext
+from workbench.analysis.checks.jobs.completion import JobCoverage, job_shortfalls, unchecked_by_jobs
+from workbench.analysis.checks.site.expectations import (
+    Expectation,
+    acceptance_of,
+    missed_expectations,
+    stored_expectation,
+)
+from workbench.analysis.checks.table import find
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import natural_sort_key
@@ -20,7 +25,7 @@ from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.analysis.unchecked import unchecked_hardware
 from workbench.analysis.untested import Untested
-from workbench.analysis.verdicts import Shortfall, findings_by_node, with_verdict, worst_verdict
+from workbench.analysis.verdicts.node_verdict import Shortfall, findings_by_node, with_verdict, worst_verdict
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
 from workbench.state.fold import State

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow
-from workbench.catalog.base import Part
+from workbench.catalog.base import Component
 from workbench.protocol.events import JobStatus
 
 Formula: TypeAlias = Literal["plus-one", "plain", "per-gpu"]
@@ -81,7 +81,7 @@ class Finding(msgspec.Struct, frozen=True):
     bench: str | None = None
     others: tuple[str, ...] = ()
     action: Action | None = None  # every warning and error has one
-    part: Part | None = None  # what was slow
+    part: Component | None = None  # what was slow
     cause: Code | None = None  # the finding at the same place that explains this one
 
 

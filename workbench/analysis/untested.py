@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import NodeResult, Report
-from workbench.analysis.verdicts import Shortfall
+from workbench.analysis.verdicts.node_verdict import Shortfall
 from workbench.state.fold import State
 
 

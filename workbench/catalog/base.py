@@ -31,7 +31,7 @@ _NEUTRAL = "does not change the work"
 # An option that leaves a step's work as it is, so results that differ in it are comparable. Any other changes the work.
 Neutral: TypeAlias = Annotated[Value, _NEUTRAL]
 
-Part: TypeAlias = Literal["compute", "memory", "pcie", "nvlink", "network"]
+Component: TypeAlias = Literal["compute", "memory", "pcie", "nvlink", "network"]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class MetricSpec:
 
     name: str
     unit: str
-    part: Part | None = None  # what it tests; with none, it is not judged against peers
+    component: Component | None = None  # what it tests; with none, it is not judged against peers
     higher_is_better: bool = True
     # What a healthy simulated A100 gives, by labels such as "dtype=bf16", or by "". Without one it is not simulated.
     simulated: Mapping[str, float] = field(default_factory=dict)

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.analysis.findings.causes import SYMPTOMS
 from workbench.analysis.metric_summaries import metric_summaries
 from workbench.analysis.results import Report
+from workbench.analysis.verdicts.causes import SYMPTOMS
 from workbench.reports import units
 
 LOWEST, HIGHEST = 0.2, 1.2  # the scale, in shares of the norm

@@ -6,7 +6,7 @@ from typing import get_args
 
 import msgspec
 
-from workbench.analysis.expectations import Expectation, stored_expectation
+from workbench.analysis.checks.site.expectations import Expectation, stored_expectation
 from workbench.analysis.gates import GateResult, findings_gate
 from workbench.analysis.results import Code, Report
 from workbench.protocol.errors import InputError

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workbench.analysis.unfit_nodes import unfit_nodes
+from workbench.analysis.verdicts.unfit_nodes import unfit_nodes
 from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run

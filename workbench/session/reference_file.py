@@ -16,7 +16,10 @@ from workbench.suite.reading import read_mapping
 
 _PCI_ID = re.compile(r"pci:([0-9a-f]{4})", re.IGNORECASE)
 _LABEL = re.compile(r"[^=/]+=[^=/]+")
-_METRICS = {"busbw_gb_s", *(spec.name for each in WORKLOADS.values() for spec in each.options.metrics if spec.part)}
+_METRICS = {
+    "busbw_gb_s",
+    *(spec.name for each in WORKLOADS.values() for spec in each.options.metrics if spec.component),
+}
 
 
 def read_reference(path: Path) -> list[GpuModel]:

@@ -103,7 +103,7 @@ class State(msgspec.Struct):
         GPU_HISTORY.add(history, sample)
         if sample.job is not None:
             bench = sample.bench or ""
-            self.jobs_of(bench).part(sample.job, bench, node).add_sample(sample)
+            self.jobs_of(bench).node_job(sample.job, bench, node).add_sample(sample)
 
     def _apply_host(self, sample: Host) -> None:
         self.node(sample.node).host = sample

@@ -129,16 +129,16 @@ class BenchmarkJobs(msgspec.Struct):
     jobs: dict[str, dict[str, JobState]] = {}  # by job, then node
 
     def add(self, event: JobEvent) -> None:
-        part = self.part(event.job, event.bench, event.node or "")
-        self.running -= part.running
-        part.add(event)
-        self.running += part.running
+        node_job = self.node_job(event.job, event.bench, event.node or "")
+        self.running -= node_job.running
+        node_job.add(event)
+        self.running += node_job.running
 
-    def part(self, job: str, bench: str, node: str, events: int = 1) -> JobState:
+    def node_job(self, job: str, bench: str, node: str, events: int = 1) -> JobState:
         """One node's part in a job, to which the caller is about to add `events`."""
         self.events += events
-        parts = self.jobs.get(job) or self.jobs.setdefault(sys.intern(job), {})
-        if node not in parts:
+        node_jobs = self.jobs.get(job) or self.jobs.setdefault(sys.intern(job), {})
+        if node not in node_jobs:
             # A large run has a hundred thousand jobs, with few names among them.
-            parts[sys.intern(node)] = JobState(sys.intern(bench), sys.intern(node))
-        return parts[node]
+            node_jobs[sys.intern(node)] = JobState(sys.intern(bench), sys.intern(node))
+        return node_jobs[node]

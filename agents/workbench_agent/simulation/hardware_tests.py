@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from workbench.catalog import options_of
-from workbench.catalog.base import WRONG_RESULTS, MetricSpec, Part
+from workbench.catalog.base import WRONG_RESULTS, Component, MetricSpec
 from workbench.protocol.events import Checksum, JobEvent, Metric, Phase
 from workbench.protocol.jobs import JobSpec
 from workbench.protocol.labels import parse_labels
@@ -14,7 +14,7 @@ from workbench_agent.simulation.steps import MIB, STARTING, NotSimulated, SimHar
 
 _OBSERVATIONS, _STEADY_OBSERVATIONS = 4, 16
 _OBSERVATION_S = 0.25
-_LOADS: dict[Part | None, Load] = {
+_LOADS: dict[Component | None, Load] = {
     "compute": Load(busy=0.99, effort=1.0, mem_bytes=3000 * MIB),
     "memory": Load(busy=0.99, effort=0.6, mem_bytes=72_000 * MIB),
     "pcie": Load(busy=0.9, effort=0.15, mem_bytes=2500 * MIB, pcie_bytes_s=2e10),
@@ -32,16 +32,16 @@ def hardware_test(job: JobSpec, hardware: SimHardware, random: Random) -> Iterat
         for spec in declared
         for text, healthy in spec.simulated.items()
         # An option with a label's name chooses among its values, as --dtype does.
-        if _is_chosen(labels := parse_labels(text), job) and (spec.part != "nvlink" or len(job.devices) > 1)
+        if _is_chosen(labels := parse_labels(text), job) and (spec.component != "nvlink" or len(job.devices) > 1)
     ]
     if not series:
         raise NotSimulated(f"The simulator has no model of {job.work.definition or 'a command'}.")
-    checks_products = any(spec.part == "compute" for spec in declared)
+    checks_products = any(spec.component == "compute" for spec in declared)
     yield SimStep(Phase(message="warming up"), STARTING, 0.5)
     for index, (spec, healthy, labels) in enumerate(series):
         count = 1 if spec is WRONG_RESULTS else _STEADY_OBSERVATIONS if spec.steady else _OBSERVATIONS
         for number in range(1, count + 1):
-            yield SimStep(None, _LOADS[spec.part], _OBSERVATION_S)
+            yield SimStep(None, _LOADS[spec.component], _OBSERVATION_S)
             by_node: dict[str, list[JobEvent]] = {}
             for name, (node, gpus) in hardware.members.items():
                 peer = next((other for other in job.nodes if other != name), None)
@@ -51,19 +51,19 @@ def hardware_test(job: JobSpec, hardware: SimHardware, random: Random) -> Iterat
                         value = float(random.randint(1, 9)) if gpu.corrupts and checks_products else 0.0
                         events += _checksums(gpu, random) if checks_products else ()
                     else:
-                        share = _share(spec.part, node, gpu, hardware) * random.gauss(1, 0.004)
+                        share = _share(spec.component, node, gpu, hardware) * random.gauss(1, 0.004)
                         value = round(healthy * share if spec.higher_is_better else healthy / share, 3)
                     events.append(_metric(spec, value, labels, gpu, peer, (index + number / count) / len(series)))
-            yield SimStep(None, _LOADS[spec.part], 0.0, by_node)
+            yield SimStep(None, _LOADS[spec.component], 0.0, by_node)
 
 
 def _is_chosen(labels: dict[str, str], job: JobSpec) -> bool:
     return all(value in str(job.work.options.get(name, value)).split(",") for name, value in labels.items())
 
 
-def _share(part: Part | None, node: SimulatedNode, gpu: SimulatedGpu, hardware: SimHardware) -> float:
+def _share(component: Component | None, node: SimulatedNode, gpu: SimulatedGpu, hardware: SimHardware) -> float:
     """Of what a healthy one gives."""
-    match part:
+    match component:
         case "memory":
             return gpu.memory_share
         case "pcie":

@@ -112,7 +112,7 @@ def _power_by_benchmark(run: ComparedRun) -> dict[str, Power]:
 def _power(analysis: BenchmarkAnalysis, result: BenchmarkResult) -> Power | None:
     readings: dict[tuple[str, int], list[float]] = defaultdict(list)
     for job in analysis.jobs:
-        for part in job.parts if job.status == "ok" else ():
+        for part in job.node_jobs if job.status == "ok" else ():
             for gpu, usage in part.usage.items():
                 if usage.power_w is not None:
                     readings[part.node, gpu].append(usage.power_w)

@@ -49,17 +49,25 @@ class DeviceJob:
 
 def open_jobs(state: State) -> list[JobState]:
     active = (each for each in state.bench_jobs.values() if each.running)
-    return [part for each in active for parts in each.jobs.values() for part in parts.values() if part.running]
+    return [
+        node_job
+        for each in active
+        for node_jobs in each.jobs.values()
+        for node_job in node_jobs.values()
+        if node_job.running
+    ]
 
 
-def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
-    starts = [(part, part.start) for part in parts if part.start]
+def activity(node_jobs: Sequence[JobState]) -> RunningBenchmark | None:
+    starts = [(node_job, node_job.start) for node_job in node_jobs if node_job.start]
     # Only a job's first node measures, and a viewer may have none of those.
-    leaders = [(part, start) for part, start in starts if part.node == (start.nodes or (part.node,))[0]] or starts
+    leaders = [
+        (node_job, start) for node_job, start in starts if node_job.node == (start.nodes or (node_job.node,))[0]
+    ] or starts
     if not leaders:
         return None
     bench = max(leaders, key=lambda each: each[1].time)[0].bench
-    running = [part for part, _ in leaders if part.bench == bench]
+    running = [node_job for node_job, _ in leaders if node_job.bench == bench]
     slowest = min(running, key=lambda job: (job.progress, job.node))
     rates = [job.rate for job in running if job.rate]
     losses = [rate.loss for rate in rates if rate.loss is not None]
@@ -70,7 +78,7 @@ def activity(parts: Sequence[JobState]) -> RunningBenchmark | None:
         ends = slowest.progress_time + pace * (1 - slowest.progress)
     return RunningBenchmark(
         bench=bench,
-        started=min(start.time for part, start in leaders if part.bench == bench),
+        started=min(start.time for node_job, start in leaders if node_job.bench == bench),
         progress=min(1.0, max(0.0, slowest.progress)),
         ends=ends,
         phase=slowest.phase,
@@ -93,9 +101,9 @@ def spans(analyses: Iterable[BenchmarkAnalysis], report: Report) -> tuple[Span, 
 
 def _own_spans(analysis: BenchmarkAnalysis) -> list[Span]:
     pieces = (
-        Span(analysis.bench, part.start.time, part.end.time if part.end else None, job.status in FAILURES)
+        Span(analysis.bench, node_job.start.time, node_job.end.time if node_job.end else None, job.status in FAILURES)
         for job in analysis.jobs
-        if (part := job.leader).start
+        if (node_job := job.leader).start
     )
     return _joined(sorted(pieces, key=_in_time), across_gaps=False)
 
@@ -116,10 +124,12 @@ def _joined(pieces: Iterable[Span], *, across_gaps: bool) -> list[Span]:
     return joined
 
 
-def occupants(parts: Sequence[JobState]) -> dict[tuple[str, int], DeviceJob]:
+def occupants(node_jobs: Sequence[JobState]) -> dict[tuple[str, int], DeviceJob]:
     return {
-        (part.node, gpu): DeviceJob(part.bench, part.rate.rate if part.rate and part.start.ngpu == 1 else None)
-        for part in parts
-        if part.start
-        for gpu in part.start.gpus
+        (node_job.node, gpu): DeviceJob(
+            node_job.bench, node_job.rate.rate if node_job.rate and node_job.start.ngpu == 1 else None
+        )
+        for node_job in node_jobs
+        if node_job.start
+        for gpu in node_job.start.gpus
     }

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.measurements import Measurement, measurements_of
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
 from workbench.protocol.events import JobStatus
@@ -128,7 +128,7 @@ def _device_rows(name: str, causes: Sequence[Cause], context: FindingContext) ->
 def _column(analysis: BenchmarkAnalysis, context: FindingContext) -> BenchmarkColumn:
     peers: dict[object, list[Measurement]] = defaultdict(list)
     for each in analysis.derived(measurements_of):
-        if each.part and each.headline:
+        if each.component and each.headline:
             model = context.model(each.node, each.gpu)
             peers[each.metric, each.labels, each.unit, len(each.nodes), model].append(each)
     figures: dict[Place, list[Figure]] = defaultdict(list)

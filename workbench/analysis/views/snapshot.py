@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.analysis.cache import AnalysisCache
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
-from workbench.analysis.findings.context import FindingContext
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.pairs import PairMatrix, pair_matrices
 from workbench.analysis.report import build_report

@@ -9,7 +9,7 @@ import click
 from click.exceptions import Exit
 
 from workbench import api
-from workbench.analysis.expectations import expectation_from
+from workbench.analysis.checks.site.expectations import expectation_from
 from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.commands.watch import since_option, until_option

@@ -17,7 +17,7 @@ _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 def add_phases(state: State, rows: Rows) -> None:
     latest = rows.scan("phase").group_by(BENCH, JOB, NODE).agg(pl.len(), pl.col("message").last()).collect()
     for bench, job, node, count, message in tuples(latest, "bench", "job", "node", "len", "message"):
-        state.jobs_of(bench).part(job, bench, node, count).phase = sys.intern(message)
+        state.jobs_of(bench).node_job(job, bench, node, count).phase = sys.intern(message)
 
 
 def add_rates(state: State, rows: Rows) -> dict[int, Event]:
@@ -44,7 +44,7 @@ def add_rates(state: State, rows: Rows) -> dict[int, Event]:
     for row, times, rates, began_at, first_progress, reached_at, reached in tuples(parts, *names):
         rate = latest[row]
         assert isinstance(rate, Rate)
-        part = state.jobs_of(rate.bench).part(rate.job, rate.bench, rate.node or "", len(rates))
+        part = state.jobs_of(rate.bench).node_job(rate.job, rate.bench, rate.node or "", len(rates))
         part.rate = rate
         part.rates.add(*rates)
         part.trace.extend(times, rates)

@@ -21,7 +21,9 @@ def add_usage(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
     if found.is_empty():
         return
     names = "job", "bench", "node", "len"
-    parts = [state.jobs_of(bench).part(job, bench, node, count) for job, bench, node, count in tuples(found, *names)]
+    parts = [
+        state.jobs_of(bench).node_job(job, bench, node, count) for job, bench, node, count in tuples(found, *names)
+    ]
     # A sample counts as measured from the row of its job's first observation on.
     observed = rows.scan("rate", "metric").group_by(PART.alias("part")).agg(since=pl.col("row").min()).collect()
     found = found.join(observed, "part", how="left", maintain_order="left")

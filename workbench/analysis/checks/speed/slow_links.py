@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import P99_DEVIATIONS, Measurement, measurements_of
 from workbench.analysis.pairs import SLOW_SHARE, slow_with_every_partner
@@ -23,14 +23,14 @@ def slow_links(context: FindingContext) -> Iterator[Finding]:
     named: set[tuple[object, ...]] = set()
     for groups in context.from_each(_comparisons):
         usual = _usual(groups)
-        steady = (len(usual.nodes) == 1 or usual.part == "compute") and not context.on_cpu(usual.node)
+        steady = (len(usual.nodes) == 1 or usual.component == "compute") and not context.on_cpu(usual.node)
         steady = steady and dict(usual.labels).get("backend") != "gloo"
         jitter = min(_MOST_JITTER, 1 + P99_DEVIATIONS * (usual.std or 0))
         least_share = min(_GPU_SHARE if steady else SLOW_SHARE, 1 / jitter)
         slow = [group for group in groups if group.share_of(usual.value) < least_share]
         for nodes, blamed in _blame(slow, groups, usual):
-            if (nodes, usual.part) not in named:
-                named.add((nodes, usual.part))
+            if (nodes, usual.component) not in named:
+                named.add((nodes, usual.component))
                 yield _slow_group(context, nodes, blamed, usual)
 
 
@@ -38,8 +38,8 @@ def _comparisons(analysis: BenchmarkAnalysis, context: FindingContext) -> list[l
     """Groups of nodes that did the same. Of a sweep, the largest size that nearly all have reached."""
     alike: dict[tuple[object, ...], dict[int, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for each in analysis.derived(measurements_of):
-        of_a_group = len(each.nodes) > 1 or (each.gpu is None and each.part in ("nvlink", "network"))
-        if each.part and of_a_group and (each.value > 0 or each.kind == "rate"):
+        of_a_group = len(each.nodes) > 1 or (each.gpu is None and each.component in ("nvlink", "network"))
+        if each.component and of_a_group and (each.value > 0 or each.kind == "rate"):
             labels = dict(each.labels)
             size = int(labels.pop("bytes")) if each.kind == "collective" else 0
             hardware = frozenset(context.model(node, None)[0] for node in each.nodes)
@@ -91,7 +91,7 @@ def _slow_group(
         what = f"{usual.title} ran at {share:.0%} of the usual speed"
     unit = f" {usual.unit}" if usual.unit else ""
     return Finding(
-        "slow_node" if usual.part == "compute" else "slow_link",
+        "slow_node" if usual.component == "compute" else "slow_link",
         "error",
         f"{where}, {what} ({value:.3g} against {usual.value:.3g}{unit}).",
         remedy,
@@ -100,7 +100,7 @@ def _slow_group(
         bench=usual.bench,
         others=nodes[1:],
         action="fix" if len(nodes) == 1 else "retest",
-        part=usual.part,
+        part=usual.component,
     )
 
 

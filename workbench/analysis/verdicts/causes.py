@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from workbench.analysis.results import Code, Finding
-from workbench.catalog.base import Part
+from workbench.catalog.base import Component
 
 SYMPTOMS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference")
 _HELD_BACK: tuple[Code, ...] = ("thermal_throttle", "power_throttle", "foreign_load")
 # The likeliest first.
-_CAUSES: dict[Part, tuple[Code, ...]] = {
+_CAUSES: dict[Component, tuple[Code, ...]] = {
     "compute": _HELD_BACK,
     "memory": _HELD_BACK,
     "pcie": ("pcie_degraded", "foreign_load"),

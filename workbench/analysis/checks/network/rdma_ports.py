@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.findings.remembered import how_long_before, remembered
+from workbench.analysis.checks.context import FindingContext
+from workbench.analysis.checks.remembered import how_long_before, remembered
 from workbench.analysis.results import Action, Finding, Severity
 from workbench.state.nodes import PORT_ERRORS, NodeState, PortState
 

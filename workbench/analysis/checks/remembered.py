@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
 from workbench.protocol.times import spoken_duration

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.findings.stragglers import REMEDIES
+from workbench.analysis.checks.context import FindingContext
+from workbench.analysis.checks.speed.slow_parts import REMEDIES
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.results import Finding
 
@@ -23,8 +23,8 @@ def below_reference(context: FindingContext) -> Iterator[Finding]:
 def _shortfalls(analysis: BenchmarkAnalysis, context: FindingContext) -> list[tuple[float, Finding]]:
     found = []
     for each in analysis.derived(measurements_of):
-        reference = context.references.of(each) if each.part and not each.failed else None
-        if each.part is None or reference is None or (share := each.share_of(reference.value)) >= WARNING_SHARE:
+        reference = context.references.of(each) if each.component and not each.failed else None
+        if each.component is None or reference is None or (share := each.share_of(reference.value)) >= WARNING_SHARE:
             continue
         message = (
             f"{context.name_of(each.node, each.gpu)} reached {each.value:.4g} {each.unit} in {each.title}, "
@@ -32,9 +32,9 @@ def _shortfalls(analysis: BenchmarkAnalysis, context: FindingContext) -> list[tu
         )
         if not reference.confirmed:
             message += " workbench's own test has not confirmed that figure on this model."
-        if each.part == "network" and len(context.inventories) == 2:
+        if each.component == "network" and len(context.inventories) == 2:
             message += " With only two nodes, either may be at fault."
-        action, remedy = REMEDIES[each.part]
+        action, remedy = REMEDIES[each.component]
         if action == "replace":
             remedy = "Check its clocks, power limit and ECC mode; if they are normal, return it."
         finding = Finding(
@@ -47,7 +47,7 @@ def _shortfalls(analysis: BenchmarkAnalysis, context: FindingContext) -> list[tu
             gpu=each.gpu,
             bench=each.bench,
             action="retest" if action == "replace" and share >= ERROR_SHARE else action,
-            part=each.part,
+            part=each.component,
         )
         found.append((share, finding))
     return found

@@ -6,8 +6,8 @@ from typing import NamedTuple, get_args
 
 from msgspec.structs import replace
 
-from workbench.analysis.findings.causes import SYMPTOMS
 from workbench.analysis.results import Action, Cause, CauseCode, Finding, GpuIdentity, NodeResult, Verdict
+from workbench.analysis.verdicts.causes import SYMPTOMS
 from workbench.state.nodes import NodeState
 
 _MOST_EVIDENCE = 12

@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from workbench.analysis.findings.context import FindingContext, GpuRecord
-from workbench.analysis.findings.remembered import how_long_before, remembered
+from workbench.analysis.checks.context import FindingContext, GpuRecord
+from workbench.analysis.checks.remembered import how_long_before, remembered
 from workbench.analysis.results import Action, Code, Finding, Severity
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.throttling import REASONS

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from workbench.analysis.findings.context import FindingContext, GpuRecord
+from workbench.analysis.checks.context import FindingContext, GpuRecord
 from workbench.analysis.results import Finding, Severity
 from workbench.protocol.events import Device
 from workbench.protocol.times import spoken_duration

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext, place_of
+from workbench.analysis.checks.context import FindingContext, place_of
 from workbench.analysis.inventory_diff import SOFTWARE, differences, nccl_differences
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import Measurement, measurements_of

@@ -1,9 +1,9 @@
 """The nodes that would spoil a job on several nodes for the others."""
 
 from workbench.analysis.cache import AnalysisCache
-from workbench.analysis.findings import find
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.findings.faults import absences
+from workbench.analysis.checks.context import FindingContext
+from workbench.analysis.checks.gpu.presence import absences
+from workbench.analysis.checks.table import find
 from workbench.analysis.results import Finding
 from workbench.state.fold import State
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import FindingContext, GpuRecord
-from workbench.analysis.findings.remembered import how_long_before, remembered
+from workbench.analysis.checks.context import FindingContext, GpuRecord
+from workbench.analysis.checks.remembered import how_long_before, remembered
 from workbench.analysis.results import Action, Finding
 from workbench.protocol.events import Node
 from workbench.protocol.times import spoken_duration

@@ -8,7 +8,7 @@ import msgspec
 
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Acceptance, Formula, MetricResult, NodeResult, NodeVerdict, Report, Score
-from workbench.analysis.verdicts import Shortfall
+from workbench.analysis.verdicts.node_verdict import Shortfall
 from workbench.catalog.reference import name_words
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Run

@@ -9,13 +9,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.measurements import Measurement, measurements_of
 from workbench.analysis.results import Action, Code, Finding, Severity
 from workbench.analysis.stats.drops import Drop, drop_in
 from workbench.analysis.stats.outliers import LogValue, PeerComparison, Straggler, find_stragglers
 from workbench.catalog import options_of
-from workbench.catalog.base import Part
+from workbench.catalog.base import Component
 from workbench.protocol.throttling import REASONS
 from workbench.state.history import Place
 
@@ -26,7 +26,7 @@ _LOG_OF_ZERO = -50.0
 _SHARED_CPU_SCATTER = 0.1
 _HOST_BOUND_SCATTER = 0.02
 _LEAST_SCATTER = 0.008
-REMEDIES: dict[Part, tuple[Action, str]] = {
+REMEDIES: dict[Component, tuple[Action, str]] = {
     "compute": ("replace", "Move it to another slot: if the slowness follows it, return it."),
     "memory": ("replace", "Check its memory clock and temperature; if both are normal, return it."),
     "pcie": ("fix", "Check its PCIe link, riser and NUMA node: nvidia-smi -q, and nvidia-smi topo -m."),
@@ -49,7 +49,7 @@ class _Trial:
         self.host_bound = declared is not None and declared.host_bound
         if self.on_shared_cpu:
             scatter = _SHARED_CPU_SCATTER
-        elif self.host_bound or example.kind == "ticks" or example.part not in ("compute", "memory"):
+        elif self.host_bound or example.kind == "ticks" or example.component not in ("compute", "memory"):
             scatter = _HOST_BOUND_SCATTER
         else:
             scatter = _LEAST_SCATTER
@@ -72,10 +72,10 @@ class _Trial:
 
 
 def slow_parts(context: FindingContext) -> Iterator[Finding]:
-    by_part: dict[Part, list[_Trial]] = defaultdict(list)
+    by_part: dict[Component, list[_Trial]] = defaultdict(list)
     for trial in context.from_each(_trials):
-        if trial.example.part:
-            by_part[trial.example.part].append(trial)
+        if trial.example.component:
+            by_part[trial.example.component].append(trial)
     for part, trials in by_part.items():
         found = dict(_behind_peers(context, part, trials))
         for trial in trials:
@@ -93,8 +93,8 @@ def slow_parts(context: FindingContext) -> Iterator[Finding]:
 def _trials(analysis: BenchmarkAnalysis, context: FindingContext) -> list[_Trial]:
     alike: dict[tuple[object, ...], dict[Place, Measurement]] = defaultdict(dict)
     for each in analysis.derived(measurements_of):
-        of_a_link = each.gpu is None and each.part in ("nvlink", "network")
-        if len(each.nodes) == 1 and each.part and not each.failed and not of_a_link:
+        of_a_link = each.gpu is None and each.component in ("nvlink", "network")
+        if len(each.nodes) == 1 and each.component and not each.failed and not of_a_link:
             job = each.jobs[0]
             work = job.leader.start.config if job.leader.start else None
             quantity = each.metric, each.labels, each.unit, each.higher_is_better
@@ -132,7 +132,9 @@ def _by_node(places: Mapping[Place, LogValue], context: FindingContext) -> dict[
     }
 
 
-def _behind_peers(context: FindingContext, part: Part, trials: Sequence[_Trial]) -> Iterator[tuple[Place, Finding]]:
+def _behind_peers(
+    context: FindingContext, part: Component, trials: Sequence[_Trial]
+) -> Iterator[tuple[Place, Finding]]:
     """What a whole node lacks is not blamed on each of its GPUs again."""
     node_gaps: dict[str, dict[int, float]] = {}
     for node in find_stragglers([trial.nodes for trial in trials]):
@@ -195,7 +197,7 @@ def _finding(
     *,
     unsure: bool = False,
 ) -> Finding:
-    (node, gpu), part = place, measurement.part or "compute"
+    (node, gpu), part = place, measurement.component or "compute"
     code: Code = "slow_link" if part in ("network", "nvlink") else "slow_node" if gpu is None else "slow_gpu"
     action, remedy = REMEDIES[part]
     if code == "slow_node" or (code == "slow_gpu" and context.on_cpu(node)):

@@ -4,7 +4,7 @@ import statistics
 
 from msgspec.structs import replace
 
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Finding
 from workbench.state.nodes import NodeState

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.results import Finding

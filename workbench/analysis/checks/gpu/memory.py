@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import FindingContext, GpuRecord
+from workbench.analysis.checks.context import FindingContext, GpuRecord
 from workbench.analysis.results import Action, Finding, Severity
 
 _CORRECTED_ERRORS = 10

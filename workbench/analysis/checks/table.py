@@ -3,34 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import get_args
 
-from workbench.analysis.findings import (
-    availability,
-    below_reference,
-    bottlenecks,
-    correctness,
-    faults,
-    links,
-    memory_faults,
-    nvlink,
-    outside_jobs,
-    pcie,
-    rdma_ports,
-    stragglers,
-    throttling,
-    validity,
-)
-from workbench.analysis.findings.causes import explained
-from workbench.analysis.findings.context import FindingContext
-from workbench.analysis.findings.slow_ports import with_slow_ports
+from workbench.analysis.checks.context import FindingContext
+from workbench.analysis.checks.gpu import memory, nvlink, pcie, presence, throttling
+from workbench.analysis.checks.jobs import bottlenecks, correctness, outside_jobs, validity
+from workbench.analysis.checks.network import rdma_ports
+from workbench.analysis.checks.network.slow_ports import with_slow_ports
+from workbench.analysis.checks.node import availability
+from workbench.analysis.checks.speed import below_reference, slow_links, slow_parts
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import Finding, Severity
+from workbench.analysis.verdicts.causes import explained
 
 _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
-    faults.absences,
-    faults.missing,
-    faults.xids,
-    memory_faults.ecc,
-    memory_faults.row_remap,
+    presence.absences,
+    presence.missing,
+    presence.xids,
+    memory.ecc,
+    memory.row_remap,
     throttling.thermal,
     throttling.power,
     pcie.degraded,
@@ -38,13 +27,13 @@ _RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
     rdma_ports.rdma_ports,
     outside_jobs.stragglers,
     outside_jobs.busy,
-    stragglers.slow_parts,
-    links.slow_links,
+    slow_parts.slow_parts,
+    slow_links.slow_links,
     below_reference.below_reference,
     correctness.wrong_results,
     availability.nodes_down,
     availability.skipped_as_busy,
-    links.socket_fallbacks,
+    slow_links.socket_fallbacks,
     validity.foreign_load,
     validity.noise,
     validity.mismatches,

@@ -81,9 +81,9 @@ class FindingContext:
         return (own.device.model if own and own.device else None,)
 
     def span(self, jobs: Iterable[JobResult]) -> tuple[float, float]:
-        parts = [job.leader for job in jobs]
-        start = min((part.start.time for part in parts if part.start), default=self.state.start)
-        return start, max(part.end.time if part.end else self.state.time for part in parts)
+        node_jobs = [job.leader for job in jobs]
+        start = min((node_job.start.time for node_job in node_jobs if node_job.start), default=self.state.start)
+        return start, max(node_job.end.time if node_job.end else self.state.time for node_job in node_jobs)
 
 
 def place_of(jobs: Sequence[JobResult]) -> tuple[str | None, int | None]:

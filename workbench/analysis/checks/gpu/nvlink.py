@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.findings.context import FindingContext, GpuRecord
+from workbench.analysis.checks.context import FindingContext, GpuRecord
 from workbench.analysis.results import Finding, Severity
 from workbench.protocol.times import spoken_duration
 from workbench.state.conditions import ConditionStats

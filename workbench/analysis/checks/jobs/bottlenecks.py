@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext, place_of
+from workbench.analysis.checks.context import FindingContext, place_of
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.results import Code, Finding
 from workbench.analysis.rows import TicksRow, row_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.gpu_holder import gpu_holder
 from workbench.analysis.results import Finding
 from workbench.protocol.throttling import LOADED_PCT

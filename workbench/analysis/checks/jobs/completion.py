@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.findings.context import FindingContext
+from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.results import FAILURES, RunStatus
-from workbench.analysis.verdicts import Shortfall
+from workbench.analysis.verdicts.node_verdict import Shortfall
 
 
 class JobCoverage:
@@ -25,7 +25,7 @@ class JobCoverage:
         for each in analysis.derived(measurements_of):
             self.measured.update(each.nodes)
             places[each.metric, each.labels, context.model(each.node, each.gpu)].append(each.nodes)
-            if each.kind == "metric" and each.part in ("compute", "memory") and context.references.of(each):
+            if each.kind == "metric" and each.component in ("compute", "memory") and context.references.of(each):
                 self.with_reference.add(each.node)
         self.with_peers = {node for groups in places.values() if len(groups) > 1 for nodes in groups for node in nodes}
 

@@ -1,0 +1,1 @@
+"""Checks: pure functions of the state, by component. `table.py` lists them."""

@@ -1,0 +1,1 @@
+"""What a GPU and its links report about themselves."""

@@ -1,0 +1,1 @@
+"""Whether jobs finished, computed rightly and were disturbed."""

@@ -1,0 +1,1 @@
+"""RDMA ports, and the transport that NCCL chose."""

@@ -1,0 +1,1 @@
+"""From the checks' outcomes to findings, causes and one verdict for each node."""
