@@ -16,7 +16,7 @@ import psutil
 from benchmarks.figures import Figure, interleaved
 from benchmarks.simulated import fleet_events, record
 from benchmarks.terminal import Terminal, cpu_s
-from tests.harness import BIN, Bench
+from tests.harness import BIN, Bench, wait_for
 from workbench.scheduler.run_plan import plan_run
 from workbench.suite.loading import load_suite
 
@@ -105,6 +105,7 @@ def quitting(bench: Bench) -> Iterator[Figure]:
             os.kill(shown.process.pid, signal.SIGINT)
             shown.process.wait()
             took_s = time.perf_counter() - start
+        wait_for(path.exists, "the background process that finishes the recording", timeout=900)
         samples = pl.scan_parquet(path).filter(kind="host").select(pl.len()).collect().item()
         assert samples > 0.9 * 64 * 20 * (seconds - 3), "the simulator did not keep up"
         return took_s

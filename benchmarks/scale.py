@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.figures import Figure, interleaved
 from benchmarks.terminal import Terminal, cost
-from tests.harness import BIN, Bench
+from tests.harness import BIN, Bench, wait_for
 
 _FIRST_PORT = 21000  # below the kernel's ephemeral range
 _METRICS = ("Rate against", "Temperature, by", "Power, by", "Memory used, by", "Clock, by", "Utilization, by")
@@ -50,6 +50,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
             terminal.press("q")
             terminal.process.wait()
         agent.close()
+        wait_for(path.exists, "the background process that finishes the recording", timeout=900)
         numbered = pl.scan_parquet(path).filter(pl.col("seq").is_not_null(), pl.col("kind") != "gap")
         holes = pl.col("seq").max() - pl.col("seq").min() + 1 - pl.col("seq").n_unique()
         by_node = numbered.group_by("node").agg(holes=holes).collect()
@@ -63,7 +64,7 @@ def fleet(bench: Bench) -> Iterator[Figure]:
         "1,024 nodes: CPU, against 102 nodes", "% of a core", cpu_pct, [each.cpu_pct for each in small], most=10
     )
     yield Figure("1,024 nodes: CPU", "% of a core", cpu_pct, most=35)
-    yield Figure("1,024 nodes: PSS", "MB", [each.pss_mb for each in large], most=500)
+    yield Figure("1,024 nodes: PSS", "MB", [each.pss_mb for each in large], most=300)
     yield Figure("1,024 nodes: key to paint at p95", "ms", [each.key_p95_ms for each in large], most=100)
 
 

@@ -8,4 +8,5 @@ def decode_text(data: bytes) -> str:
     import chardet  # Its models take 30 MB, which commands that read no such file are spared.
 
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-    return data.decode(found["encoding"] or "utf-8", "replace")
+    # Files that were joined, or converted twice, have byte-order marks after their start too.
+    return data.decode(found["encoding"] or "utf-8", "replace").replace("\ufeff", "")

@@ -14,7 +14,6 @@ from workbench.protocol import messages
 from workbench.protocol.events import Alert, Device, Emit, Event, Job, Node, Phase
 from workbench.protocol.messages import (
     HOLD_S,
-    PROTOCOL_REVISION,
     BadMessage,
     Batch,
     Claim,
@@ -26,11 +25,13 @@ from workbench.protocol.messages import (
     Response,
     Welcome,
 )
+from workbench.protocol.steady_clock import steady_time
 from workbench_agent import network
 from workbench_agent.commands import Commands
 from workbench_agent.machine import Machine
 from workbench_agent.recent_faults import RecentFaults
-from workbench_agent.spool import Spool, SpoolMark, node_time
+from workbench_agent.spool import Spool, SpoolMark
+from workbench_agent.telemetry.monitor import DIAGNOSTICS_ROUNDS
 
 if TYPE_CHECKING:  # an agent without --history does not pay for loading it
     from workbench_agent.history.store import HistoryStore
@@ -161,15 +162,17 @@ class Agent:
         recent = self.spool.recent
         since = min(self.commands.claimed or recent, recent)
         if waiting.pull.recall_s is not None:
-            moment = node_time() - waiting.pull.recall_s
-            since = SpoolMark(min(since.seq, self._seq_before(moment)), min(since.time, moment))
+            moment = steady_time() - waiting.pull.recall_s
+            # From a little earlier, so that the reader has the slow signals that held at that moment.
+            first = self._seq_before(moment - (DIAGNOSTICS_ROUNDS + 2) * (node.interval_s or 1.0))
+            since = SpoolMark(min(since.seq, first), min(since.time, moment))
         earlier = self.history.inventory_at(since.seq + 1) if self.history and since.seq < self._first_seq else ()
         self.machine.refresh()
         return Welcome(
             boot=boot,
             asked_at=waiting.pull.sent_at,
             held_s=time.monotonic() - waiting.since,
-            agent_time=node_time(),
+            agent_time=steady_time(),
             name=self.name,
             simulated=self.machine.simulated,
             refusal=_STARTING if starting else self.commands.refusal,
@@ -182,10 +185,9 @@ class Agent:
             recent_time=recent.time,
             since=since.seq,
             since_time=since.time,
-            revision=PROTOCOL_REVISION,
             run=self.commands.owner,
             starting=starting,
-            faults=self._faults.alerts(node_time()),
+            faults=self._faults.alerts(steady_time()),
             earlier_inventory=earlier,
         )
 
@@ -206,7 +208,7 @@ class Agent:
             boot=waiting.pull.boot or "",
             asked_at=waiting.pull.sent_at,
             held_s=time.monotonic() - waiting.since,
-            agent_time=node_time(),
+            agent_time=steady_time(),
             after=after,
             upto=upto,
             events=events,

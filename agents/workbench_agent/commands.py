@@ -7,9 +7,10 @@ from collections import deque
 
 from workbench.protocol.events import Alert, Emit
 from workbench.protocol.messages import Claim, Command, Dismiss, Release, Reply, Reserve, Start, Stop
+from workbench.protocol.steady_clock import steady_time
 from workbench_agent.machine import Machine
 from workbench_agent.network import reserve_port
-from workbench_agent.spool import Spool, SpoolMark, node_time
+from workbench_agent.spool import Spool, SpoolMark
 
 # An owner that has been silent this long, with nothing running, no longer keeps another run out.
 _ABANDONED_S = 15.0
@@ -81,7 +82,7 @@ class Commands:
             if refusal := self.refusal:
                 return refusal
             self.owner = run
-            self.claimed = SpoolMark(self._spool.last, node_time())
+            self.claimed = SpoolMark(self._spool.last, steady_time())
             self._started.clear()
             self._emit(claim.plan)
         self._grace_s = claim.grace_s

@@ -2,7 +2,6 @@
 
 import heapq
 import threading
-import time
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -13,18 +12,13 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.protocol.events import Benchmark, Diagnostics, Event, Gpu, Host, Log, Port, Run
+from workbench.protocol.steady_clock import steady_time
 
 BATCH_BYTES = 256 << 10
 _MAX_EVENT_BYTES = 1 << 20
 _ENTRY_OVERHEAD_BYTES = 130  # what Python spends on holding one
 _DROPPED_FIRST = (Gpu, Host, Diagnostics, Port, Log)
 _TELEMETRY_SHARE = 0.25  # is kept for them, or else old results would leave a new sample no room at all
-_STARTED = time.time() - time.monotonic()
-
-
-def node_time() -> float:
-    """Unix time that never steps, whatever happens to the node's wall clock."""
-    return _STARTED + time.monotonic()
 
 
 class SpoolMark(NamedTuple):
@@ -55,7 +49,7 @@ class Spool:
         self._results: deque[tuple[int, bytes]] = deque()
         self._telemetry_bytes = self._result_bytes = 0
         self._encode = msgspec.msgpack.Encoder().encode
-        self._rounds = deque([SpoolMark(last, node_time())], maxlen=2)
+        self._rounds = deque([SpoolMark(last, steady_time())], maxlen=2)
         self.last = last
         self.complete_after = last  # every event with a higher number is still here
 
@@ -67,13 +61,13 @@ class Spool:
     def begin_recent(self) -> None:
         """Keeps all events so far out of `recent`."""
         with self._lock:
-            self._rounds = deque([SpoolMark(self.last, node_time())], maxlen=2)
+            self._rounds = deque([SpoolMark(self.last, steady_time())], maxlen=2)
 
     def append(self, events: Sequence[Event]) -> list[Event]:
         """Returns the events with their numbers and time."""
         stamped = []
         with self._lock:
-            now = node_time()
+            now = steady_time()
             before = self.last
             for event in events:
                 if isinstance(event, Host):

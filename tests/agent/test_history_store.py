@@ -1,11 +1,14 @@
 import shutil
+import time
+from pathlib import Path
 
 import msgspec
 import pytest
 
 from tests.stories import sources
+from workbench.protocol import steady_clock
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import AnyEvent, Gpu, Node
+from workbench.protocol.events import AnyEvent, Gap, Gpu, Node
 from workbench_agent.history import segments
 from workbench_agent.history.store import HistoryStore
 
@@ -87,3 +90,36 @@ def test_a_folder_serves_one_agent_and_a_name_stays_inside_it(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Not a directory"):
         HistoryStore(tmp_path / "file", "a", 10**6)
+
+
+def test_any_flipped_byte_of_the_open_segment_costs_one_frame_and_leaves_a_gap():
+    frames = [[Gpu(time=1000.0 + n, seq=2 * n + gpu, gpu=gpu, status="ok") for gpu in (1, 2)] for n in range(3)]
+    whole = b"".join(map(segments.frame, [INVENTORY, *frames]))
+    for offset in range(len(whole)):
+        damaged = whole[:offset] + bytes([whole[offset] ^ 0x55]) + whole[offset + 1 :]
+        events = list(map(decode, segments.read_open(damaged).events))
+        lost = [frame for frame in frames if frame[0] not in events]
+        assert len(lost) == (offset >= len(segments.frame(INVENTORY))), offset
+        assert [event.code for event in events if isinstance(event, Gap)] == ["damaged"] * len(lost), offset
+        assert [event.seq for event in events] == sorted({event.seq for event in events}), offset
+
+
+def test_a_clock_that_was_corrected_files_that_starts_history_at_the_right_time(tmp_path, monkeypatch):
+    store = HistoryStore(tmp_path, "a", 200_000)
+    fill(store, 20)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: steady_clock.steady_time() + 3600)
+        fill(store, 20)
+    for _ in range(2):
+        store = reopened(store, tmp_path, 200_000)
+        fill(store, 1)
+    times = [decode(store.read(after)[0][0]).time for after in (0, 39 * 40, 40 * 40, 41 * 40)]
+    assert times == pytest.approx([4600, 4639, 1040, 1041], abs=0.1)
+    assert store.seq_before(4600) == 0
+
+
+def test_a_history_of_format_1_opens_whole(tmp_path):
+    shutil.copytree(Path(__file__).parent / "kept" / "history-1", tmp_path / "a")
+    store = HistoryStore(tmp_path, "a", 10**6)
+    assert numbers(store) == list(range(1, 64))
+    assert (store.inventory_at(1)[0].boot, decode(store.read(62)[0][0]).xid) == ("first", 79)

@@ -52,14 +52,14 @@ def test_another_protocol_version_is_named(bench):
         run = bench.start("run", "--nodes", f"127.0.0.1:{port}")
         assert router.poll(60_000)
         router.send_multipart([router.recv_multipart()[0], b"WBNC\x00\x63"])
-        assert_refused(run.finish(), 3, "protocol version 99", "speaks 1")
+        assert_refused(run.finish(), 3, "protocol version 99", "speaks 2")
 
 
 def test_an_agent_tells_another_version_its_own(bench):
     with member(bench, bench.agent("a")) as (dealer, _):
         dealer.send(b"WBNC\x00\x63anything")
         assert dealer.poll(30_000)
-        assert dealer.recv() == b"WBNC\x00\x01"
+        assert dealer.recv() == b"WBNC\x00\x02"
 
 
 def test_an_unreachable_node_is_named(bench):

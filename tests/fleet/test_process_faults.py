@@ -203,6 +203,17 @@ def test_a_node_whose_clock_is_minutes_off_lines_up(bench):
     assert run.report["nodes"]["late"]["inventory"]["clock_offset_s"] == pytest.approx(-420, abs=1)
 
 
+def test_recorded_time_goes_on_when_the_viewers_clock_steps_back(bench):
+    stepped = "import os, time; real = time.time; time.time = lambda: real() - 3600 * os.path.exists('step')\n"
+    script = stepped + "from workbench.cli.main import main; main()"
+    agent = bench.agent("a", "--interval", 0.1)
+    viewer = bench.spawn(sys.executable, "-c", script, "--nodes", agent.address, "--json", "--no-record")
+    viewer.until("host")
+    (bench.folder / "step").touch()
+    *_, earlier, _, _, last = viewer.until("host", len(viewer.events("host")) + 8)
+    assert last["time"] - earlier["time"] > 0.1
+
+
 def test_a_second_run_is_refused_and_a_viewer_sees_the_first(bench):
     a, b, go = bench.agent("a"), bench.agent("b"), bench.folder / "go"
     suite = bench.suite(x=steady(), y=steady("--hold", go))

@@ -133,31 +133,31 @@ def test_a_full_disk_does_not_stop_the_agent_and_its_history_catches_up(bench, s
     assert len(watching.events("alert", code="history")) == 1
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    return released_variables(tmp_path_factory.mktemp("released"))
+def test_an_agent_of_an_earlier_protocol_is_refused_by_name(bench, tmp_path):
+    agent = bench.agent("old", env=released_variables(tmp_path / "released"))
+    refused = bench.run("run", bench.suite(x=steady()), "--nodes", agent.address)
+    assert_refused(refused, 3, agent.address, "protocol version 1", "install the same")
 
 
-def test_a_released_agent_is_watched_and_recalled_and_what_it_lacks_is_said(bench, nvml, released):
-    agent = bench.agent("old", *FAST, env=released)
-    nvml.xid(1, 79)
-    rounds(nvml, 5)
-    watching = viewer(bench, agent, options=("--since", "10m"))
-    watching.until("alert", code="xid")
-    report = ended(watching)
-    assert found(report) == [("xid", "error", 1)]
-    assert not watching.events("diagnostics")
-    assert any("older release" in problem for problem in report["problems"])
-    assert {"kernel log", "row remapping", "NVLink"} <= set(report["nodes"]["old"]["unchecked"])
+def test_a_window_starts_with_the_slow_signals_that_held_then(bench, nvml):
+    nvml.set(0, remap_failed=1)
+    agent = bench.agent("a", "--interval", 0.3)
+    watching = bench.start("--nodes", agent.address, "--json", "--record", "x.parquet")
+    watching.until("diagnostics", remap_failed=True)
+    watching.until("host", len(watching.events("host")) + 8)
+    ended(watching)
+    last = watching.events("host")[-1]["time"]
+    window = ("--since", iso(last - 0.7), "--until", iso(last))
+    for source in (["x.parquet"], ["--nodes", agent.address]):
+        assert ("row_remap", "error", 0) in found(bench.run("report", *source, *window, "--json").report)
 
 
-def test_a_run_that_just_ended_does_not_leak_into_a_new_view(bench, released):
+def test_a_run_that_just_ended_does_not_leak_into_a_new_view(bench):
     # Sampled so rarely that the whole run lies within what a new viewer is sent.
-    agents = bench.agent("new", "--interval", 3600), bench.agent("old", "--interval", 3600, env=released)
-    assert bench.run("run", bench.suite(x=steady()), "--nodes", nodes(*agents), "--no-record").code == 0
-    watching = viewer(bench, *agents)
-    for name in ("new", "old"):
-        watching.until("host", node=name)
+    agent = bench.agent("a", "--interval", 3600)
+    assert bench.run("run", bench.suite(x=steady()), "--nodes", agent.address, "--no-record").code == 0
+    watching = viewer(bench, agent)
+    watching.until("host")
     report = ended(watching)
     assert (report["status"], report["benchmarks"]) == ("watched", {})
     assert not {"run", "benchmark", "job", "rate", "gap"} & {event["kind"] for event in watching.lines}

@@ -23,7 +23,17 @@ def utc(day, hour, minute=0):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("90s", 90), ("90", 90), ("10m", 600), (" 8H", 28800), ("1h30m", 5400), ("1.5 h", 5400), ("7d", 604800)],
+    [
+        ("90s", 90),
+        ("90", 90),
+        ("500ms", 0.5),
+        (".5s", 0.5),
+        ("10m", 600),
+        (" 8H", 28800),
+        ("1h30m", 5400),
+        ("1.5 h", 5400),
+        ("7d", 604800),
+    ],
 )
 def test_durations(text, seconds):
     assert duration_s(text) == seconds
@@ -48,7 +58,7 @@ def test_iso_times_are_local_unless_they_name_a_zone():
     [
         *(
             (text, None, "is not a time")
-            for text in ("", "yesterday", "-5m", "25:00", "2026-13-01", "nan", "1e9", "5ms")
+            for text in ("", "yesterday", "-5m", "25:00", "2026-13-01", "nan", "1e9", "5us")
         ),
         ("2027-01-01", None, "later than now"),
         ("10m", "20m", "is not after"),
@@ -81,3 +91,13 @@ def test_a_time_in_a_recording_is_an_offset_or_on_the_clock(text, clock_first, m
 def test_a_time_outside_the_recording_is_refused_with_its_span(text):
     with pytest.raises(InputError, match="from 2026-03-09 22:00:00 to 2026-03-10 06:00:00"):
         parse_moment(text, utc(9, 21), utc(10, 5))
+
+
+def test_the_repeated_hour_of_daylight_saving_has_two_of_each_time():
+    first, second = (datetime(2026, 10, 25, hour, 15, tzinfo=UTC).timestamp() for hour in (0, 1))
+    assert parse_window("02:15", None, second + 600) == (second, None)
+    assert parse_window("02:15", None, second - 600) == (first, None)
+    assert parse_window("02:45", "02:15", second + 600) == (first + 1800, second)
+    assert clock_time("2026-10-25T02:15+01:00") == second
+    with pytest.raises(InputError, match=r"02:15:00\+02:00 or 2026-10-25T02:15:00\+01:00"):
+        clock_time("2026-10-25T02:15")

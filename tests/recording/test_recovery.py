@@ -9,11 +9,13 @@ import threading
 
 import pytest
 
+from tests.harness import wait_for
 from tests.recording.test_formats import events_of, record
 from tests.stories import START
 from workbench.protocol.errors import InputError, InputWarning
 from workbench.protocol.events import Gap, Host, Log, Rate
 from workbench.recording import journal as journals
+from workbench.recording import recorder as recorders
 from workbench.recording.files import open_recording
 from workbench.recording.journal import journal_path, read_journal
 from workbench.recording.recorder import Recorder, RecordingLost
@@ -156,7 +158,7 @@ def test_a_damaged_journal_is_kept_and_the_recording_has_the_gap(path, crashed):
         assert "x.parquet.journal.damaged" in recorder.finish().warning
     events = read(path)
     assert (events[:4], events[5:]) == (seconds(0), seconds(2))
-    assert "damaged" in events[4].message
+    assert events[4].is_damage
     assert path.with_name("x.parquet.journal.damaged").read_bytes() == damaged
 
 
@@ -181,6 +183,8 @@ def test_what_a_full_disk_cannot_take_is_saved_in_another_folder(small_disk, tmp
     assert finished.path == tmp_path / "data" / "workbench" / "recordings" / "x.parquet"
     assert "No space left on device" in finished.warning
     assert read(finished.path) == [*batch(0), *later]
+    with pytest.raises(InputError, match="no recording"):
+        read(small_disk / "x.parquet")
 
 
 def test_with_no_room_anywhere_the_loss_is_named(small_disk, monkeypatch):
@@ -192,7 +196,9 @@ def test_with_no_room_anywhere_the_loss_is_named(small_disk, monkeypatch):
     recorder.add(noise(1))
     with pytest.raises(RecordingLost, match=r"No space left on device.*last 2 events.*results of b1\b"):
         recorder.finish()
-    assert [event.bench for event in read(small_disk / "x.parquet") if isinstance(event, Rate)] == ["b0"]
+    *events, last = read(small_disk / "x.parquet")
+    assert [event.bench for event in events if isinstance(event, Rate)] == ["b0"]
+    assert last.is_damage
 
 
 def test_a_whole_journal_with_no_room_for_the_parquet_file_names_the_cause(small_disk):
@@ -215,3 +221,25 @@ def test_past_the_backlog_results_are_kept_and_the_rest_is_counted(small_disk, m
     events = read(recorder.finish().path)
     assert [event.bench for event in events if isinstance(event, Rate)] == ["b1", "b2", "b3"]
     assert [event.count for event in events if isinstance(event, Gap)] == [2]
+
+
+def test_a_journal_is_marked_as_cut_off_only_while_the_disk_is_full(small_disk):
+    recorder = record(small_disk / "x.parquet", [batch(0)])
+    fill(small_disk)
+    recorder.add(later := noise(1))
+    recorder.flush()
+    assert read(recorder.path)[-1].is_damage
+    (small_disk / "ballast").unlink()
+    recorder.flush()
+    assert read(recorder.path) == [*batch(0), *later]
+    recorder.finish()
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_long_watch_is_finished_in_the_background_and_can_be_read_meanwhile(path, monkeypatch):
+    monkeypatch.setattr(recorders, "_QUICK_EVENTS", 10)
+    finished = record(path, map(batch, range(3))).finish(wait=False)
+    assert (finished.path, "background" in finished.warning) == (None, True)
+    assert read(path) == seconds(0, 1, 2)
+    wait_for(lambda: list(path.parent.iterdir()) == [path], "the Parquet file")
+    assert read(path) == seconds(0, 1, 2)

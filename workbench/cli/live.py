@@ -101,6 +101,7 @@ def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_r
             crashes.append(error)
             session.detach()
 
+    session.is_attended = True
     thread = threading.Thread(target=run_session, name="session")
     thread.start()
     try:

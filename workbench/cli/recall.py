@@ -13,6 +13,7 @@ from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.recall import Window
 from workbench.protocol.events import Event
+from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.times import local_time, parse_window
 from workbench.session.live import Destination, LiveSession
 from workbench.session.replay.timeline import Timeline
@@ -66,7 +67,7 @@ def replay_window(target: Target, window: Window, where: Destination, *, json: b
 
 def recalled_state(connection: Mapping[str, Any], since: str, until: str | None) -> State:
     """The agents' past, which ends now if there is no `until`."""
-    now = time.time()
+    now = steady_time()
     start, end = parse_window(since, until, now)
     return fetch(Target(**connection), Window(start, end or now), Destination(record=False)).timeline.head
 

@@ -1,9 +1,9 @@
 """Puts a node's timestamps on the workbench's clock."""
 
 import math
-import time
 
 from workbench.protocol.messages import Answer
+from workbench.protocol.steady_clock import steady_time
 
 _SLACK_S = 0.1
 _AGEING_S = 0.0002  # with each exchange, since clocks drift apart
@@ -16,7 +16,7 @@ class MonotonicTimestamps:
         self.last = 0.0
 
     def next(self, moment: float | None = None) -> float:
-        self.last = max(self.last, round(time.time() if moment is None else moment, 3))
+        self.last = max(self.last, round(steady_time() if moment is None else moment, 3))
         return self.last
 
 
@@ -31,6 +31,6 @@ class Offset:
         trip_s = max(0.0, received_at - answer.asked_at - answer.held_s)
         offset_s = received_at - trip_s / 2 - answer.agent_time
         self._trip_s += _AGEING_S
-        # An offset that the old one rules out means that a clock jumped, as it does when a laptop sleeps.
+        # An offset that the old one rules out means that a clock jumped, as one does when a virtual machine is paused.
         if trip_s <= self._trip_s or abs(offset_s - self.seconds) > (trip_s + self._trip_s) / 2 + _SLACK_S:
             self._trip_s, self.seconds = trip_s, offset_s

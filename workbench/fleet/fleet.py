@@ -15,6 +15,7 @@ from workbench.protocol.events import Alert, Benchmark, Device, Event, Gpu, JobE
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import Dismiss
 from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
+from workbench.protocol.steady_clock import steady_time
 
 _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
@@ -38,7 +39,7 @@ class Fleet:
         self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}), window)
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
-        self.opened_at = time.time()
+        self.opened_at = steady_time()
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
         self.links = [Link(endpoint, self._shared) for endpoint in endpoints]
 
@@ -84,7 +85,9 @@ class Fleet:
                         f"Its agent can use {usable} of the {allocated} GPUs that the Slurm job has there: "
                         "check CUDA_VISIBLE_DEVICES, --agent-command and `workbench doctor`."
                     )
-                    alerts.append(Alert(time=round(time.time(), 3), node=link.name, message=message, code="allocation"))
+                    alerts.append(
+                        Alert(time=round(steady_time(), 3), node=link.name, message=message, code="allocation")
+                    )
         self._shared.events += alerts
         return alerts
 

@@ -20,6 +20,7 @@ from workbench.protocol.events import Alert, Event, Node
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import BadMessage, Batch, Command, OtherVersion, Pull, Response, Welcome
 from workbench.protocol.sockets import Address
+from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.text import one_line
 
 STALE_S = 2.5
@@ -241,7 +242,7 @@ class Link:
 
     def _pull(self) -> None:
         boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
-        window, now = self._shared.window, time.time()
+        window, now = self._shared.window, steady_time()
         recall_from = self._stream.recall_from if self._stream else window.since if window else None
         recall_s = None if recall_from is None else now - recall_from
         if not self.finished or self._stream is None:

@@ -163,4 +163,4 @@ def _read(path: Path) -> str:
         raise InputError(f"Cannot read the node list {path} ({cause}): check the name.") from None
     if len(data) > _MAX_FILE_BYTES:
         raise InputError(f"The node list {path} is over 1 MiB, which is the limit: list one node a line.")
-    return decode_text(data).replace("\ufeff", "").rstrip("\x1a")
+    return decode_text(data).rstrip("\x1a")

@@ -22,8 +22,6 @@ class RunFilter:
         self._new_after, self._in_plan = welcome.agent_time, False
         if join_run and welcome.run:
             self.allow(welcome.run)
-        elif join_run and welcome.revision == 0 and (welcome.refusal or welcome.since < welcome.recent):
-            self._new_after = -math.inf  # such an agent is busy, but does not say with which run
 
     def allow(self, run: str) -> None:
         if self._runs is not None and run not in self._runs:
@@ -36,6 +34,8 @@ class RunFilter:
         if type(event) is Gpu:
             if event.job is None or event.job.startswith(self._runs):
                 return event
+            if not keep_bench and event.time < self._new_after and event.status == "ok":
+                return None  # Its worker may have ended since, and would be taken for somebody's job.
             return replace(event, job=None, bench=event.bench if keep_bench else None)
         if isinstance(event, JobEvent):
             return event if event.job.startswith(self._runs) else None

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,17 +11,11 @@ from msgspec.structs import replace
 from workbench.fleet.clock import MonotonicTimestamps, Offset
 from workbench.fleet.recall import Coverage, Window
 from workbench.fleet.run_filter import RunFilter
-from workbench.protocol.events import Alert, AnyEvent, Device, Event, Gap, Host, Node
+from workbench.protocol.events import Alert, AnyEvent, Device, Event, Gap, Host, Node, SlowSignal, signal_source
 from workbench.protocol.messages import Batch, Welcome
+from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.times import local_time
 
-_OLD_AGENT = Alert(
-    code="old_agent",
-    message=(
-        "Its agent is an older release. It does not report row remapping, NVLink or RDMA port health, the kernel log, "
-        "the owners of processes or faults from before we connected, and keeps no history on disk: upgrade it."
-    ),
-)
 _decoder: msgspec.msgpack.Decoder[Event] = msgspec.msgpack.Decoder(AnyEvent)
 _log = logging.getLogger(__name__)
 
@@ -52,6 +45,7 @@ class Stream:
         self._coverage = Coverage(window.since) if window else None  # until the present is reached
         self._floor = -math.inf  # earlier events were not asked for
         self._held: list[Event] = []  # an inventory that waits for the window's first event
+        self._signals: dict[tuple[object, ...], Event] = {}  # those that held when the window began
         self._address = ""
         self._simulated = False
         self._offset = Offset()
@@ -68,7 +62,7 @@ class Stream:
         is_new = welcome.boot != self.boot
         if is_new:
             self._offset = Offset()
-        self._offset.measure(welcome, time.time())
+        self._offset.measure(welcome, steady_time())
         self._address, self._simulated = address, welcome.simulated
         opening: list[Event] = [replace(welcome.node, boot=welcome.boot), *welcome.details]
         if not is_new:
@@ -80,26 +74,23 @@ class Stream:
         else:
             self.after, start = welcome.recent, welcome.recent_time
         start += self._offset.seconds
-        remarks = [_OLD_AGENT] if welcome.revision == 0 else []
         if self._coverage is None:
             missed = [fault for fault in welcome.faults if (fault.seq or 0) <= self.after]
-            return self._stamped([*opening, *remarks, *self._on_our_clock(missed)], start)
+            return self._stamped([*opening, *self._on_our_clock(missed)], start)
         self._coverage.interval_s = welcome.node.interval_s or 1.0
         self._floor = self._coverage.reached
         missed = []
         if self._until is None:
             self._floor = min(self._floor, start)  # a run in progress may have begun earlier
             missed = [fault for fault in self._on_our_clock(list(welcome.faults)) if fault.time < self._floor]
-        if welcome.revision == 0:
-            self.after = 0  # it cannot look a time up, but gives whatever its spool holds
-        self._held = [*(welcome.earlier_inventory or opening), *remarks, *missed]
+        self._held = [*(welcome.earlier_inventory or opening), *missed]
         return []
 
     def batch(self, batch: Batch) -> list[Event] | None:
         """None for the answer to an earlier request, which is dropped and requested again."""
         if batch.boot != self.boot or batch.after != self.after or batch.upto < self.after or self.finished:
             return None
-        self._offset.measure(batch, time.time())
+        self._offset.measure(batch, steady_time())
         received = list(self._decoded(batch))
         self.after = batch.upto
         if self._coverage:
@@ -151,8 +142,10 @@ class Stream:
             if moment < self._floor:
                 if isinstance(event, Node | Device):  # the agent restarted just before the window
                     self._held.append(event)
+                elif isinstance(event, SlowSignal):
+                    self._signals[signal_source(event)] = event
                 continue
-            if self._held:
+            if self._held or self._signals:
                 events += self._after_inventory(None, moment)
             if isinstance(event, Host) and (gap := coverage.sample_at(moment)):
                 events += self._stamped([gap], self._stamps.last)
@@ -166,8 +159,9 @@ class Stream:
         return events
 
     def _after_inventory(self, gap: Gap | None, moment: float) -> list[Event]:
-        """The inventory if it is still held, and then the gap."""
-        events, self._held = [*self._held, *filter(None, [gap])], []
+        """The inventory and the slow signals if they are still held, and then the gap."""
+        events = [*self._held, *self._signals.values(), *filter(None, [gap])]
+        self._held, self._signals = [], {}
         return self._stamped(events, moment)
 
     def _on_our_clock(self, faults: list[Alert]) -> list[Alert]:

@@ -17,7 +17,7 @@ _MAX_BROKEN_VALUES = 200
 _TABLE_ROW = re.compile(r"(?m)^\| ?(.*?)(?: \|)? \|[ \t]*$")
 _COLOUR_OR_PADDING = re.compile(r"\x1b\[[0-9;]*m|\x00+")
 _VALUE_START = re.compile(r"(?m)^[ \t]*[\[{]")
-_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u201c": '"', "\u201d": '"', "\u2212": "-", "\ufeff": None})
+_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u201c": '"', "\u201d": '"', "\u2212": "-"})
 _BINARY_FORMATS = {
     b"PAR1": "it is a Parquet file; if it is a recording, `workbench report` reads it as it is",
     b"workbench-journal": "it is a recording's journal; name it NAME.parquet.journal, and `workbench report` reads it",

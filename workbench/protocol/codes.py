@@ -1,4 +1,4 @@
-"""The codes of alerts and notes.
+"""The codes of alerts, gaps and notes.
 
 To the type checker each is a closed set, so a misspelt code is an error. At run time each is any string, because a
 recording or an agent of a later version may hold codes that this one does not know.
@@ -46,7 +46,6 @@ if TYPE_CHECKING:
         "history",
         "left_out",
         "malformed",
-        "old_agent",
         "repeated",
         "restarted",
         "shaping",
@@ -57,6 +56,7 @@ if TYPE_CHECKING:
         "suite",
         "unweighed",
     ]
+    GapCode: TypeAlias = Literal["damaged"]
     NoteCode: TypeAlias = Literal[
         "collective_left_out",
         "mode_left_out",
@@ -64,4 +64,4 @@ if TYPE_CHECKING:
         "sweep_out_of_memory",
     ]
 else:
-    AlertCode = NoteCode = str
+    AlertCode = GapCode = NoteCode = str

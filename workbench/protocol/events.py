@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeAlias, get_args
 
 import msgspec
 
-from workbench.protocol.codes import AlertCode, NoteCode
+from workbench.protocol.codes import AlertCode, GapCode, NoteCode
 
 Int: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 JobStatus: TypeAlias = Literal["running", "ok", "failed", "oom", "timeout", "skipped", "cancelled"]
@@ -46,10 +46,12 @@ class Run(Event, tag="run", kw_only=True, frozen=True):
     embedded: bool | None = None  # its agent was the workbench's own child
     fail_on: tuple[str, ...] | None = None  # its gates, which a resumed run keeps
     expect: str | None = None  # the expectation, as JSON
+    if_busy: Literal["run", "skip", "fail"] | None = None  # for a node whose GPUs someone else is using
+    suite_file: str | None = None  # where a resumed run finds the secrets that were written in it
 
 
 class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):
-    """One entry of the resolved suite, selected or not. `config` is the whole entry as JSON."""
+    """One entry of the resolved suite, selected or not. `config` is the whole entry as JSON, without secrets."""
 
     bench: str
     position: Int
@@ -58,6 +60,7 @@ class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):
     selected: bool
     definition: str | None = None
     config: str | None = None
+    variables: tuple[str, ...] | None = None  # of the environment, to which `config` refers
 
 
 class Node(Event, tag="node", kw_only=True, frozen=True):
@@ -434,8 +437,16 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
 
     message: str
     count: Int | None = None
+    code: GapCode | None = None
+
+    @property
+    def is_damage(self) -> bool:
+        """Whether a file lost events that it should hold. Before there were codes, only such a gap had no node."""
+        return self.code == "damaged" or self.node is None
 
 
+# Readings that come only every few rounds, and hold until the next of their kind for the same part.
+SlowSignal: TypeAlias = Diagnostics | Port
 Observation: TypeAlias = Rate | Metric | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
     Run
@@ -460,6 +471,10 @@ KINDS: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind 
 
 # Hands events on. It may be called from any thread, and never blocks for long.
 Emit: TypeAlias = Callable[[Sequence[Event]], None]
+
+
+def signal_source(signal: SlowSignal) -> tuple[object, ...]:
+    return signal.node, signal.kind, signal.gpu if isinstance(signal, Diagnostics) else signal.port
 
 
 def as_row(event: Event) -> dict[str, object]:

@@ -7,9 +7,7 @@ import msgspec
 from workbench.protocol.events import Alert, Benchmark, Device, JobStatus, Node, Run
 from workbench.protocol.jobs import JobSpec
 
-PROTOCOL_VERSION = 1
-# Counts additions that an older agent or workbench can ignore. Agents from before it existed are revision 0.
-PROTOCOL_REVISION = 1
+PROTOCOL_VERSION = 2
 DEFAULT_PORT = 7600
 MAX_MESSAGE_BYTES = 8 << 20
 # An agent answers a Pull within this time even with nothing to say: that is the heartbeat.
@@ -104,7 +102,6 @@ class Welcome(Answer, kw_only=True, frozen=True):
     recent_time: float
     since: int
     since_time: float
-    revision: int = 0
     run: str | None = None  # the run that owns it
     starting: bool = False  # its GPUs are not known yet, and `boot` changes when they are
     faults: tuple[Alert, ...] = ()  # recent ones, each with the number and time of the event that showed it

@@ -1,23 +1,24 @@
 """Durations and clock times as users write them: 90s, 10m, 8h, 22:00 or an ISO time."""
 
 import re
-from datetime import datetime, time, timedelta
+from datetime import datetime, timedelta
 
 from workbench.protocol.errors import InputError
 
-_NUMBER = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?"
-_DURATION = re.compile(rf"(?:{_NUMBER}d ?)?(?:{_NUMBER}h ?)?(?:{_NUMBER}m(?:in)? ?)?(?:{_NUMBER}s?)?", re.IGNORECASE)
-_UNITS_S = (86400, 3600, 60, 1)
+_NUMBER = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})(?![0-9.]) ?"
+_UNITS_S = {"d": 86400, "h": 3600, "m(?:in)?": 60, "s?": 1, "ms": 0.001}
+_DURATION = re.compile("".join(f"(?:{_NUMBER}{unit} ?)?" for unit in _UNITS_S), re.IGNORECASE)
 _CLOCK = re.compile(r"[Tt]?([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def duration_s(text: str) -> float | None:
-    """The seconds in 90, 90s, 10m, 1h30m or 7d. None for any other text."""
+    """The seconds in 500ms, 90, 90s, 10m, 1h30m or 7d. None for any other text."""
     found = _DURATION.fullmatch(text.strip())
     if not found or not any(found.groups()):
         return None
-    return sum(float(number) * unit_s for number, unit_s in zip(found.groups(), _UNITS_S, strict=True) if number)
+    parts = zip(found.groups(), _UNITS_S.values(), strict=True)
+    return sum(float(number) * unit_s for number, unit_s in parts if number)
 
 
 def clock_time(text: str, *, before: float | None = None, after: float | None = None) -> float | None:
@@ -27,19 +28,29 @@ def clock_time(text: str, *, before: float | None = None, after: float | None = 
     """
     text = text.strip()
     if found := _CLOCK.fullmatch(text):
-        of_day = time(int(found[1]), int(found[2]), int(found[3] or 0))
+        hour, minute, second = (int(part or 0) for part in found.groups())
         anchor = after if after is not None else before
         assert anchor is not None, "a time of day needs a moment to be before or after"
-        today = datetime.combine(datetime.fromtimestamp(anchor), of_day)
+        today = datetime.fromtimestamp(anchor).replace(hour=hour, minute=minute, second=second, microsecond=0)
         # Calendar days, since a day with a change of daylight saving time does not have 24 hours.
-        nearby = [(today + timedelta(days=days)).timestamp() for days in (-1, 0, 1)]
+        nearby = [moment for days in (-1, 0, 1) for moment in _occurrences(today + timedelta(days=days))]
         if after is not None:
             return min(moment for moment in nearby if moment >= int(after))
         return max(moment for moment in nearby if moment <= anchor)
     try:
-        return datetime.fromisoformat(text.upper()).timestamp() if _DATE.match(text) else None
+        moments = _occurrences(datetime.fromisoformat(text.upper())) if _DATE.match(text) else []
     except (ValueError, OverflowError, OSError):
         return None
+    if len(moments) > 1:
+        first, repeated = (datetime.fromtimestamp(moment).astimezone().isoformat() for moment in moments)
+        raise InputError(f"{text} came twice, as the clocks went back: write {first} or {repeated}.")
+    return moments[0] if moments else None
+
+
+def _occurrences(reading: datetime) -> list[float]:
+    """The Unix times at which the clock read this. There are two in the hour after daylight saving time ends."""
+    first, repeated = (reading.replace(fold=fold).timestamp() for fold in (0, 1))
+    return [first, repeated] if repeated > first else [first]
 
 
 def parse_window(

@@ -44,11 +44,6 @@ def list_recordings() -> list[Path]:
     return list(dict.fromkeys(map(recording_path, newest)))
 
 
-def draft_path(recording: Path, pid: int) -> Path:
-    """Where a process writes the file until it is whole."""
-    return recording.with_name(f".{recording.name}.{pid}.draft")
-
-
 def recording_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix == ".journal" else path
 

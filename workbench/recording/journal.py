@@ -9,7 +9,7 @@ import re
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,13 +21,16 @@ import zstandard
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import AnyEvent, Event, Gap
+from workbench.protocol.frames import FrameFormat
 from workbench.recording.blocks import FORMAT_VERSION, Block, blocks_of, span_of
 
 BACKLOG_BYTES = 64 << 20
 _HEADER = b"workbench-journal %d\n" % FORMAT_VERSION
+# Stands in the header's place while events are waiting for the disk. It is as long, so writing it takes no room.
+_CUT_OFF_HEADER = b"workbench-cut-off %d\n" % FORMAT_VERSION
 _ANY_HEADER = re.compile(rb"workbench-journal ([0-9]{1,9})\n")
 _FRAME = struct.Struct("<IIdd")
-_SEARCH_BYTES = 1 << 16
+_FORMAT = FrameFormat(_FRAME.size, re.compile(re.escape(zstandard.FRAME_HEADER)))
 _decoder: msgspec.msgpack.Decoder[list[Event]] = msgspec.msgpack.Decoder(list[AnyEvent])
 
 
@@ -61,6 +64,7 @@ class JournalWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.size = 0
+        self._is_cut_off = False
         self._frames: list[_Frame] = []
         self._backlog: deque[_Frame] = deque()
         self._backlog_bytes = 0
@@ -70,6 +74,11 @@ class JournalWriter:
     def damaged(self) -> bool:
         """Whether a frame was read back from the disk with other bytes than were written."""
         return any(frame.damaged for frame in self._frames)
+
+    @property
+    def hides_a_loss(self) -> bool:
+        """Whether events are missing from the file, and it could not be marked: some file systems never overwrite."""
+        return bool(self._backlog) and not self._is_cut_off
 
     @property
     def unwritten(self) -> Sequence[Block]:
@@ -96,6 +105,9 @@ class JournalWriter:
             self._backlog_bytes -= len(frame.data)
             frame.offset, frame.data = offset, b""
             self._backlog.popleft()
+        if self._is_cut_off:
+            os.pwrite(self._file.fileno(), _HEADER, 0)
+            self._is_cut_off = False
         os.fsync(self._file.fileno())
 
     def _write(self, data: bytes) -> None:
@@ -106,6 +118,9 @@ class JournalWriter:
         except OSError:
             with suppress(OSError):
                 os.ftruncate(self._file.fileno(), self.size)
+                if self.size and not self._is_cut_off:
+                    os.pwrite(self._file.fileno(), _CUT_OFF_HEADER, 0)
+                    self._is_cut_off = True
             raise
         self.size += written
 
@@ -125,89 +140,32 @@ def read_journal(file: BinaryIO, name: Path) -> Journal:
         raise InputError(f"{name} is a journal of a newer format than {FORMAT_VERSION}: upgrade workbench.")
     if header != _HEADER and _HEADER.startswith(header):
         return Journal([])
-    size = os.fstat(file.fileno()).st_size
+    read = partial(os.pread, file.fileno())
     blocks: list[Block] = []
-    damaged = False
-    position = len(_HEADER)
-    for offset, body in _intact_frames(file, size):
+    lost_bytes, damaged = 0, False
+    for frame in _FORMAT.frames(read, len(_HEADER), os.fstat(file.fileno()).st_size):
+        if frame.body is None:
+            lost_bytes, damaged = frame.size, True
+            continue
         # The checksum does not cover the frame's own copy of these times.
-        start, end = span_of(_decode(body))
-        if offset > position:
-            damaged = True
-            blocks += blocks_of([_gap(blocks[-1].end if blocks else start, offset - position)])
-        blocks.append(Block(start, end, partial(_load, file, offset + _FRAME.size, len(body))))
-        position = offset + _FRAME.size + len(body)
-    if header != _HEADER and not blocks:
+        start, end = span_of(_decode(frame.body))
+        if lost_bytes:
+            blocks += blocks_of([_gap(blocks[-1].end if blocks else start, lost_bytes)])
+        blocks.append(Block(start, end, partial(_load, file, frame.offset, frame.size)))
+        lost_bytes = 0
+    if not blocks and header not in (_HEADER, _CUT_OFF_HEADER):
         raise InputError(f"{name} is not a workbench journal: move it away from the recording's name.")
-    if blocks and not _is_unfinished_write(os.pread(file.fileno(), size - position, position)):
-        damaged = True
-        blocks += blocks_of([_gap(blocks[-1].end, size - position)])
+    if blocks and lost_bytes:
+        blocks += blocks_of([_gap(blocks[-1].end, lost_bytes)])
+    if blocks and header == _CUT_OFF_HEADER:
+        message = "The journal could not be written from here on, so this file has only the start of the recording."
+        blocks += blocks_of([Gap(time=max(block.end for block in blocks), message=message, code="damaged")])
     return Journal(blocks, damaged)
 
 
-def frames_between(file: BinaryIO, start: int, end: int) -> Iterator[Block]:
-    """The frames between two lengths of a growing journal. Damage raises ValueError, now or on loading."""
-    offset = max(start, len(_HEADER))
-    while offset < end:
-        length, _, first, last = _FRAME.unpack(os.pread(file.fileno(), _FRAME.size, offset))
-        yield Block(first, last, partial(_load_checked, file, offset, end, (first, last)))
-        offset += _FRAME.size + length
-    if offset != end:
-        raise ValueError("a frame's length is damaged")
-
-
-def _load_checked(file: BinaryIO, offset: int, end: int, span: tuple[float, float]) -> list[Event]:
-    body = _body_at(file, offset, end)
-    if body is None or span_of(events := _decode(body)) != span:
-        raise ValueError("a frame is damaged")
-    return events
-
-
-def _intact_frames(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
-    """Each frame's offset and body. After damage, the next frame is found by zstd's magic number."""
-    offset = len(_HEADER)
-    while offset + _FRAME.size < size:
-        body = _body_at(file, offset, size)
-        if body is None:
-            offset = _find_magic(file, offset + _FRAME.size + 1, size) - _FRAME.size
-        else:
-            yield offset, body
-            offset += _FRAME.size + len(body)
-
-
-def _body_at(file: BinaryIO, offset: int, size: int) -> bytes | None:
-    head = os.pread(file.fileno(), _FRAME.size, offset)
-    if len(head) < _FRAME.size:  # On a full disk, the writer takes back half a frame.
-        return None
-    length, checksum, _, _ = _FRAME.unpack(head)
-    if not 0 < length <= size - offset - _FRAME.size:
-        return None
-    body = os.pread(file.fileno(), length, offset + _FRAME.size)
-    return body if zlib.crc32(body) == checksum else None
-
-
-def _find_magic(file: BinaryIO, start: int, size: int) -> int:
-    """The offset of the next zstd frame, or `size`."""
-    magic: bytes = zstandard.FRAME_HEADER
-    for offset in range(start, size, _SEARCH_BYTES):
-        found = os.pread(file.fileno(), _SEARCH_BYTES + len(magic), offset).find(magic)
-        if found >= 0:
-            return offset + found
-    return size
-
-
-def _is_unfinished_write(tail: bytes) -> bool:
-    """A crash leaves the start of a frame, and a power cut may leave zeros."""
-    if len(tail) <= _FRAME.size or not any(tail):
-        return True
-    length, checksum, _, _ = _FRAME.unpack_from(tail)
-    body = tail[_FRAME.size :]
-    only_its_length_is_wrong = zlib.crc32(body) == checksum
-    return length > len(body) and not only_its_length_is_wrong
-
-
 def _gap(time: float, size: int) -> Gap:
-    return Gap(time=time, message=f"The journal was damaged, and the events in {size:,} of its bytes are lost.")
+    message = f"The journal was damaged, and the events in {size:,} of its bytes are lost."
+    return Gap(time=time, message=message, code="damaged")
 
 
 def _load(file: BinaryIO, offset: int, size: int) -> list[Event]:

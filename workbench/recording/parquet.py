@@ -14,7 +14,6 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.events import Event
 from workbench.recording.blocks import FORMAT_VERSION, Block, Span, in_time_order
 from workbench.recording.columns import columns, frame_of
-from workbench.recording.files import draft_path
 from workbench.recording.progress import Progress, no_progress
 from workbench.recording.rows import Rows, reading
 
@@ -34,7 +33,7 @@ def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = n
             on_progress((events[0].time - start) / (end - start or 1))
             yield events
 
-    draft = draft_path(path, os.getpid())
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         write_batches(batches(), draft)
         draft.replace(path)
@@ -43,7 +42,7 @@ def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = n
 
 
 def write_batches(batches: Iterable[Sequence[Event]], path: Path) -> None:
-    """The events must be in time order. They are taken as they are written, so they may be slow to come."""
+    """The events must be in time order. They are taken as they are written."""
     simulated = False
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:

@@ -13,14 +13,15 @@ from typing import BinaryIO
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Gap, Gpu, Host, JobEvent, Log, Phase
 from workbench.recording.blocks import Block
-from workbench.recording.early_writer import EarlyWriter
 from workbench.recording.files import data_folder, unused
+from workbench.recording.finisher import finish_in_background
 from workbench.recording.journal import JournalWriter, journal_path
 from workbench.recording.locking import lock_journal
 from workbench.recording.progress import Progress, no_progress
 from workbench.recording.recovery import set_aside
 
 _SYNC_EVERY_S = 0.7
+_QUICK_EVENTS = 50_000  # their Parquet file is written in about a second
 _EXPENDABLE = (Gpu, Host, Log, Phase)  # dropped before results are
 _log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Recorder:
         self._buffer: list[Event] = []
         self._synced = 0.0
         self._dropped = 0
-        self._early = EarlyWriter(path) if path else None
+        self._events = 0
         if path is None:
             self._use(tempfile.TemporaryFile())  # noqa: SIM115
             return
@@ -85,8 +86,6 @@ class Recorder:
         try:
             self._journal.sync()
         except OSError as error:
-            if self._early:
-                self._early.give_up()
             was_failing, self.failing = self.failing, True
             if was_failing or not self.path:
                 return []
@@ -97,12 +96,13 @@ class Recorder:
             )
             return [Alert(message=message, level="error", code="disk")]
         self.failing = False
-        if self._early and when_due:
-            self._early.follow(self._journal.size)
         return self._take_gap()
 
-    def finish(self, on_progress: Progress = no_progress) -> Finished:
-        """Turn the journal into the Parquet file. Raises RecordingLost if some events could be saved nowhere."""
+    def finish(self, on_progress: Progress = no_progress, *, wait: bool = True) -> Finished:
+        """Turn the journal into the Parquet file. Raises RecordingLost if some events could be saved nowhere.
+
+        Without `wait`, a long recording is left to a background process.
+        """
         with closing(self._file):
             if self.path is None:
                 return Finished()
@@ -111,6 +111,8 @@ class Recorder:
                 self._journal.append(gap, even_if_full=True)
             self.flush()
             try:
+                if not wait and self._events > _QUICK_EVENTS and not self.failing:
+                    return self._leave_to_background(self.path)
                 return self._write_parquet(self.path, on_progress)
             except OSError as error:
                 failure = f"Cannot finish the recording {self.path} ({error.strerror or error})."
@@ -134,8 +136,6 @@ class Recorder:
             for block in earlier:
                 if events := block.load():
                     self._journal.append(events, even_if_full=True)
-                    if self._early:
-                        self._early.note(events)
                     self._journal.sync()
             draft.replace(journal)
         except BaseException:
@@ -145,8 +145,7 @@ class Recorder:
 
     def _queue_buffer(self) -> None:
         events, self._buffer = self._buffer, []
-        if self._early:
-            self._early.note(events)
+        self._events += len(events)
         if events and not self._journal.append(events):
             results = [event for event in events if not isinstance(event, _EXPENDABLE)]
             self._dropped += len(events) - len(results)
@@ -158,11 +157,17 @@ class Recorder:
         if not dropped:
             return []
         message = f"{dropped} samples and log lines were not recorded: the disk was full."
-        return [Gap(time=self.blocks[-1].end if self.blocks else 0.0, message=message, count=dropped)]
+        return [Gap(time=self.blocks[-1].end if self.blocks else 0.0, message=message, count=dropped, code="damaged")]
+
+    def _leave_to_background(self, path: Path) -> Finished:
+        path.unlink(missing_ok=True)  # a file that --force replaces must not be taken for this one meanwhile
+        finish_in_background(path, self._file)
+        return Finished(
+            warning=f"{path} is being finished in the background. Until it is there, `workbench` reads its journal."
+        )
 
     def _write_parquet(self, path: Path, on_progress: Progress) -> Finished:
-        is_written = self._early is not None and self._early.finish(self._journal.size, on_progress)
-        if self.blocks and not is_written:
+        if self.blocks:
             from workbench.recording.parquet import write_parquet
 
             write_parquet(self.blocks, path, on_progress)
@@ -182,7 +187,15 @@ class Recorder:
             except OSError as error:
                 _log.warning("Cannot save the recording in %s either: %s", folder, error)
             else:
-                return Finished(other, f"{failure} It is saved as {other}; the journal there has only its start.")
+                with suppress(OSError):
+                    journal_path(path).unlink()  # It has only the start, which must not be taken for the whole.
+                    path.unlink(missing_ok=True)
+                return Finished(other, f"{failure} It is saved as {other}.")
+        if self._journal.hides_a_loss:
+            with suppress(OSError):
+                path.unlink(missing_ok=True)
+                kept = journal_path(path).rename(journal_path(unused(path.with_stem(f"{path.stem}-start-only"))))
+                failure += f" Its start is in {kept}."
         raise RecordingLost(f"{failure} No other folder had room, so {_describe_loss(self._journal.unwritten)}.")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from workbench.protocol.errors import InputError, InputWarning
 from workbench.recording.blocks import Block
-from workbench.recording.journal import journal_path, read_journal
+from workbench.recording.journal import Journal, journal_path, read_journal
 from workbench.recording.locking import lock_journal
 from workbench.recording.progress import progress_on_stderr
 
@@ -25,7 +25,7 @@ def recover(path: Path) -> list[Block] | None:
     contents = read_journal(file, journal)
     if not contents.blocks:
         file.close()
-        if not path.exists():
+        if not path.exists() or journal.stat().st_mtime > path.stat().st_mtime:
             raise InputError(f"{journal} ends before its first event, so there is nothing to recover: delete it.")
         return None
     if path.exists():
@@ -42,7 +42,7 @@ def recover(path: Path) -> list[Block] | None:
             # Without a lock, a run in progress cannot be ruled out. One that has just ended has written more.
             if lock_journal(locked) != "taken" or journal.stat().st_size != size:
                 return contents.blocks
-            _finish(contents.blocks, path, damaged=contents.damaged)
+            finish_journal(contents, path)
     except OSError as error:
         _log.info("Reading %s in place: %s", journal, error)
         return contents.blocks
@@ -58,13 +58,14 @@ def set_aside(journal: Path) -> str:
     return f"{journal} was damaged. The recording has all that could be read, and the file is kept as {kept.name}."
 
 
-def _finish(blocks: Sequence[Block], path: Path, *, damaged: bool) -> None:
+def finish_journal(contents: Journal, path: Path) -> None:
+    """Writes the Parquet file, and removes the journal. The caller holds its lock."""
     from workbench.recording.parquet import write_parquet
 
     with progress_on_stderr(f"Finishing {path}") as on_progress:
-        write_parquet(blocks, path, on_progress)
-    _log.info("Finished %s from the journal that a crash left", path)
-    if damaged:
+        write_parquet(contents.blocks, path, on_progress)
+    _log.info("Finished %s from its journal", path)
+    if contents.damaged:
         _warn(set_aside(journal_path(path)))
     else:
         journal_path(path).unlink()

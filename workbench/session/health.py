@@ -9,6 +9,7 @@ from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.protocol import VERSION
 from workbench.protocol.events import Event, Gpu, Run
+from workbench.protocol.steady_clock import steady_time
 from workbench.state.fold import State
 from workbench.state.nodes import NodeState
 
@@ -20,7 +21,7 @@ _SAMPLES = 2  # one sample of a slowdown can be a change of power state
 
 def read_health(fleet: Fleet) -> tuple[list[Event], State]:
     run = Run(run=secrets.token_hex(4), status="running", suite="health", purpose="health", version=VERSION)
-    events: list[Event] = [replace(run, time=round(time.time(), 3))]
+    events: list[Event] = [replace(run, time=round(steady_time(), 3))]
     state, began = State(), time.monotonic()
     state.apply(events)
     fleet.own(run.run)  # which keeps the results of someone else's run out
@@ -58,7 +59,7 @@ def _is_read(link: Link, state: State, since: float, *, in_hurry: bool) -> bool:
     samples = [gpu.sample for gpu in node.gpus.values()]
     if not all(sample and _is_fresh(sample, since) and sample.status != "stalled" for sample in samples):
         return False
-    # In a hurry one sample will do, as from an agent with a long interval, or one too old to send the rest.
+    # In a hurry one sample will do, as from an agent with a long interval.
     return in_hurry or _has_slow_signals(node, since)
 
 

@@ -13,6 +13,7 @@ from workbench.analysis.verdicts.unfit_nodes import unfit_nodes
 from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
+from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.xids import RECENT_S
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
@@ -77,6 +78,7 @@ class LiveSession:
         self.lost: RecordingLost | None = None
         self.interrupted = False
         self.detached = False
+        self.is_attended = False  # by a person at the screen, and not by a program that will read the file next
 
     @property
     def running(self) -> bool:
@@ -119,6 +121,7 @@ class LiveSession:
     def step(self) -> list[Event]:
         """Wait briefly for events, record them, and return them."""
         if not self._ending and time.monotonic() > self._deadline:
+            self.is_attended = False
             self.finish()
         while not self._requests.empty():
             self._handle_request(self._requests.get())
@@ -129,7 +132,7 @@ class LiveSession:
         INPUT_PRIORITY.yield_to_ui()
         recorded = self._record(events)
         INPUT_PRIORITY.yield_to_ui()
-        disk_events = [replace(event, time=round(time.time(), 3)) for event in self.recorder.flush(when_due=True)]
+        disk_events = [replace(event, time=round(steady_time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
         for event in disk_events:
@@ -146,7 +149,7 @@ class LiveSession:
                 return
 
     def close(self, on_progress: Progress = no_progress) -> None:
-        self._save(self.recorder, on_progress)
+        self._save(self.recorder, self._waits_for_file(), on_progress)
         for thread in self._saving:
             thread.join()
 
@@ -203,14 +206,18 @@ class LiveSession:
         except InputError as error:
             self.notices.put(str(error))
             recorder = Recorder(None)
-        self._saving.append(threading.Thread(target=self._save, args=(self.recorder,)))
+        self._saving.append(threading.Thread(target=self._save, args=(self.recorder, self._waits_for_file())))
         self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=LIVE_SPACING)
         self._saving[-1].start()
         return self._record([replace(event, time=run.time) for event in (*known, *xids)])
 
-    def _save(self, recorder: Recorder, on_progress: Progress = no_progress) -> None:
+    def _waits_for_file(self) -> bool:
+        """A person who leaves a watch need not wait for its Parquet file."""
+        return not self.is_attended or self.timeline.head.run is not None
+
+    def _save(self, recorder: Recorder, wait: bool, on_progress: Progress = no_progress) -> None:
         try:
-            finished = recorder.finish(on_progress)
+            finished = recorder.finish(on_progress, wait=wait)
         except RecordingLost as error:
             self.lost = error
             return

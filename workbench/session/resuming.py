@@ -9,6 +9,7 @@ from workbench.fleet.fleet import Fleet
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Job, Node
+from workbench.protocol.steady_clock import continue_from
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
 from workbench.scheduler.run_plan import RunPlan
@@ -50,6 +51,7 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
                 boots[event.node] = event.boot
             elif event.node in boots and event.node and event.seq is not None:
                 positions[event.node] = Position(boots[event.node], event.seq, event.time)
+    continue_from(state.time)
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
         raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")

@@ -126,6 +126,6 @@ def _read_text(path: Path) -> str:
     text = decode_text(data)
     if "\0" in text:
         raise InputError("it is not a text file; a suite is YAML, saved as UTF-8 or UTF-16")
-    text = re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").rstrip("\x1a")
+    text = re.sub(r"\r+\n|\r", "\n", text).rstrip("\x1a")
     # Web pages indent and separate with no-break spaces, which YAML would take for part of a key or a value.
     return re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda gap: " " * len(gap[0]), text)

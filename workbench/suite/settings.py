@@ -1,6 +1,5 @@
 """The keys of an entry that the workbench itself reads, checked and typed."""
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,7 @@ from workbench.catalog import WORKLOADS
 from workbench.catalog.base import Count, Positive, Whole
 from workbench.protocol.errors import InputError
 from workbench.protocol.jobs import ObservationWindows
+from workbench.protocol.times import duration_s
 from workbench.suite.errors import nearest, repr_short
 from workbench.suite.link_speed import parse_bit_s
 from workbench.suite.merging import Marker, Tree, merge, value_at
@@ -22,8 +22,6 @@ KNOWN_KEYS = (
     *("capabilities", "requires_capabilities", "on_cpu", "pin_numa"),
 )
 _VOIR_OPTIONS = ("interval", "skip", "stop", "gpu_poll", "dash")
-_INTERVAL = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s|m|h)")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _COUNT = "a whole number of 1 or more"
 
 
@@ -99,8 +97,9 @@ def _windows(config: Mapping[str, Any]) -> ObservationWindows:
     default = ObservationWindows()
     skip = setting(config, "voir.options.skip", Whole, default.skip, "a whole number of 0 or more")
     stop = setting(config, "voir.options.stop", Count, default.stop, _COUNT)
-    duration = _INTERVAL.fullmatch(str(value_at(config, ("voir", "options", "interval"))))
-    if duration and (seconds := float(duration[1]) * _SECONDS[duration[2]]) >= 0.001:
+    interval = str(value_at(config, ("voir", "options", "interval")))
+    has_unit = interval[-1:].isalpha()  # a bare number counts steps
+    if has_unit and (seconds := duration_s(interval) or 0) >= 0.001:
         return ObservationWindows(interval_s=seconds, skip=skip, stop=stop)
     steps = setting(config, "voir.options.interval", Count, None, "a time such as 1s or 500ms, or a count of steps")
     return ObservationWindows(interval_steps=steps, skip=skip, stop=stop)

@@ -1,10 +1,11 @@
 """The two forms of a history file.
 
-The open segment is a series of frames, each with its length and checksum, so a crash costs only the last. The first
-frame is the inventory. A sealed segment holds the same events as compressed JSON columns, one table for each GPU, port
-or other kind of event, which takes about a thirtieth of the space.
+The open segment is a series of frames, each with its length and checksum, so a crash or damage costs only one. The
+first frame is the inventory. A sealed segment holds the same events as compressed JSON columns, one table for each GPU,
+port or other kind of event, which takes about a thirtieth of the space.
 """
 
+import re
 import struct
 import zlib
 from collections import defaultdict
@@ -16,7 +17,13 @@ from typing import Any, NamedTuple
 import msgspec
 import zstandard
 
+from workbench.protocol.events import Gap
+from workbench.protocol.frames import FrameFormat
+
 _FRAME_HEADER = struct.Struct("<II")
+# A body starts as msgpack starts an array, the map of its first event, and that map's first key.
+_BODY_START = re.compile(rb"(?:[\x91-\x9f]|\xdc..|\xdd....)(?:[\x81-\x8f]|\xde..)\xa4kind", re.DOTALL)
+_FORMAT = FrameFormat(_FRAME_HEADER.size, _BODY_START)
 _LEVEL = 9
 # Columns that keep rising are stored as differences. Each is first multiplied by this, to make it whole.
 _RISING = {"seq": 1, "time": 1000, "energy_j": 10}
@@ -41,9 +48,27 @@ def frame(events: Sequence[object]) -> bytes:
 
 
 def read_open(data: bytes) -> Segment:
-    """All that comes before the first damaged or unfinished frame."""
-    frames = _frames(data)
-    return Segment(next(frames, []), [event for events in frames for event in events])
+    """A `gap` event stands for each frame that is damaged."""
+    segment, is_lost = Segment([], []), False
+    for found in _FORMAT.frames(lambda count, offset: data[offset : offset + count], 0, len(data)):
+        if found.body is None:
+            is_lost = found.offset > 0  # The first frame holds no events.
+        elif found.offset == _FRAME_HEADER.size:
+            segment.inventory.extend(_decode_frame(found.body))
+        else:
+            events = _decode_frame(found.body)
+            if is_lost:
+                segment.events.append(_gap_beside(events[0], -1))
+            segment.events.extend(events)
+            is_lost = False
+    if is_lost and segment.events:
+        segment.events.append(_gap_beside(segment.events[-1], 1))
+    return segment
+
+
+def shifted(event: msgspec.Raw, seconds: float) -> msgspec.Raw:
+    row = msgspec.msgpack.decode(event)
+    return msgspec.Raw(msgspec.msgpack.encode(row | {"time": row["time"] + seconds}))
 
 
 def seal(segment: Segment) -> bytes:
@@ -65,15 +90,18 @@ def read_sealed(data: bytes) -> Segment:
     return Segment(_encoded(sealed.inventory), _encoded(rows))
 
 
-def _frames(data: bytes) -> Iterator[list[msgspec.Raw]]:
-    start = 0
-    while start + _FRAME_HEADER.size <= len(data):
-        length, checksum = _FRAME_HEADER.unpack_from(data, start)
-        start += _FRAME_HEADER.size + length
-        body = data[start - length : start]
-        if not body or len(body) < length or zlib.crc32(body) != checksum:
-            return
-        yield _decode_frame(body)
+def _gap_beside(neighbour: msgspec.Raw, step: int) -> msgspec.Raw:
+    """It takes the number of the lost event next to `neighbour`."""
+    row = msgspec.msgpack.decode(neighbour)
+    gap = Gap(
+        time=row["time"],
+        node=row.get("node"),
+        seq=row["seq"] + step,
+        simulated=row.get("simulated", False),
+        code="damaged",
+        message="Its agent's history was damaged, and the events of about a second are lost.",
+    )
+    return msgspec.Raw(msgspec.msgpack.encode(gap))
 
 
 def _table(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -16,13 +16,15 @@ import msgspec
 
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Device, Event, Node
+from workbench.protocol.steady_clock import wall_clock_correction_s
 from workbench_agent.history import segments
+from workbench_agent.history.corrections import SLACK_S, ClockCorrections
 from workbench_agent.history.segments import Segment
 from workbench_agent.spool import BATCH_BYTES, read_stamp
 
 _SEGMENT_BYTES = 2 << 20  # before sealing: about five minutes of eight GPUs
 _BLOCK_BYTES = 4096
-_OPEN, _DRAFT = "open.frames", "sealed.draft"
+_OPEN, _DRAFT, _CORRECTIONS = "open.frames", "sealed.draft", "clock.json"
 _SEALED = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})\.json\.zst")
 _decode_inventory: msgspec.msgpack.Decoder[Node | Device | Alert] = msgspec.msgpack.Decoder(Node | Device | Alert)
 
@@ -56,6 +58,8 @@ class HistoryStore:
                     f"Cannot keep history in {self.folder} ({error.strerror}): give --history a folder to write in."
                 ) from None
         self.last = self._files[-1].last if self._files else 0
+        self._first_own_seq = self.last + 1
+        self._corrections = ClockCorrections(self.folder / _CORRECTIONS, self.last)
 
     def append(self, events: Sequence[msgspec.Raw], inventory: Sequence[Event]) -> None:
         """On an OSError nothing was added, and the same events can be offered again."""
@@ -63,6 +67,7 @@ class HistoryStore:
             self.close()  # someone has cleared the folder, or there was no room to make it
             self._files, self._open = tuple(file for file in self._files if file.path.exists()), None
             self._take_folder()
+        self._corrections.note(self._first_own_seq, wall_clock_correction_s())
         data = segments.frame(events)
         if self._open and (not self._is_ours or self._open.size + len(data) > self.segment_bytes):
             self._seal(self._open)
@@ -86,7 +91,7 @@ class HistoryStore:
 
     def seq_before(self, moment: float) -> int | None:
         """The number before the first segment that reaches `moment`."""
-        return next((file.first - 1 for file in self._files if file.last_time >= moment), None)
+        return next((file.first - 1 for file in self._files if file.last_time + self._shift_s(file) >= moment), None)
 
     def inventory_at(self, seq: int) -> tuple[Node | Device | Alert, ...]:
         file = self._holding(seq)
@@ -105,7 +110,16 @@ class HistoryStore:
             size += len(event)
             if size >= BATCH_BYTES:
                 break
+        if shift_s := self._shift_s(file):
+            batch = [segments.shifted(event, shift_s) for event in batch]
         return batch, read_stamp(batch[-1]).seq if batch else file.last
+
+    def _shift_s(self, file: _File) -> float:
+        """What puts the times of an earlier start on the clock of this one."""
+        if file.first >= self._first_own_seq:
+            return 0.0
+        seconds = self._corrections.at(file.first) - wall_clock_correction_s()
+        return seconds if abs(seconds) > SLACK_S else 0.0
 
     def _holding(self, seq: int) -> _File | None:
         files = self._files

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Node, Run
+from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Node, Run, SlowSignal, signal_source
 from workbench.protocol.times import local_time, parse_window
 from workbench.recording.blocks import Block, in_time_order
 from workbench.state.fold import State
@@ -28,9 +28,10 @@ def state_between(recording: Path, blocks: Sequence[Block], since: str | None, u
 
 
 def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Event]:
-    """Of what came before `start`, it keeps what describes the fleet, the run and the jobs that are still running."""
+    """Of what came before `start`, it keeps what still held then: the fleet, its slow signals, the run and its jobs."""
     setting: list[Event] = []
     running: dict[tuple[str, str | None], Job] = {}
+    signals: dict[tuple[object, ...], Event] = {}
     following: list[Event] = []
     for event in events:
         if event.time >= start:
@@ -40,9 +41,11 @@ def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Even
             isinstance(event, Alert) and event.code in DRIVER_ALERTS
         ):
             setting.append(event)
+        elif isinstance(event, SlowSignal):
+            signals[signal_source(event)] = event
         elif isinstance(event, Job) and event.status == "running":
             running[event.job, event.node] = event
         elif isinstance(event, Job):
             running.pop((event.job, event.node), None)
-    yield from (replace(event, time=start) for event in (*setting, *running.values()))
+    yield from (replace(event, time=start) for event in (*setting, *signals.values(), *running.values()))
     yield from takewhile(lambda event: event.time <= end, chain(following, events))
