@@ -23,6 +23,8 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     rdma_active_ports: tuple[str, ...] | None = None
     locked_memory_limit_bytes: int | None = None
     pci_gpu_count: int | None = None
+    nvswitch_count: int | None = None
+    pci_adapters: tuple[str, ...] | None = None
     gpus_hidden: bool | None = None
     kernel_log: bool | None = None
     driver: str | None = None
