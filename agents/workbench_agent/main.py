@@ -28,7 +28,7 @@ from workbench.protocol.text import one_line
 from workbench_agent.agent import AgentOptions
 from workbench_agent.local import LocalMachine
 from workbench_agent.machine import Machine
-from workbench_agent.managed import Managed
+from workbench_agent.managed import KEY_WAIT_S, Managed
 from workbench_agent.server import PortTaken, Server
 from workbench_agent.telemetry.monitor import SLOW_START_S, TelemetryOptions
 
@@ -65,6 +65,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--log-file", metavar="FILE", type=Path, help="append a debug log to it")
     add("--version", action="version", version=VERSION)
     add("--managed", action="store_true", help=argparse.SUPPRESS)
+    add("--key-wait", type=float, default=KEY_WAIT_S, help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
     if not 0.05 <= args.interval <= 3600:
         parser.error("--interval must be from 0.05 to 3600 seconds")
@@ -135,7 +136,7 @@ def _serve(args: argparse.Namespace) -> None:
     if args.log_file:
         log_to_file(args.log_file)
     listen = _address(args.listen)
-    managed = Managed() if args.managed else None
+    managed = Managed(args.key_wait) if args.managed else None
     machines = _machines(args)
     if listen.port + len(machines) > 65536:
         raise InputError(f"{len(machines)} ports from {listen.port} pass 65535: give --listen a lower port.")

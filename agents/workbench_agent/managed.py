@@ -1,6 +1,8 @@
 """An agent that a workbench starts. It is told its key on stdin, and answers with its ports on stdout."""
 
 import os
+import select
+import signal
 import sys
 import threading
 import time
@@ -15,10 +17,16 @@ from workbench_agent.agent import Agent
 
 # Long enough after the grace time for the agent to have stopped its job and said so.
 _AFTER_GRACE_S = 5.0
+# A pod that no workbench attaches to would otherwise hold its GPUs for ever.
+KEY_WAIT_S = 120.0
 
 
 class Managed:
-    def __init__(self) -> None:
+    def __init__(self, key_wait_s: float) -> None:
+        # A container's first process gets no signal that it has no handler for.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        if not select.select([sys.stdin], [], [], key_wait_s)[0]:
+            raise InputError(f"No workbench sent a key within {key_wait_s:g} s: start this agent with --launch.")
         try:
             setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=AgentSetup)
         except msgspec.DecodeError:

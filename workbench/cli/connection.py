@@ -1,15 +1,16 @@
 """From the options that name nodes to a connected fleet."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from workbench.cli.output import print_stderr
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.fleet import Fleet
+from workbench.fleet.hostlist import ListedNode
 from workbench.fleet.launch.embedded import Embedded
 from workbench.fleet.launch.process import AgentLaunchConfig, Launch
 from workbench.fleet.launch.slurm import Slurm
@@ -21,15 +22,24 @@ from workbench.protocol.errors import InputError
 from workbench.protocol.keys import ClusterKey, create_key, key_path, read_key
 from workbench.scheduler.run_plan import DEFAULT_GRACE_S
 
+if TYPE_CHECKING:
+    from workbench.fleet.launch.kubernetes.launch import Kubernetes
+
+Launcher = Literal["ssh", "slurm", "kubernetes"]
+
 
 @dataclass(frozen=True)
 class Target:
     nodes: str | None = None
     key: Path | None = None
-    launch: Literal["ssh", "slurm"] | None = None
+    launch: Launcher | None = None
     agent_command: str | None = None
     ssh: str | None = None
     tunnel: bool = False
+    image: str | None = None
+    selector: str | None = None
+    namespace: str | None = None
+    pod_patch: Path | None = None
     cpu_slots: int | None = None
     grace_s: float = DEFAULT_GRACE_S
     extra_arguments: tuple[str, ...] = ()  # for an agent that we start
@@ -39,8 +49,15 @@ class Target:
             raise InputError("--launch ssh needs nodes to start agents on: add --nodes.")
         if (self.ssh or self.tunnel) and self.launch != "ssh":
             raise InputError("--ssh and --tunnel have no effect here: add --launch ssh.")
+        if self.launch == "kubernetes":
+            if not self.image:
+                raise InputError("--launch kubernetes needs an image that has workbench-agent: add --image.")
+            if (self.nodes is None) == (not self.selector):
+                raise InputError("--launch kubernetes needs --nodes or --selector: give one of them.")
+        elif self.image or self.selector or self.namespace or self.pod_patch:
+            raise InputError("--image, --selector, --namespace and --pod-patch need --launch kubernetes: add it.")
         if self.agent_command and not self.launch:
-            raise InputError("--agent-command has no effect here: add --launch ssh or --launch slurm.")
+            raise InputError("--agent-command has no effect here: add --launch ssh, slurm or kubernetes.")
         if self.cpu_slots and self.nodes is not None and not self.launch:
             raise InputError("--cpu-slots is for agents that we start: with --nodes, give it to workbench-agent.")
 
@@ -75,6 +92,10 @@ def connected(
             close_later(slurm := Slurm())
             slurm.start(config, addresses)
             endpoints = slurm.endpoints
+        elif target.launch == "kubernetes":
+            close_later(kubernetes := _kubernetes(target, addresses))
+            kubernetes.start(config)
+            endpoints = kubernetes.endpoints
         elif addresses is None:
             close_later(embedded := Embedded())
             embedded.start(config)
@@ -92,6 +113,16 @@ def connected(
         yield fleet
         if target.launch and not fleet.left_running:
             fleet.dismiss()
+
+
+def _kubernetes(target: Target, nodes: Sequence[ListedNode] | None) -> "Kubernetes":
+    from workbench.fleet.launch.kubernetes.launch import Kubernetes, PodOptions  # Its HTTP client is slow to load.
+
+    assert target.image
+    names = None if nodes is None else list(dict.fromkeys(node.name or node.host for node in nodes))
+    return Kubernetes(
+        PodOptions(target.image, names, target.selector, target.namespace, target.pod_patch), print_stderr
+    )
 
 
 def _key(target: Target) -> ClusterKey:

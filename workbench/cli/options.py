@@ -47,10 +47,18 @@ connection_options = together(
     option(
         "--key", type=PATH, metavar="FILE", help="The cluster key. Default: $WORKBENCH_KEY, else the config folder's."
     ),
-    option("--launch", type=click.Choice(["ssh", "slurm"]), help="Start the agents, and stop them at the end."),
+    option(
+        "--launch",
+        type=click.Choice(["ssh", "slurm", "kubernetes"]),
+        help="Start the agents, and stop them at the end.",
+    ),
     option("--agent-command", metavar="COMMAND", help="What --launch runs in place of workbench-agent."),
     option("--ssh", metavar="COMMAND", help="In place of ssh, as in 'ssh -F my.conf'."),
     flag("--tunnel", "Reach agents only through ssh, and open no port on the nodes."),
+    option("--image", metavar="IMAGE", help="Kubernetes: the image that has workbench-agent."),
+    option("--selector", metavar="LABELS", help="Kubernetes: the nodes with these labels, in place of --nodes."),
+    option("--namespace", metavar="NAME", help="Kubernetes: where the pods run. Default: the context's."),
+    option("--pod-patch", type=PATH, metavar="FILE", help="Kubernetes: a strategic merge patch of each Pod."),
 )
 cpu_slots = option(
     "--cpu-slots", type=click.IntRange(1, 256), metavar="N", help="Devices of an agent that we start, if it has no GPU."

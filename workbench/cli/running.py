@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import click
 import msgspec
@@ -13,7 +12,7 @@ from workbench.analysis.results import Report
 from workbench.catalog.reference import GpuModel, find_model
 from workbench.cli import options
 from workbench.cli.commands.suite import chosen_suite
-from workbench.cli.connection import Target, connected
+from workbench.cli.connection import Launcher, Target, connected
 from workbench.cli.live import destination, run_live_session
 from workbench.cli.output import INTERRUPTED, gate_exit_code, on_terminal, print_stderr
 from workbench.fleet.fleet import Fleet
@@ -79,10 +78,14 @@ class RunRequest:
     resume: Path | None
     nodes: str | None
     key: Path | None
-    launch: Literal["ssh", "slurm"] | None
+    launch: Launcher | None
     agent_command: str | None
     ssh: str | None
     tunnel: bool
+    image: str | None
+    selector: str | None
+    namespace: str | None
+    pod_patch: Path | None
     skip_unreachable: bool
     if_busy: IfBusy | None
     grace: float
@@ -164,14 +167,25 @@ def _destination(request: RunRequest, earlier: ResumableRun | None) -> Destinati
 
 def _target(request: RunRequest, earlier: ResumableRun | None) -> Target:
     nodes, cpu_slots = request.nodes, request.cpu_slots
-    if earlier and nodes is None and request.launch != "slurm":
+    if earlier and nodes is None and request.selector is None and request.launch != "slurm":
         inventories = list(earlier.inventories.values())
         if earlier.plan.run.embedded:
             cpu_slots = cpu_slots or inventories[0].cpu_slots
         else:
             nodes = ",".join(inventory.address or "" for inventory in inventories)
     return Target(
-        nodes, request.key, request.launch, request.agent_command, request.ssh, request.tunnel, cpu_slots, request.grace
+        nodes=nodes,
+        key=request.key,
+        launch=request.launch,
+        agent_command=request.agent_command,
+        ssh=request.ssh,
+        tunnel=request.tunnel,
+        image=request.image,
+        selector=request.selector,
+        namespace=request.namespace,
+        pod_patch=request.pod_patch,
+        cpu_slots=cpu_slots,
+        grace_s=request.grace,
     )
 
 

@@ -10,6 +10,7 @@ from zmq.utils.monitor import recv_monitor_message
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.sockets import Address, configure
 
+NOWHERE = Address("127.0.0.1", 0)  # for a node whose launch failed, and left no address to try
 _TIMEOUT_S = 3.0
 _REJECTED = (
     zmq.EVENT_DISCONNECTED
@@ -28,7 +29,9 @@ class Endpoint:
     tunnelled: bool = False
     embedded: bool = False
     failure: str | None = None  # why we could not launch its agent
-    allocated_gpus: int | None = None  # how many the Slurm job has there
+    pod: str | None = None  # the Kubernetes pod that `address` is forwarded to
+    allocated_gpus: int | None = None  # how many the Slurm job has there, or the pod should have
+    has_whole_node: bool = False  # a pod that asked for all its node's GPUs
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def dial(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, address: Ad
 def probe(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, endpoint: Endpoint) -> Address | Problem:
     """Blocks for some seconds at most. Gives a numeric address, since libzmq looks names up in its only I/O thread."""
     address = endpoint.address
+    if endpoint.failure and address == NOWHERE:
+        return Problem(endpoint.failure, certain=True)
     try:
         with socket.create_connection((address.host, address.port), _TIMEOUT_S) as connection:
             found = Address(connection.getpeername()[0], address.port)
@@ -62,6 +67,8 @@ def probe(context: "zmq.Context[zmq.Socket[bytes]]", key: ClusterKey, endpoint: 
         return Problem(f"no answer from {address} ({cause}); check the node, its agent and its firewall", certain=False)
     if not greeting and endpoint.tunnelled:
         return Problem("its ssh tunnel leads to no agent; check ssh and the node", certain=False)
+    if not greeting and endpoint.pod:
+        return Problem(f"its pod {endpoint.pod} does not answer; check the pod and the API server", certain=False)
     if not greeting:
         return Problem(f"nothing listens on {address}; start workbench-agent there", certain=True)
     if greeting != b"\xff":  # ZMTP's first byte

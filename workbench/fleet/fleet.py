@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
+from workbench.fleet.allocation import allocation_alert
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.link import Link, LinkContext
 from workbench.fleet.recall import Window
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Alert, Benchmark, Device, Event, Gpu, JobEvent, Run
+from workbench.protocol.events import Alert, Benchmark, Event, Gpu, JobEvent, Run
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import Dismiss
 from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
@@ -75,19 +76,9 @@ class Fleet:
             raise LinkError(f"Cannot use {'. Nor '.join(causes[:8])}{more}.")
 
     def check_allocation(self) -> list[Alert]:
-        """Warn of agents that can use fewer GPUs than the Slurm job has. The warnings are recorded too."""
-        alerts = []
-        for link in self.links:
-            if link.welcome and (allocated := link.endpoint.allocated_gpus):
-                usable = sum(isinstance(each, Device) and each.usable for each in link.welcome.details)
-                if usable < allocated:
-                    message = (
-                        f"Its agent can use {usable} of the {allocated} GPUs that the Slurm job has there: "
-                        "check CUDA_VISIBLE_DEVICES, --agent-command and `workbench doctor`."
-                    )
-                    alerts.append(
-                        Alert(time=round(steady_time(), 3), node=link.name, message=message, code="allocation")
-                    )
+        """Name the agents that can use fewer GPUs than their Slurm job or pod should have. It is recorded too."""
+        found = (allocation_alert(link.name, link.endpoint, link.welcome) for link in self.links if link.welcome)
+        alerts = [alert for alert in found if alert]
         self._shared.events += alerts
         return alerts
 

@@ -1,1 +1,1 @@
-"""Starting agents: as a child of ours, over ssh or through Slurm."""
+"""Starting agents: as a child of ours, over ssh, through Slurm or in Kubernetes pods."""

@@ -33,6 +33,26 @@ class AgentLaunchConfig:
     command: str | None = None  # in place of `workbench-agent`
     linger_s: float = 0.0
 
+    def setup_line(self) -> bytes:
+        """What an agent reads first on its stdin."""
+        nccl = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
+        return msgspec.json.encode(AgentSetup(key=self.key.line, linger_s=self.linger_s, env=nccl)) + b"\n"
+
+
+class ReadyLines:
+    """Finds the agents' answers in their stdout. Greetings from shell profiles are passed over."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+
+    def feed(self, chunk: bytes) -> list[AgentReady]:
+        *lines, self._rest = (self._rest[-4096:] + chunk).split(b"\n")
+        found = []
+        for line in lines:
+            with suppress(msgspec.DecodeError, UnicodeError):
+                found.append(msgspec.json.decode(line[line.find(b"{") :], type=AgentReady))
+        return found
+
 
 class LauncherProcess:
     def __init__(self, command: Sequence[str], config: AgentLaunchConfig, env: Mapping[str, str] | None = None) -> None:
@@ -51,23 +71,19 @@ class LauncherProcess:
         except OSError as error:
             raise InputError(f"Cannot run {command[0]} ({error.strerror}): install it, or put it on PATH.") from None
         _log.info("Started process %d: %s", self._process.pid, shlex.join(command))
-        nccl = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
-        self._write(msgspec.json.encode(AgentSetup(key=config.key.line, linger_s=config.linger_s, env=nccl)) + b"\n")
+        self._write(config.setup_line())
 
     def ready(self, count: int = 1) -> list[AgentReady]:
-        """Fewer than `count` if the process ended or ran out of time. Greetings from shell profiles are passed over."""
+        """Fewer than `count` if the process ended or ran out of time."""
         assert self._process.stdout
         found: list[AgentReady] = []
-        deadline, rest = time.monotonic() + START_S, b""
+        deadline, lines = time.monotonic() + START_S, ReadyLines()
         poller = select.poll()
         poller.register(self._process.stdout, select.POLLIN)
         while len(found) < count and poller.poll(max(0, deadline - time.monotonic()) * 1000):
             if not (chunk := os.read(self._process.stdout.fileno(), 1 << 16)) or time.monotonic() > deadline:
                 break
-            *lines, rest = (rest[-4096:] + chunk).split(b"\n")
-            for line in lines:
-                with suppress(msgspec.DecodeError, UnicodeError):
-                    found.append(msgspec.json.decode(line[line.find(b"{") :], type=AgentReady))
+            found += lines.feed(chunk)
         _log.info("Process %d has %d of %d agents ready", self._process.pid, len(found), count)
         return found
 

@@ -1,0 +1,1 @@
+"""Agents in pods, one on each chosen node, through the user's own kubectl and context."""
