@@ -12,6 +12,7 @@ from workbench.analysis.checks.site.expectations import Expectation
 from workbench.analysis.compare.columns import MAX_RECORDINGS
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import Comparison, compare_runs
+from workbench.analysis.compare.prices import read_prices
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula, Report
 from workbench.protocol.errors import InputError
@@ -91,7 +92,7 @@ def compare(
     new: Recording,
     *further: Recording,
     formula: Formula | None = None,
-    prices: Sequence[float] | None = None,
+    prices: Sequence[float | str] | None = None,
 ) -> Comparison:
     """What `workbench compare --json` prints. A ratio above 1 means that `new` is faster."""
     recordings = (base, new, *further)
@@ -102,11 +103,9 @@ def compare(
         raise InputError(
             f"Give a price for each of the {len(recordings)} recordings, in their order, not {len(prices)}."
         )
-    for price in prices or ():
-        if not 1e-9 < price < 1e15:
-            raise InputError(f"{price:g} is no price: give a number above 0.")
+    parsed_prices = read_prices(prices or ())
     runs = [ComparedRun(str(each.path), each._state, formula or "plus-one") for each in recordings]
-    return compare_runs(runs, prices)
+    return compare_runs(runs, parsed_prices)
 
 
 def _check_formula(formula: str | None) -> None:

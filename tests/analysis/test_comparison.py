@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tests.stories import START, folded, job, opening
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import compare, compare_runs
+from workbench.analysis.compare.prices import read_prices
 from workbench.protocol.events import Benchmark, Collective, Gpu, Job, Node, Run, Ticks
 
 
@@ -141,7 +142,7 @@ def side_by_side(*recordings, prices=None):
     runs = [
         ComparedRun(f"{name}.parquet", folded(each), "plain") for name, each in zip(names, recordings, strict=False)
     ]
-    return compare_runs(runs, prices)
+    return compare_runs(runs, read_prices(prices or ()))
 
 
 def test_three_recordings_are_scored_over_what_all_of_them_share():

@@ -17,6 +17,7 @@ from tests.reports.test_formats import NAME, Parsed
 from tests.stories import folded
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import compare_runs
+from workbench.analysis.compare.prices import read_prices
 from workbench.reports import comparison as comparison_formats
 from workbench.reports import page
 from workbench.reports import trend as trend_formats
@@ -41,7 +42,7 @@ def test_three_recordings_with_prices_and_a_gate(bench):
     assert_refused(bench.run("compare", *names, "--price=5"), 2, "each of the 3")
 
 
-@pytest.mark.parametrize("price", [0, -1, float("nan"), float("inf")])
+@pytest.mark.parametrize("price", [0, -1, float("nan"), float("inf"), "", "2.49/day", "2,49", "0/h"])
 def test_a_price_is_a_number_above_zero(bench, price):
     recording = workbench.read(bench.folder / save(bench, "a.parquet", run(x=9)))
     with pytest.raises(workbench.InputError, match="no price"):
@@ -118,7 +119,8 @@ def nasty(request):
     runs = [run(night, **{NAME: 100 if night < 3 else 50}) for night in range(6)]
     if request.param == "trend":
         return trend_formats, trend(runs)
-    return comparison_formats, compare_runs([ComparedRun(NAME, folded(each), "plain") for each in runs[1:4]], [1, 2, 3])
+    compared = [ComparedRun(NAME, folded(each), "plain") for each in runs[1:4]]
+    return comparison_formats, compare_runs(compared, read_prices(["1/h", "2/h", "3/h"]))
 
 
 def test_names_stay_text_in_every_format(nasty):

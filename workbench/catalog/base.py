@@ -46,6 +46,8 @@ class MetricSpec:
     simulated: Mapping[str, float] = field(default_factory=dict)
     steady: bool = False  # a fall over time is a fault, even on every device at once
     running_total: bool = False  # each observation is the count so far, so the last one is the result
+    words: str | None = None  # what a comparison's row calls it
+    compared: bool = True  # false for what describes the run and is no speed, so that no gate trips on it
 
 
 WRONG_RESULTS = MetricSpec("wrong_results", "results", higher_is_better=False, simulated={"": 0}, running_total=True)
@@ -76,6 +78,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def is_full_size(self) -> bool:
         """Whether the work is large enough to be held against a reference figure."""
         return True
+
+    def in_words(self) -> tuple[str, str] | None:
+        """The work and its model, for a comparison's rows. With None, they bear the benchmark's name."""
+        return None
 
     def planned_seconds(self, devices: int) -> float | None:
         """About how long it measures on a node with this many devices. None where its observation windows say."""

@@ -14,8 +14,8 @@ class LlamaOptions(LanguageModelOptions, kw_only=True, frozen=True):
     ignored: ClassVar[tuple[str, ...]] = ("cache", "pretrained")
     host_bound: ClassVar[bool] = True
     metrics: ClassVar[tuple[MetricSpec, ...]] = (
-        MetricSpec("time_to_first_token_ms", "ms", higher_is_better=False),
-        MetricSpec("time_between_tokens_ms", "ms", higher_is_better=False),
+        MetricSpec("time_to_first_token_ms", "ms", higher_is_better=False, words="time to first token"),
+        MetricSpec("time_between_tokens_ms", "ms", higher_is_better=False, words="time between tokens"),
     )
 
     model: ModelName = "llama2-7b"
@@ -34,6 +34,9 @@ class LlamaOptions(LanguageModelOptions, kw_only=True, frozen=True):
         """The keys and values of every layer, once the last token is there."""
         tokens = self.batch_size * (self.prompt_tokens + self.new_tokens)
         return BF16_BYTES * 2 * self.shape.layers * self.shape.kv_width * tokens
+
+    def in_words(self) -> tuple[str, str]:
+        return f"Generation, batch {self.batch_size}", self.label
 
     def windows(self, asked: ObservationWindows) -> ObservationWindows:
         """A batch of requests takes seconds, so each is one observation, and one is enough to warm up."""

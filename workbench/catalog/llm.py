@@ -24,7 +24,10 @@ _IGNORED_KEYS = re.compile(
 
 
 class LlmOptions(LanguageModelOptions, kw_only=True, frozen=True):
-    metrics: ClassVar[tuple[MetricSpec, ...]] = (MetricSpec("model_tflops", "TFLOP/s"), MetricSpec("mfu", "%"))
+    metrics: ClassVar[tuple[MetricSpec, ...]] = (
+        MetricSpec("model_tflops", "TFLOP/s", words="arithmetic of each device"),
+        MetricSpec("mfu", "%", words="MFU"),
+    )
 
     method: Literal["lora", "full"] = "full"
     lora_rank: Count = 8  # alpha is twice this
@@ -63,6 +66,9 @@ class LlmOptions(LanguageModelOptions, kw_only=True, frozen=True):
     def state_bytes(self) -> int:
         """The weights, and a gradient and AdamW's two moments for each that is trained."""
         return BF16_BYTES * (self.shape.parameters + 3 * self.trained_parameters)
+
+    def in_words(self) -> tuple[str, str]:
+        return "LoRA training" if self.method == "lora" else "Training", self.label
 
     def bytes_on_one_gpu(self) -> int:
         shape = self.shape

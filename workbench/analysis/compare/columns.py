@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.compare.compared_run import ComparedRun
+from workbench.analysis.compare.prices import Price, costs_per_million, rates_per_price
 from workbench.analysis.results import BenchmarkResult, Result, Verdict
 from workbench.analysis.sweeps import CollectiveSweep, collective_sweeps
 
@@ -50,7 +51,10 @@ class RunColumn(Result, kw_only=True, frozen=True):
     gpu_model: str | None
     score: float | None
     price: float | None
+    price_is_hourly: bool
     score_per_price: float | None
+    rate_per_price: dict[str, float]  # by benchmark, as is the next
+    cost_per_million: dict[str, float]
     power_w: float | None
     energy_j: float | None
     items_per_j_ratio: float | None  # against the first recording
@@ -69,7 +73,7 @@ def column_names(paths: Sequence[str]) -> list[str]:
 def columns(
     runs: Sequence[ComparedRun],
     scores: Sequence[float | None],
-    prices: Sequence[float] | None,
+    prices: Sequence[Price] | None,
     incomparable: Collection[str],
 ) -> Iterator[RunColumn]:
     powers = [_power_by_benchmark(run) for run in runs]
@@ -91,8 +95,11 @@ def columns(
             gpus=run.facts["usable_gpus"],
             gpu_model=run.facts["gpu_model"],
             score=score,
-            price=price,
-            score_per_price=score / price if score is not None and price else None,
+            price=price.amount if price else None,
+            price_is_hourly=bool(price and price.hourly),
+            score_per_price=score / price.amount if score is not None and price else None,
+            rate_per_price=rates_per_price(run, price) if price else {},
+            cost_per_million=costs_per_million(run, price) if price else {},
             power_w=statistics.fmean(each.power_w for each in own) if own else None,
             energy_j=sum(each.energy_j or 0 for each in own) or None,
             items_per_j_ratio=_items_per_joule_ratio(powers[0], powers[index], shared),

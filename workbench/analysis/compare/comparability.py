@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from workbench.analysis.jobs import job_results
 from workbench.analysis.measurements import Measurement
 from workbench.catalog import Options, options_of
@@ -39,6 +41,7 @@ class RecordedWork:
         # By benchmark, flat. In `as_run`, the options that a built-in workload really got replace the entry's argv.
         self.as_written: dict[str, Settings] = {}
         self.as_run: dict[str, Settings] = {}
+        self.options: dict[str, Options] = {}
         jobs = job_results(state, live=False)
         for name, entry in state.benchmarks.items():
             config = _parsed(entry.config)
@@ -49,6 +52,10 @@ class RecordedWork:
                 own |= _flags(ran)
             self.as_written[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
             if isinstance(ran, dict):
+                if options := _options(own.get("definition"), ran):
+                    self.options[name] = options
+                    # An option that is newer than the recording has a default that does what was done then.
+                    ran = msgspec.json.decode(msgspec.json.encode(options)) | ran
                 own = {key: value for key, value in own.items() if not key.startswith("argv.")}
                 own |= {f"argv.{key}": value for key, value in ran.items()}
             self.as_run[name] = {key: value for key, value in own.items() if not _IRRELEVANT.match(key)}
@@ -67,6 +74,14 @@ def changes_work(key: str, declared: type[Options] | None) -> bool:
     if option == key:
         return key in _WORK_KEYS
     return bool(_WORK_OPTION.search(option.lower())) and not _OUTPUT_OPTION.search(option.lower())
+
+
+def _options(definition: object, recorded: Mapping[str, Any]) -> Options | None:
+    kind = options_of(definition)
+    try:
+        return msgspec.convert(recorded, kind) if kind else None
+    except msgspec.ValidationError:  # another program's, or a later version's
+        return None
 
 
 def _shown(value: object) -> str:

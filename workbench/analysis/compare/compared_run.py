@@ -8,6 +8,7 @@ from workbench.analysis.compare.differences import facts_of
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula, Report
+from workbench.catalog import metric_spec
 from workbench.state.fold import State
 
 
@@ -20,7 +21,12 @@ class ComparedRun:
         self.report = build_report(state, formula=formula, analyses=self.analyses)
         self.work = RecordedWork(state)
         self.facts = facts_of(self.report)
-        self.measurements = [each for own in self.analyses.values() for each in own.derived(measurements_of)]
+        self.measurements = [
+            each
+            for own in self.analyses.values()
+            for each in own.derived(measurements_of)
+            if (spec := metric_spec(own.definition, each.metric)) is None or spec.compared
+        ]
 
     def reweighed(self, weights: Mapping[str, float]) -> Report:
         return build_report(self._state, formula=self.formula, weights=weights, analyses=self.analyses)

@@ -12,8 +12,10 @@ from workbench.analysis.compare.comparability import Comparability
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.differences import Difference, differences
 from workbench.analysis.compare.measurement_ratios import MetricRatio, Regression, metric_ratios, regressions
+from workbench.analysis.compare.prices import Price, ratios_for_the_money
 from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_fields
 from workbench.analysis.compare.sweep_ratios import CollectiveRatio, SweepRatio, collective_ratios, ticks_ratios
+from workbench.analysis.compare.titles import Title, titles
 from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, Report, Result
 from workbench.state.fold import State
 
@@ -37,6 +39,8 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
     unchecked_settings: tuple[str, ...]  # benchmarks that have a ratio, though a recording lacks their settings
     base_name: str
     new_name: str
+    for_the_money: Mapping[str, Ratio] = {}  # by benchmark, of the rates per price
+    titles: Mapping[str, Title] = {}
     recordings: tuple[RunColumn, ...] = ()
     further: tuple["Comparison", ...] = ()
 
@@ -57,7 +61,7 @@ def compare(base_state: State, new_state: State, formula: Formula = "plus-one") 
     return compare_runs([ComparedRun("base", base_state, formula), ComparedRun("new", new_state, formula)])
 
 
-def compare_runs(runs: Sequence[ComparedRun], prices: Sequence[float] | None = None) -> Comparison:
+def compare_runs(runs: Sequence[ComparedRun], prices: Sequence[Price] | None = None) -> Comparison:
     """Every Score covers the same benchmarks, so that the recordings can be ranked by it."""
     base, *others = runs
     base_name, *names = column_names([run.path for run in runs])
@@ -99,7 +103,13 @@ def compare_runs(runs: Sequence[ComparedRun], prices: Sequence[float] | None = N
         )
     scores = [next((pair.score.base for pair in pairs if pair.score.base), None), *(pair.score.new for pair in pairs)]
     incomparable = {name for name in base.analyses for each in comparabilities if each.incomparable_reason(name)}
-    return replace(pairs[0], recordings=tuple(columns(runs, scores, prices, incomparable)), further=tuple(pairs[1:]))
+    recordings = tuple(columns(runs, scores, prices, incomparable))
+    base_rates = recordings[0].rate_per_price
+    first, *further = (
+        replace(pair, for_the_money=ratios_for_the_money(pair.benchmarks, base_rates, column.rate_per_price))
+        for pair, column in zip(pairs, recordings[1:], strict=True)
+    )
+    return replace(first, titles=titles(runs), recordings=recordings, further=tuple(further))
 
 
 def _benchmarks(base: Report, new: Report, comparability: Comparability) -> dict[str, Ratio]:

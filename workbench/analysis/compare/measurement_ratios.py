@@ -30,8 +30,12 @@ class MetricRatio(Ratio, kw_only=True, frozen=True):
     higher_is_better: bool
 
     @property
-    def name(self) -> str:
+    def quantity(self) -> str:
         return self.bench if self.metric == "rate" else f"{self.bench}/{metric_key(self.metric, self.labels)}"
+
+    @property
+    def name(self) -> str:
+        return self.quantity
 
 
 class Regression(MetricRatio, kw_only=True, frozen=True):
@@ -47,7 +51,7 @@ class Regression(MetricRatio, kw_only=True, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"{self.place} in {super().name}"
+        return f"{self.place} in {self.quantity}"
 
 
 def metric_ratios(base: Iterable[Measurement], new: Iterable[Measurement], why_not: _Reason) -> tuple[MetricRatio, ...]:

@@ -41,11 +41,15 @@ def estimate(value: float, error: float | None, count: int) -> Estimate:
     return Estimate(value, math.hypot(t * error * math.sqrt(count / freedom), _Z * _RUN_TO_RUN))
 
 
+def verdict_of(low: float, high: float) -> Verdict:
+    """By the interval of a ratio."""
+    return "slower" if high < 1 else "faster" if low > 1 else "same"
+
+
 def ratio_fields(base: Estimate, new: Estimate) -> dict[str, Any]:
     ratio, spread = new.value / base.value, math.exp(min(20, math.hypot(base.margin, new.margin)))
-    verdict = "slower" if ratio * spread < 1 else "faster" if ratio / spread > 1 else "same"
     return {
-        "verdict": verdict,
+        "verdict": verdict_of(ratio / spread, ratio * spread),
         "ratio": ratio,
         "low": ratio / spread,
         "high": ratio * spread,

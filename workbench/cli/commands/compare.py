@@ -17,7 +17,11 @@ from workbench.reports import comparison as formats
 @click.argument("base", type=options.PATH)
 @click.argument("new", type=options.PATH, nargs=-1, required=True)
 @click.option(
-    "--price", "prices", type=float, multiple=True, metavar="N", help="The price of one node, once for each recording."
+    "--price",
+    "prices",
+    multiple=True,
+    metavar="N[/h]",
+    help="The price of one node, once for each recording. By the hour, it gives the cost of a million tokens or items.",
 )
 @ratio_output.fail_below
 @ratio_output.style
@@ -28,7 +32,7 @@ from workbench.reports import comparison as formats
 def compare(
     base: Path,
     new: tuple[Path, ...],
-    prices: tuple[float, ...],
+    prices: tuple[str, ...],
     fail_below: float | None,
     style: str,
     output: Path | None,

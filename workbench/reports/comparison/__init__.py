@@ -10,7 +10,7 @@ from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.gates import comparison_gate
 from workbench.reports import plots
 from workbench.reports.comparison import sentences
-from workbench.reports.comparison.tables import comparison_tables, ratio_rows
+from workbench.reports.comparison.tables import FOR_THE_MONEY, comparison_tables, ratio_rows
 from workbench.reports.csv import csv_text
 from workbench.reports.junit import gate_case, junit_xml, ratio_case
 from workbench.reports.page import Page
@@ -31,7 +31,7 @@ def page_of(comparison: Comparison) -> Page:
         cautions=cautions,
         tables=comparison_tables(comparison),
         notes=list(sentences.reasons(comparison)),
-        leading_tables=2,
+        leading_tables=3 if any(column.cost_per_million for column in comparison.recordings) else 2,
         chart=_chart(comparison),
         plots=list(_bandwidth_plots(comparison)),
     )
@@ -39,8 +39,11 @@ def page_of(comparison: Comparison) -> Page:
 
 def _chart(comparison: Comparison) -> RatioChart | None:
     rows: dict[str, list[Ratio | None]] = {"Score": [pair.score for pair in comparison.pairs]}
-    for table in ratio_rows(comparison).values():
-        rows |= {f"{name} (a benchmark)" if name == "Score" else name: row for name, row in table.items()}
+    for section, table in ratio_rows(comparison).items():
+        if section == FOR_THE_MONEY:
+            rows |= {f"{name}, for the money": row for name, row in table.items()}
+        else:
+            rows |= {f"{name} (a benchmark)" if name == "Score" else name: row for name, row in table.items()}
     drawn = [(name, row) for name, row in rows.items() if any(each and each.ratio is not None for each in row)]
     if not drawn:
         return None
@@ -79,6 +82,7 @@ def _csv_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
         for name, ratio in pair.benchmarks.items():
             checked = None if ratio.ratio is None else name not in pair.unchecked_settings
             yield row("benchmark", new, name, ratio) | {"settings_checked": checked}
+        yield from (row("for_the_money", new, name, each) for name, each in pair.for_the_money.items())
         yield from (row("collective", new, each.bench, each) for each in pair.collectives)
         yield from (row("ticks", new, each.bench, each) for each in pair.ticks)
         yield from (row("metric", new, each.name, each) for each in pair.metrics)
@@ -87,6 +91,9 @@ def _csv_rows(comparison: Comparison) -> Iterator[dict[str, Any]]:
             yield {"kind": "difference", "recording": new, "name": each.what, "base": each.base, "new": each.new}
     for column in comparison.recordings:
         yield row("recording", column.name, None, column)
+        for name, rate in column.rate_per_price.items():
+            priced = {"rate_per_price": rate, "cost_per_million": column.cost_per_million.get(name)}
+            yield {"kind": "price", "recording": column.name, "name": name} | priced
         yield from (row("power", column.name, name, power) for name, power in column.power.items())
         yield from (row("peak", column.name, peak.name, peak) for peak in column.peaks)
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from workbench.analysis.compare.columns import RunColumn
 from workbench.analysis.compare.comparison import Comparison
-from workbench.analysis.compare.measurement_ratios import MetricRatio
+from workbench.analysis.compare.measurement_ratios import MetricRatio, Regression
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.compare.sweep_ratios import SweepRatio
 from workbench.analysis.node_names import join_truncated
 from workbench.reports import units
+from workbench.reports.comparison import winners
 
 _MOST_PEAKS = 4
 
@@ -18,15 +21,25 @@ def interval(ratio: Ratio) -> str:
 
 
 def conclusions(comparison: Comparison) -> Iterator[str]:
-    for pair in comparison.pairs:
+    """The Score leads where there is one. Otherwise they say who wins at what."""
+    speeds, money = winners.speed_leads(comparison), winners.money_leads(comparison)
+    by_benchmark = bool(speeds) and all(pair.score.ratio is None for pair in comparison.pairs)
+    if by_benchmark:
+        yield _flagged(winners.tally("Fastest", speeds), *comparison.pairs)
+    for pair in () if by_benchmark else comparison.pairs:
         prefix = _prefix(comparison, pair)
-        yield prefix + _score_line(pair)
+        yield prefix + _flagged(_score_line(pair), pair)
         if worst := pair.worst_node_score:
             yield f"{prefix}That is of the median nodes. Of the worst ones it is {worst.ratio:.3f}, {worst.verdict}."
     for pair, column in zip(comparison.pairs, comparison.recordings[1:], strict=True):
         if pair.score.ratio is None:
             yield from (_prefix(comparison, pair) + line for line in _peaks(comparison.recordings[0], column))
-    yield from _for_the_money(comparison)
+    if money:
+        yield winners.tally("Most for the money", money)
+    if by_benchmark:
+        yield from winners.by_benchmark(comparison)
+    elif comparison.recordings[0].price is not None:
+        yield _score_for_the_money(comparison)
 
 
 def _peaks(base: RunColumn, new: RunColumn) -> Iterator[str]:
@@ -51,25 +64,30 @@ def _score_line(pair: Comparison) -> str:
         verdict = "same only on average" if pair.mixed and score.verdict == "same" else score.verdict
         shared = units.counted(len(pair.score_benchmarks), "shared benchmark")
         line = f"Score ratio {score.ratio:.3f} ({interval(score)}), {verdict}, over {shared} ({pair.formula})"
-    flags = {"SIMULATED": pair.simulated, "INCOMPLETE": any(each.lapse for each in pair.gated().values())}
+    return line
+
+
+def _flagged(line: str, *pairs: Comparison) -> str:
+    flags = {
+        "SIMULATED": any(pair.simulated for pair in pairs),
+        "INCOMPLETE": any(each.lapse for pair in pairs for each in pair.gated().values()),
+    }
     return "  ".join([line, *(flag for flag, raised in flags.items() if raised)])
 
 
-def _for_the_money(comparison: Comparison) -> Iterator[str]:
-    if comparison.recordings[0].price is None:
-        return
-    priced = [(column.score_per_price, column.name) for column in comparison.recordings if column.score_per_price]
-    if len(priced) < 2:
-        yield "No Score for the money: that needs two recordings with a Score."
-        return
-    (best, best_name), (second, second_name) = sorted(priced, reverse=True)[:2]
-    # Each interval holds the noise of two runs, as this ratio does.
-    scores = [pair.score for pair in comparison.pairs if pair.new_name in (best_name, second_name)]
-    spread = max((score.high / score.ratio for score in scores if score.high and score.ratio), default=1)
-    if best / second > spread:
-        yield f"Best Score for the money: {best_name}, with {best / second:.2f} times that of {second_name}."
-    else:
-        yield f"Best Score for the money: {best_name} and {second_name} are level, within the noise."
+def _score_for_the_money(comparison: Comparison) -> str:
+    base, *others = comparison.recordings
+    ratios: dict[str, Ratio] = {}
+    for pair, column in zip(comparison.pairs, others, strict=True):
+        if base.score_per_price and column.score_per_price and pair.score.ratio and pair.score.high:
+            ratio = column.score_per_price / base.score_per_price
+            ratios[column.name] = replace(pair.score, ratio=ratio, high=ratio * pair.score.high / pair.score.ratio)
+    found = winners.lead(base.name, ratios)
+    if found is None:
+        return "No Score for the money: that needs two recordings with a Score."
+    if found.is_clear:
+        return f"Best Score for the money: {found.best}, with {found.ratio:.2f} times that of {found.second}."
+    return f"Best Score for the money: {found.best} and {found.second} are level, within the noise."
 
 
 def cautions(comparison: Comparison) -> Iterator[str]:
@@ -80,14 +98,22 @@ def cautions(comparison: Comparison) -> Iterator[str]:
         prefix = _prefix(comparison, pair)
         if pair.mixed:
             yield prefix + _gains_and_losses(pair)
-        if pair.regressions and pair.score.verdict != "slower":
-            places = join_truncated(list(dict.fromkeys(each.place for each in pair.regressions)))
+        if hidden := _hidden_regressions(pair):
+            places = join_truncated(list(dict.fromkeys(each.place for each in hidden)))
             yield f"{prefix}Slower, which a Score or a median hides: {places}."
         if pair.unchecked_settings:
             yield (
                 f"{prefix}Settings could not be checked for {join_truncated(pair.unchecked_settings)}: a recording "
                 "does not hold them, so the batch size, precision or model may differ."
             )
+
+
+def _hidden_regressions(pair: Comparison) -> list[Regression]:
+    """Slower places that the conclusion does not account for."""
+    if pair.score.ratio is not None:
+        return [] if pair.score.verdict == "slower" else list(pair.regressions)
+    slower = {name for name, each in pair.benchmarks.items() if each.verdict == "slower"}
+    return [each for each in pair.regressions if each.bench not in slower]
 
 
 def _gains_and_losses(pair: Comparison) -> str:

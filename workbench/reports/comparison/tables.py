@@ -1,16 +1,19 @@
 """A comparison's tables. Two recordings get a verdict and an interval in each row, and more get a ratio each."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
 from workbench.analysis.compare.columns import Peak, Power, RunColumn
 from workbench.analysis.compare.comparison import Comparison
+from workbench.analysis.compare.measurement_ratios import Regression
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.compare.sweep_ratios import CollectiveRatio
 from workbench.reports import units
+from workbench.reports.comparison.labels import benchmark_label, metric_label, rate_label
 from workbench.reports.comparison.sentences import interval
+from workbench.reports.comparison.winners import cost
 from workbench.reports.tables import ReportTable
 
 MARKS = {"slower": "✗", "faster": "✓", "same": "=", "incomparable": "○"}
@@ -20,33 +23,50 @@ _LONGEST_VALUE = 60
 RatioRows: TypeAlias = dict[str, list[Ratio | None]]  # by name, a ratio for each recording after the first
 
 
+class Section(NamedTuple):
+    title: str
+    heading: str  # of the first column
+
+
+FOR_THE_MONEY = Section("For the money: each benchmark's rate over the price", "benchmark")
+_MONEY_VERDICTS = {"slower": "less", "faster": "more"}
+
+
 def comparison_tables(comparison: Comparison) -> list[ReportTable]:
     tables = (
         _recordings(comparison),
         _totals(comparison),
-        *(_ratio_table(title, heading, rows, comparison) for (title, heading), rows in ratio_rows(comparison).items()),
+        _costs(comparison),
+        *(_ratio_table(section, rows, comparison) for section, rows in ratio_rows(comparison).items()),
         _peaks(comparison.recordings),
-        *(_regressions(pair) for pair in comparison.pairs),
-        _power(comparison.recordings),
+        *(_regressions(comparison, pair) for pair in comparison.pairs),
+        _power(comparison),
         _differences(comparison),
     )
     return [table for table in tables if table.rows]
 
 
-def ratio_rows(comparison: Comparison) -> dict[tuple[str, str], RatioRows]:
-    """By title and first heading."""
-
+def ratio_rows(comparison: Comparison) -> dict[Section, RatioRows]:
     def rows(named: Callable[[Comparison], Mapping[str, Ratio]]) -> RatioRows:
         every = [named(pair) for pair in comparison.pairs]
         return {name: [own.get(name) for own in every] for name in dict.fromkeys(key for own in every for key in own)}
 
     return {
-        ("Benchmarks, by score", "benchmark"): rows(_benchmarks),
-        ("Collectives at their largest shared size, busbw in GB/s", "sweep"): rows(
+        FOR_THE_MONEY: rows(
+            lambda pair: {benchmark_label(comparison, name): each for name, each in pair.for_the_money.items()}
+        ),
+        Section("Benchmarks, by score", "benchmark"): rows(
+            lambda pair: {rate_label(comparison, name): each for name, each in _benchmarks(pair).items()}
+        ),
+        Section("Collectives at their largest shared size, busbw in GB/s", "sweep"): rows(
             lambda pair: {f"{_sweep_name(row)} at {units.size(row.at)}": row for row in pair.collectives if row.last}
         ),
-        ("Ticks/s", "sweep"): rows(lambda pair: {f"{row.bench} {row.sweep} at {row.at:,}": row for row in pair.ticks}),
-        ("Metrics (a ratio above 1 is better)", "metric"): rows(lambda pair: {row.name: row for row in pair.metrics}),
+        Section("Ticks/s", "sweep"): rows(
+            lambda pair: {f"{row.bench} {row.sweep} at {row.at:,}": row for row in pair.ticks}
+        ),
+        Section("Metrics (a ratio above 1 is better)", "metric"): rows(
+            lambda pair: {metric_label(comparison, row): row for row in pair.metrics}
+        ),
     }
 
 
@@ -95,7 +115,9 @@ def _totals(comparison: Comparison) -> ReportTable:
     cells: dict[str, Callable[[RunColumn], str]] = {
         "Score": lambda column: units.number(column.score),
         f"Score against {first.name}": lambda column: against_first(column.score, first.score),
-        "price": lambda column: units.UNKNOWN if column.price is None else f"{column.price:,.10g}",
+        "price of an hour" if first.price_is_hourly else "price": lambda column: (
+            units.UNKNOWN if column.price is None else f"{column.price:,.10g}"
+        ),
         f"Score for a price of {scale:,}": lambda column: units.number(
             column.score_per_price and column.score_per_price * scale
         ),
@@ -111,6 +133,18 @@ def _totals(comparison: Comparison) -> ReportTable:
     return ReportTable("Over the shared benchmarks", ("", *(column.name for column in columns)), known)
 
 
+def _costs(comparison: Comparison) -> ReportTable:
+    def label(bench: str) -> str:
+        ratios = (pair.for_the_money.get(bench) for pair in comparison.pairs)
+        other_work = any(each and each.new and each.base and each.verdict == "incomparable" for each in ratios)
+        return benchmark_label(comparison, bench) + (" ○ incomparable" if other_work else "")
+
+    columns = comparison.recordings
+    names = dict.fromkeys(name for column in columns for name in column.cost_per_million)
+    rows = tuple((label(name), *(cost(column.cost_per_million.get(name)) for column in columns)) for name in names)
+    return ReportTable("Cost of a million tokens or items", ("benchmark", *(column.name for column in columns)), rows)
+
+
 def _ratio(value: float | None) -> str:
     return units.UNKNOWN if value is None else f"{value:.3f}"
 
@@ -121,9 +155,10 @@ def _values(ratio: Ratio | None) -> tuple[float | None, float | None]:
     return (ratio.base, ratio.new) if ratio else (None, None)
 
 
-def ratio_cells(ratio: Ratio) -> tuple[str, ...]:
+def ratio_cells(ratio: Ratio, *, for_the_money: bool = False) -> tuple[str, ...]:
     """The verdict, both values, the ratio and its interval."""
-    verdict = f"{MARKS[ratio.verdict]} {ratio.verdict}"
+    word = _MONEY_VERDICTS.get(ratio.verdict, ratio.verdict) if for_the_money else ratio.verdict
+    verdict = f"{MARKS[ratio.verdict]} {word}"
     return verdict, *map(units.number, _values(ratio)), _ratio(ratio.ratio), interval(ratio)
 
 
@@ -131,9 +166,11 @@ def _pair_headings(pair: Comparison) -> tuple[str, ...]:
     return "verdict", pair.base_name, pair.new_name, "ratio", "95% interval"
 
 
-def _ratio_table(title: str, heading: str, rows: RatioRows, comparison: Comparison) -> ReportTable:
+def _ratio_table(section: Section, rows: RatioRows, comparison: Comparison) -> ReportTable:
+    title, heading = section
     if not comparison.further:
-        cells = tuple((name, *ratio_cells(ratio)) for name, (ratio,) in rows.items() if ratio)
+        priced = section == FOR_THE_MONEY
+        cells = tuple((name, *ratio_cells(ratio, for_the_money=priced)) for name, (ratio,) in rows.items() if ratio)
         return ReportTable(title, (heading, *_pair_headings(comparison)), cells, 2)
 
     def wide(ratios: Sequence[Ratio | None]) -> Iterator[str]:
@@ -168,15 +205,21 @@ def _peaks(columns: Sequence[RunColumn]) -> ReportTable:
     return ReportTable("Peak busbw in GB/s", ("operation and ranks", *(column.name for column in columns)), rows)
 
 
-def _regressions(pair: Comparison) -> ReportTable:
+def _regressions(comparison: Comparison, pair: Comparison) -> ReportTable:
+    def label(row: Regression) -> str:
+        what = rate_label(comparison, row.bench) if row.metric == "rate" else metric_label(comparison, row)
+        return f"{row.place} in {what}"
+
     count = len(pair.regressions)
     worst = f", the worst {_MOST_REGRESSIONS} of {count:,}" if count > _MOST_REGRESSIONS else ""
-    rows = tuple((each.name, *ratio_cells(each)) for each in pair.regressions[:_MOST_REGRESSIONS])
+    rows = tuple((label(each), *ratio_cells(each)) for each in pair.regressions[:_MOST_REGRESSIONS])
     title = f"Nodes and devices that are slower in {pair.new_name}{worst}"
     return ReportTable(title, ("place", *_pair_headings(pair)), rows, 2)
 
 
-def _power(columns: Sequence[RunColumn]) -> ReportTable:
+def _power(comparison: Comparison) -> ReportTable:
+    columns = comparison.recordings
+
     def cells(power: Power | None) -> tuple[str, ...]:
         if power is None:
             return (units.UNKNOWN,) * 3
@@ -184,7 +227,10 @@ def _power(columns: Sequence[RunColumn]) -> ReportTable:
 
     names = dict.fromkeys(name for column in columns for name in column.power)
     headings = (cell for column in columns for cell in (f"{column.name} power", "energy", "items/J"))
-    rows = tuple((name, *(cell for column in columns for cell in cells(column.power.get(name)))) for name in names)
+    rows = tuple(
+        (benchmark_label(comparison, name), *(cell for column in columns for cell in cells(column.power.get(name))))
+        for name in names
+    )
     return ReportTable("GPU power of a node, and energy of all", ("benchmark", *headings), rows)
 
 
