@@ -64,7 +64,7 @@ def _node_rate(result: BenchmarkResult, jobs: Sequence[JobResult]) -> float | No
     if not result.score or any(job.gpu is not None for job in jobs):
         return result.score
     node = jobs[0].nodes[0]
-    starts = [part.start for job in jobs for part in job.parts if part.node == node and part.start]
+    starts = [own.start for job in jobs for own in job.node_jobs if own.node == node and own.start]
     jobs_at_once = len({start.gpus for start in starts}) or 1
     return result.score * jobs_at_once / statistics.median(len(job.nodes) for job in jobs)
 
