@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hardware, lightness, opening, overhead, recordings, scale, standing_agent
+from benchmarks import hardware, kubernetes, lightness, opening, overhead, recordings, scale, standing_agent
 from tests.harness import Bench
 
 _ALL = (
@@ -17,6 +17,7 @@ _ALL = (
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
     *(opening.large_run, opening.long_watch, opening.quitting),
     *(standing_agent.agent, standing_agent.history),
+    kubernetes.pods,
 )
 
 

@@ -3,13 +3,17 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
+import yaml
 
 from tests.harness import STEADY, alive, assert_refused, steady, wait_for
-from tests.kubernetes.cluster import locked, shared_cluster, with_python
+from tests.kubernetes.cluster import EXAMPLES, locked, shared_cluster, with_python
 from tests.kubernetes.cluster_main import IMAGE, NODES
+from workbench.protocol.keys import create_key
+from workbench_agent.telemetry.pods import pod_name
 
 GPU = "nvidia.com/gpu"
 FIRST, SECOND = NODES
@@ -142,3 +146,41 @@ def test_nothing_is_left_after_ctrl_c_or_kill(bench, cluster):
     wait_for(lambda: not cluster.leftovers(), "the killed workbenches' pods to go", timeout=30)
     assert not cluster.processes(str(STEADY))
     wait_for(lambda: not any(map(alive, helpers)), "kubectl to end")
+
+
+def test_the_daemonset_watches_and_an_agent_that_gets_no_key_ends(bench, cluster):
+    managed = ["workbench-agent", "--managed"]
+    cluster.create(
+        pod("forgotten", SECOND, {"command": [*managed, "--key-wait=1"], "stdin": True}),
+        pod("deleted", SECOND, {"command": managed, "stdin": True}, terminationGracePeriodSeconds=600),
+        pod("trainer-0", FIRST, {"command": ["sleep", "7777"]}, terminationGracePeriodSeconds=0),
+        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}, "handler": "runc"},
+    )
+    create_key(key := bench.folder / "cluster.key")
+    cluster.kubectl(f"create secret generic workbench --namespace workbench --from-file {key}")
+    cluster.kubectl(f"label node {FIRST} nvidia.com/gpu.present=true")
+    cluster.kubectl("create --dry-run=server --validate=strict --filename", EXAMPLES / "monitor.yaml")
+    daemonset = yaml.safe_load((EXAMPLES / "monitor.yaml").read_text().replace("REGISTRY/workbench", IMAGE))
+    spec, python = daemonset["spec"]["template"]["spec"], with_python()
+    spec["volumes"] += python["volumes"]
+    for container in spec["containers"]:
+        container["volumeMounts"] += python["containers"][0]["volumeMounts"]
+        # The checkout need not be root's.
+        container["securityContext"]["capabilities"].setdefault("add", []).append("DAC_OVERRIDE")
+    cluster.create(daemonset)
+
+    [trainer] = wait_for(lambda: cluster.processes("sleep 7777"), "the trainer")
+    [kubelet] = cluster.processes("--node-ip=10.78.0.11")
+    mounts, pod_logs = Path(f"/proc/{trainer.pid}/mountinfo"), Path(f"/proc/{kubelet.pid}/root/var/log/pods")
+    assert pod_name(mounts.read_bytes(), pod_logs) == "trainer-0"
+    assert pod_name(Path(f"/proc/{kubelet.pid}/mountinfo").read_bytes(), pod_logs) is None
+
+    cluster.kubectl("wait pod/forgotten --namespace workbench --for jsonpath={.status.phase}=Failed --timeout 60s")
+    assert "No workbench sent a key within 1 s" in cluster.kubectl("logs forgotten --namespace workbench")
+    cluster.kubectl("delete pod deleted --namespace workbench --timeout 30s")
+
+    def watched():
+        health = bench.run("health", "--nodes", "10.78.0.11", "--key", key, "--json", prefix=cluster.inside)
+        return FIRST in health.report["nodes"]
+
+    wait_for(watched, "the DaemonSet's agent")

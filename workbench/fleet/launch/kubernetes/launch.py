@@ -117,7 +117,7 @@ class Kubernetes(Launch):
         pods = [manifests.agent_pod(node, self._options.image, command, config.arguments) for node in nodes]
         try:
             patched = self._kubectl.patched(pods, self._patch) if self._patch else pods
-            return [self._plan_one(number, *each) for number, each in enumerate(zip(nodes, pods, patched, strict=True))]
+            return [self._plan_one(number, nodes[number], pod) for number, pod in enumerate(patched)]
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(
                 f"{self._options.patch} leaves no valid Pod with a container `agent`: correct it."
@@ -125,19 +125,14 @@ class Kubernetes(Launch):
         except InputError as error:
             raise InputError(f"{self._options.patch} is no patch of a Pod: {error}") from None
 
-    def _plan_one(self, number: int, node: ClusterNode, ours: Manifest, pod: Manifest) -> _PlannedAgent:
-        if unknown := pod.keys() - ours.keys():
+    def _plan_one(self, number: int, node: ClusterNode, pod: Manifest) -> _PlannedAgent:
+        if unknown := pod.keys() - {"apiVersion", "kind", "metadata", "spec"}:
             raise InputError(f"a Pod has no field {min(unknown)!r}. Start the file with `spec:` or `metadata:`.")
-        expected_gpus, has_whole_node = manifests.installed_gpus(node), True
-        if manifests.slices_gpus(node):
-            expected_gpus, has_whole_node = 1, False
-        elif manifests.gpu_limit(pod) != manifests.gpu_limit(ours):
-            expected_gpus, has_whole_node = manifests.gpu_limit(pod), False
         # A node is cordoned when it fails, and named again when it has been repaired.
         is_named = self._options.names is not None
         name = f"workbench-{self._id}-{number}"
         job = manifests.agent_job(name, self._id, node.metadata.name, pod, even_if_cordoned=is_named)
-        return _PlannedAgent(node, job, expected_gpus, has_whole_node)
+        return _PlannedAgent(node, job, *manifests.expected_gpus(node, pod))
 
     async def _start_all(
         self, api: Api, agents: Sequence[_PlannedAgent], config: AgentLaunchConfig

@@ -62,7 +62,16 @@ def gpu_limit(pod: Manifest) -> int:
     return _count(agent.get("resources", {}).get("limits", {}).get(NVIDIA_GPU))
 
 
-def installed_gpus(node: ClusterNode) -> int:
+def expected_gpus(node: ClusterNode, pod: Manifest) -> tuple[int, bool]:
+    """The fewest GPUs that the pod's agent should find, and whether those should be all the node's."""
+    if _slices_gpus(node):
+        return 1, False
+    if gpu_limit(pod) != _count(node.status.allocatable.get(NVIDIA_GPU)):  # The user's patch has set it.
+        return gpu_limit(pod), False
+    return _installed_gpus(node), True
+
+
+def _installed_gpus(node: ClusterNode) -> int:
     """How many NVIDIA GPUs Kubernetes knows of there. Those that it finds unhealthy are not allocatable."""
     labels = node.metadata.labels
     return max(
@@ -72,7 +81,7 @@ def installed_gpus(node: ClusterNode) -> int:
     )
 
 
-def slices_gpus(node: ClusterNode) -> bool:
+def _slices_gpus(node: ClusterNode) -> bool:
     """With MIG or time slicing, Kubernetes counts slices and not GPUs."""
     labels = node.metadata.labels
     return (
