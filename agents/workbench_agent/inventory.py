@@ -13,6 +13,7 @@ import psutil
 
 from workbench.protocol import VERSION
 from workbench.protocol.events import Node
+from workbench.protocol.masking import Masker
 from workbench.protocol.text import one_line
 from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.rdma_inventory import active_rdma_ports, locked_memory_limit_bytes
@@ -22,7 +23,7 @@ from workbench_agent.telemetry.rdma import rdma_devices
 
 def describe_node(*, sysfs: Path, interval_s: float) -> Node:
     """All that can be known without the GPU driver."""
-    settings = nccl_settings(os.environ) | dict(os.environ)
+    settings = Masker({}).settings(nccl_settings(os.environ) | dict(os.environ))
     return Node(
         status="up",
         hostname=socket.gethostname(),

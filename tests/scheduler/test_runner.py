@@ -77,7 +77,9 @@ class TestRunner:
     @pytest.fixture
     def start(self, clock, links, plan):
         def start(*names, **keys):
-            self.fleet = SimpleNamespace(links=list(links.values()), own=lambda run: None, left_running=False)
+            self.fleet = SimpleNamespace(
+                links=list(links.values()), own=lambda run: None, left_running=False, opened_at=0
+            )
             self.runner, self.events = Runner(self.fleet, plan(*names, **keys), clock), []
             self.step()
             self.step()
@@ -161,7 +163,7 @@ class TestRunningJob:
         self.job.check(lambda link: link.status == "down")
 
     def launch(self):
-        self.job.start()
+        self.job.start({})
         self.check()
 
     def test_its_ranks_meet_at_a_port_that_the_first_node_reserved(self, links):

@@ -9,8 +9,9 @@ from workbench.importers.folders import documents_in, is_folder_or_zip
 from workbench.importers.milabench import run as milabench
 from workbench.importers.milabench import table as milabench_table
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Event
+from workbench.protocol.events import Benchmark, Event
 from workbench.recording.blocks import by_time
+from workbench.recording.secrets import RecordedSecrets
 
 # Each gives None for a document that is not its own.
 _TEXT_FORMATS: tuple[Callable[[Document], list[Event] | None], ...] = (
@@ -26,13 +27,15 @@ _NOT_LOGS = {".parquet", ".journal", ".png", ".jpg", ".pdf", ".sh", ".sbatch", "
 def import_events(path: Path) -> list[Event]:
     """In time order. The format is told from the content."""
     try:
-        return sorted(_read_folder(path) if is_folder_or_zip(path) else _read_file(path), key=by_time)
+        events = sorted(_read_folder(path) if is_folder_or_zip(path) else _read_file(path), key=by_time)
     except Unusable as error:
         raise InputError(f"Cannot import {path}: {error}.") from None
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or path} ({error.strerror}): check the name and its permissions."
         ) from None
+    secrets = RecordedSecrets(event.config for event in events if isinstance(event, Benchmark))
+    return list(map(secrets.masked, events))
 
 
 def _read_file(path: Path) -> list[Event]:

@@ -78,6 +78,7 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     round: int = 0
     attempt: int = 1
     retry_of: str | None = None
+    masks: dict[str, str] = {}  # what stands for each value that its events must not show
 
     def status_event(self, status: JobStatus, message: str | None, config: str | None = None) -> Job:
         return Job(

@@ -11,6 +11,7 @@ from workbench.protocol.errors import InputError
 from workbench.recording.blocks import Block, Span
 from workbench.recording.journal import journal_path
 from workbench.recording.recovery import recover
+from workbench.recording.secrets import RecordedSecrets
 
 
 def data_folder() -> Path:
@@ -61,8 +62,11 @@ def is_foreign(path: Path) -> bool:
         return False
 
 
-def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
-    """The blocks of a recording. A journal left by a crash is finished first, where that is possible."""
+def open_recording(path: Path, spans: Sequence[Span] | None = None, *, masked: bool = True) -> list[Block]:
+    """The blocks of a recording. A journal left by a crash is finished first, where that is possible.
+
+    Without `masked`, a recording of the first version gives the secrets that it holds.
+    """
     from workbench.recording.parquet import read_parquet
 
     path = recording_path(path)
@@ -70,7 +74,9 @@ def open_recording(path: Path, spans: Sequence[Span] | None = None) -> list[Bloc
         blocks = recover(path) if path.name else None
         if blocks is None:
             _check_is_parquet(path)
-            blocks = read_parquet(path, spans)
+            blocks = read_parquet(path, spans, masked=masked)
+        elif masked and (secrets := RecordedSecrets.among(event for block in blocks for event in block.load())):
+            blocks = list(map(secrets.masked_block, blocks))
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}): check the name and its permissions.") from None
     if not blocks:

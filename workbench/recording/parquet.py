@@ -91,12 +91,13 @@ class _Sink:
         """The file's owner flushes it."""
 
 
-def read_parquet(path: Path, spans: Sequence[Span] | None = None) -> list[Block]:
+def read_parquet(path: Path, spans: Sequence[Span] | None = None, *, masked: bool = False) -> list[Block]:
     """`spans` are the blocks' times, if they are known from an earlier reading."""
     with reading(path):
         with path.open("rb") as file:
             _check_format(path, pl.read_parquet_metadata(file).get(FORMAT_KEY))
         whole = Rows.of_file(path)
+        whole = whole.with_secrets_masked() if masked else whole
         spans = spans or _spans(whole)
     pieces = (whole.between(start, start + _BLOCK_ROWS) for start in range(0, whole.stop, _BLOCK_ROWS))
     return [Block(*span, rows.load, rows) for span, rows in zip(spans, pieces, strict=False)]

@@ -14,6 +14,7 @@ import polars as pl
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS, Event
 from workbench.recording.columns import columns
+from workbench.recording.secrets import KINDS_WITH_SECRETS, VERSION_WITH_SECRETS, RecordedSecrets
 
 _DECODED_AT_ONCE = 16384
 # Fields whose values repeat. Each node of a job lists all its nodes, which takes gigabytes unless they are shared.
@@ -26,6 +27,7 @@ class Rows:
     table: pl.LazyFrame  # of the whole file, with every column of this version
     start: int
     stop: int
+    secrets: RecordedSecrets | None = None
 
     @classmethod
     def of_file(cls, path: Path) -> "Rows":
@@ -53,7 +55,7 @@ class Rows:
             by_row: dict[int, Event] = {}
             for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
                 if kind in KINDS:
-                    by_row.update(zip(rows["row"], decode(kind, rows), strict=True))
+                    by_row.update(zip(rows["row"], self._decode(kind, rows), strict=True))
         return [by_row[row] for row in sorted(by_row)]
 
     def events(self, kind: str, wanted: pl.Series | None = None) -> dict[int, Event]:
@@ -65,7 +67,20 @@ class Rows:
             rows = rows.filter(pl.col("row").is_in(wanted.implode()))
         frame = rows.collect()
         pieces = frame.iter_slices(_DECODED_AT_ONCE)
-        return dict(zip(frame["row"].to_list(), (e for piece in pieces for e in decode(kind, piece)), strict=True))
+        events = (event for piece in pieces for event in self._decode(kind, piece))
+        return dict(zip(frame["row"].to_list(), events, strict=True))
+
+    def with_secrets_masked(self) -> "Rows":
+        # Tests for null let polars skip the row groups that have no such event.
+        runs = self.table.filter(pl.col("suite").is_not_null()).select("version").collect()
+        if VERSION_WITH_SECRETS not in runs["version"]:
+            return self
+        configs = self.table.filter(pl.col("position").is_not_null()).select("config").collect()
+        return replace(self, secrets=RecordedSecrets(configs["config"]))
+
+    def _decode(self, kind: str, rows: pl.DataFrame) -> list[Event]:
+        events = decode(kind, rows)
+        return list(map(self.secrets.masked, events)) if self.secrets and kind in KINDS_WITH_SECRETS else events
 
 
 def seconds(times: pl.Series) -> pl.Series:

@@ -12,8 +12,9 @@ class BusyError(WorkbenchError):
 
 
 class BusyNodes:
-    def __init__(self, gpus: Mapping[str, Iterable[int]]) -> None:
-        """`gpus` are those that the run would use, by node."""
+    def __init__(self, gpus: Mapping[str, Iterable[int]], since: float = 0.0) -> None:
+        """`gpus` are those that the run would use, by node. A sample from before `since` may be out of date."""
+        self._since = since
         self._samples: dict[tuple[str | None, int], Gpu | None] = {
             (node, gpu): None for node, own in gpus.items() for gpu in own
         }
@@ -25,7 +26,7 @@ class BusyNodes:
 
     @property
     def all_sampled(self) -> bool:
-        return all(self._samples.values())
+        return all(sample and sample.time >= self._since for sample in self._samples.values())
 
     def reasons(self) -> dict[str, str]:
         """By node. A GPU that runs another workbench's job is not listed, since its agent refuses the run anyway."""

@@ -12,6 +12,7 @@ from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
 from workbench.protocol.errors import LinkError, WorkbenchError
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Metric, Note, Rate, Run
+from workbench.protocol.masking import Masker
 from workbench.protocol.messages import Claim, Release
 from workbench.scheduler.attempts import Attempts
 from workbench.scheduler.busy_nodes import BusyError, BusyNodes
@@ -44,7 +45,10 @@ class Runner:
         self._plan = plan
         ready = {link.name: link for link in fleet.links if link.status == "up" or link.name in plan.run.nodes}
         self._links = {name: ready[name] for name in plan.run.nodes or ready}
-        self._run = replace(plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded)
+        self._run = replace(
+            plan.run, nodes=tuple(self._links), embedded=fleet.links[0].endpoint.embedded, if_busy=plan.if_busy
+        )
+        self._masker = Masker({value: mask for each in plan.redacted.values() for value, mask in each.masks.items()})
         self._simulated = any(link.welcome and link.welcome.simulated for link in self._links.values())
         self._stamps = MonotonicTimestamps()
         self._emitted: list[Event] = []
@@ -55,7 +59,8 @@ class Runner:
         self._reachable_since = self._now = clock()
         self._interrupted: str | None = None
         self._give_up_at = float("inf")
-        self._busy = BusyNodes({name: _usable_gpus(link) for name, link in self._links.items()})
+        self._busy = BusyNodes({name: _usable_gpus(link) for name, link in self._links.items()}, fleet.opened_at)
+        self._skipped: dict[str, str] = {}  # the busy nodes of a resumed run, each with the reason
         self._steps = self._work()
         fleet.own(self._run.run)
         self.error: WorkbenchError | None = None
@@ -92,7 +97,7 @@ class Runner:
         if self.error is None and self._interrupted is None:
             self.started = True
             _log.info("Run %s of %s starts on %d nodes", self._run.run, self._run.suite, len(self._links))
-            for event in (self._run, *self._plan.benchmarks, *self._plan.remarks, *busy_alerts):
+            for event in (self._run, *self._plan.recorded_benchmarks(), *self._plan.remarks, *busy_alerts):
                 self._emit(event)
             for link in self._fleet.links:
                 if link.status != "up" and link.name not in self._links:
@@ -112,9 +117,9 @@ class Runner:
         self._fleet.own(None)
 
     def _check_busy(self) -> Generator[bool, None, list[Alert]]:
-        """Applies `if_busy`. A resumed run is not checked, since its own jobs may still be running."""
+        """Applies `if_busy`. The jobs of a resumed run that are still running make no node busy."""
         if self._plan.earlier is not None:
-            return []
+            yield from self._read_backlog()
         deadline = self._now + _FIRST_SAMPLES_S
         while not self._busy.all_sampled and self._now < deadline and self._interrupted is None:
             yield True
@@ -126,6 +131,10 @@ class Runner:
         if self._plan.if_busy != "skip":
             warning = "The run goes on there, so both will be slow."
             return [Alert(node=node, message=f"{reason}. {warning}", code="busy") for node, reason in reasons.items()]
+        if self._plan.earlier is not None:
+            # Such a node keeps its place in the run's groups. Its jobs are cancelled, so they can be resumed again.
+            self._skipped = {node: f"It was not started: on {node}, {reason}." for node, reason in reasons.items()}
+            return []
         self._links = {name: link for name, link in self._links.items() if name not in reasons}
         self._run = replace(self._run, nodes=tuple(self._links))
         return [
@@ -141,7 +150,7 @@ class Runner:
                     yield from schedule(self._run, entry, resources, repeat, self._unfit)
 
     def _claim(self, link: Link) -> None:
-        # Viewers need the weights, not the settings, which may hold an entry's `env`.
+        # Viewers need the weights, and not the settings.
         plan: tuple[Run | Benchmark, ...] = (
             self._run,
             *(replace(entry, config=None) for entry in self._plan.benchmarks),
@@ -197,7 +206,10 @@ class Runner:
                 self._noted.add(note)
                 self._emit(note)
             self._running[scheduled.job] = RunningJob(self._run.run, scheduled, self._links, self._emit, self._clock)
-            self._running[scheduled.job].start()
+            if reason := next(filter(None, map(self._skipped.get, scheduled.nodes)), None):
+                self._running[scheduled.job].stop("cancelled", reason)
+            else:
+                self._running[scheduled.job].start(self._plan.redacted[scheduled.bench].masks)
         yield from self._wait_for_jobs()
 
     def _wait_for_jobs(self) -> Iterator[bool]:
@@ -220,13 +232,16 @@ class Runner:
         while self._now < deadline and any(call.reply is None for call in calls):
             yield True
 
-    def _adopt_running_jobs(self) -> Iterator[bool]:
-        """Read what the agents kept for an earlier workbench, and wait for the jobs that they still have."""
-        links = self._links
-        while self._interrupted is None and any(
-            link.running is None and link.status == "up" for link in links.values()
-        ):
+    def _read_backlog(self) -> Iterator[bool]:
+        """Until we have all that the agents kept for an earlier workbench."""
+        links = self._links.values()
+        while self._interrupted is None and any(link.running is None and link.status == "up" for link in links):
             yield True
+
+    def _adopt_running_jobs(self) -> Iterator[bool]:
+        """Wait for the jobs that the agents still have."""
+        links = self._links
+        yield from self._read_backlog()
         for jobs in self._rounds():
             for scheduled in map(self._attempts.last, jobs):
                 if nodes := self._attempts.running_on(scheduled.job):
@@ -239,6 +254,8 @@ class Runner:
     def _emit(self, event: Event) -> None:
         if isinstance(event, Job):
             self._attempts.on_event(event)
+        if isinstance(event, Job | Note | Alert) and event.message:  # which may quote a setting
+            event = replace(event, message=self._masker.text(event.message))
         self._emitted.append(replace(event, time=self._stamps.next(), simulated=self._simulated))
 
 

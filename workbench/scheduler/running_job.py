@@ -39,6 +39,7 @@ class RunningJob:
         self._starts: dict[str, Call] = {}
         self._confirmed: dict[str, int] = {}  # the count of a node's batches when it was known to have the job
         self._stopping = False
+        self._masks: dict[str, str] = {}
         longest_s = max((spec.work.max_duration_s for spec in scheduled.specs), default=0)
         self._deadline = self._started_at + longest_s + _OVERDUE_S
 
@@ -46,8 +47,9 @@ class RunningJob:
     def done(self) -> bool:
         return not self._unfinished
 
-    def start(self) -> None:
-        scheduled = self._scheduled
+    def start(self, masks: dict[str, str]) -> None:
+        """`masks` are for the values that its events must not show."""
+        scheduled, self._masks = self._scheduled, masks
         _log.info("Starting %s on %s", scheduled.job, ", ".join(scheduled.nodes))
         if scheduled.refusal:
             self._end_everywhere(*scheduled.refusal)
@@ -152,7 +154,8 @@ class RunningJob:
 
     def _launch(self, rendezvous: Rendezvous | None) -> None:
         for node, spec in zip(self._scheduled.nodes, self._scheduled.specs, strict=True):
-            self._starts[node] = self._links[node].call(self._run, Start(order=replace(spec, rendezvous=rendezvous)))
+            order = replace(spec, rendezvous=rendezvous, masks=self._masks)
+            self._starts[node] = self._links[node].call(self._run, Start(order=order))
 
     def _ranks(self, node: str) -> str:
         spec = self._scheduled.specs[self._scheduled.nodes.index(node)]

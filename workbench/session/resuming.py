@@ -1,19 +1,30 @@
 """Reads from a recording what is needed to resume its run."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
 
 from workbench.analysis.jobs import job_results
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Alert, Job, Node
+from workbench.protocol.events import Alert, Benchmark, Job, Node, Run
+from workbench.protocol.masking import MASK, Masker
 from workbench.protocol.steady_clock import continue_from
 from workbench.recording.blocks import Block
 from workbench.recording.files import open_recording
+from workbench.recording.secrets import VERSION_WITH_SECRETS
 from workbench.scheduler.run_plan import RunPlan
 from workbench.state.fold import State
+from workbench.suite.errors import error_context, repr_short
+from workbench.suite.loading import load_suite
+from workbench.suite.merging import Tree
+from workbench.suite.secrets import Redacted, redact, restore
 
 # Results from different hardware or software must not end up under one node's name.
 _MUST_MATCH = ("gpu_model", "gpu_count", "cpu_model", "cpu_slots", "torch")
@@ -36,8 +47,9 @@ class ResumableRun:
                     raise InputError(f"The {field} of {name} was {was} and is now {now}: start a new run instead.")
 
 
-def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
-    blocks, state = open_recording(path), State()
+def read_unfinished(path: Path, *, grace_s: float, overrides: Sequence[str] = ()) -> ResumableRun:
+    """`overrides` may give again the secrets that --set gave to the run."""
+    blocks, state = open_recording(path, masked=False), State()
     boots: dict[str, str] = {}
     positions: dict[str, Position] = {}
     unreported: set[str] = set()
@@ -71,10 +83,44 @@ def read_unfinished(path: Path, *, grace_s: float) -> ResumableRun:
         Alert(message=f"{job.leader.bench} was repeated, after this failure: {job.message}", code="repeated")
         for job in lost
     )
+    with error_context(f"Cannot resume {path}"):
+        entries, redacted = _with_secrets(run, entries, overrides)
     plan = RunPlan(
-        run, tuple(entries), tuple(repeats), grace_s, earlier=earlier, lost=frozenset(job.job for job in lost)
+        run,
+        tuple(entries),
+        tuple(repeats),
+        grace_s,
+        if_busy=run.if_busy or ("skip" if run.purpose == "accept" else "run"),
+        earlier=earlier,
+        lost=frozenset(job.job for job in lost),
+        redacted=redacted,
     )
-    return ResumableRun(blocks, plan, positions, inventories)
+    masked = open_recording(path) if run.version == VERSION_WITH_SECRETS else blocks
+    return ResumableRun(masked, plan, positions, inventories)
+
+
+def _with_secrets(
+    run: Run, entries: Sequence[Benchmark], overrides: Sequence[str]
+) -> tuple[list[Benchmark], dict[str, Redacted]]:
+    """The entries as they ran, and what may be recorded of each."""
+    if overrides and not any(MASK in (entry.config or "") for entry in entries):
+        raise InputError("--resume takes the settings from the recording, and --set only for a secret; leave it out")
+
+    @cache
+    def written_entry(name: str) -> Tree:
+        written = load_suite(run.suite_file, overrides=overrides).entries if run.suite_file else ()
+        return next((entry.config for entry in written if entry.name == name), {})
+
+    restored, redacted = [], {}
+    for entry in entries:
+        config = recorded = json.loads(entry.config or "{}")
+        redacted[entry.bench] = Redacted(Masker({}).settings(recorded), entry.variables or ())
+        if entry.selected:
+            with error_context(f"entry {repr_short(entry.bench)}"):
+                config = restore(recorded, entry.variables or (), partial(written_entry, entry.bench))
+            redacted[entry.bench] = redact(config, recorded)
+        restored.append(replace(entry, config=msgspec.json.encode(config).decode()))
+    return restored, redacted
 
 
 def _failed_without_its_agent(event: Job) -> bool:

@@ -19,8 +19,9 @@ _SYSTEM = {"arch": "cuda"}
 _FOREIGN_ROOTS = ("system", "dirs")
 
 
-def interpolate(benchmarks: Tree) -> Tree:
-    resolver = _Resolver({name: {**entry, "name": name} for name, entry in benchmarks.items()})
+def interpolate(benchmarks: Tree, *, keep_variables: bool = False) -> Tree:
+    """With `keep_variables`, a value from the environment stays ${oc.env:NAME}."""
+    resolver = _Resolver({name: {**entry, "name": name} for name, entry in benchmarks.items()}, keep_variables)
     resolved: Tree = {}
     for name, entry in benchmarks.items():
         with error_context(f"entry {repr_short(name)}"):
@@ -29,7 +30,8 @@ def interpolate(benchmarks: Tree) -> Tree:
 
 
 class _Resolver:
-    def __init__(self, root: Tree) -> None:
+    def __init__(self, root: Tree, keep_variables: bool) -> None:
+        self._keep_variables = keep_variables
         self._root = root
         self._budget = SizeLimit()
 
@@ -55,7 +57,7 @@ class _Resolver:
 
     def _follow(self, reference: str, path: KeyPath, via: tuple[KeyPath, ...], depth: int) -> Any:
         if reference.startswith("oc.env:"):
-            return _from_environment(reference.removeprefix("oc.env:"))
+            return _from_environment(reference.removeprefix("oc.env:"), self._keep_variables)
         dots = len(reference) - len(reference.lstrip("."))
         keys = tuple(re.findall(r"[^.\[\]]+", reference))
         scopes = [path[: len(path) - dots]] if 0 < dots <= len(path) else [] if dots else [path[:1], ()]
@@ -72,10 +74,16 @@ class _Resolver:
         )
 
 
-def _from_environment(arguments: str) -> str:
+def environment_value(name: str) -> str | None:
+    return os.environ[name].encode(errors="backslashreplace").decode() if name in os.environ else None
+
+
+def _from_environment(arguments: str, keep_variable: bool) -> str:
     name, comma, default = (part.strip() for part in arguments.partition(","))
-    if name not in os.environ and not comma:
+    if (value := environment_value(name)) is not None:
+        return f"${{oc.env:{name}}}" if keep_variable else value
+    if not comma:
         raise InputError(
             f"the environment variable {repr_short(name)} is not set; set it, or give a default after a comma"
         )
-    return os.environ.get(name, default.strip("'\"")).encode(errors="backslashreplace").decode()
+    return default.strip("'\"")

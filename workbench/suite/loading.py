@@ -8,15 +8,17 @@ import workbench
 from workbench.protocol.errors import InputError
 from workbench.suite.errors import error_context, repr_short
 from workbench.suite.inheritance import EVERY_ENTRY, inherit
+from workbench.suite.interpolation import interpolate
 from workbench.suite.matrix import expand_matrices
 from workbench.suite.merging import Tree, leaves
 from workbench.suite.model import Entry, Suite
 from workbench.suite.override_changes import describe_changes, is_neutral, refuse_new_faults
 from workbench.suite.overrides import apply_overrides, over_cpu_overlay, overridden_keys
 from workbench.suite.reading import SuiteReader
+from workbench.suite.secrets import Redacted, redact
 from workbench.suite.selection import Selection
 from workbench.suite.settings import is_enabled, weight_of
-from workbench.suite.validate import check, definition_name, lint_entry, resolve_entries
+from workbench.suite.validate import check, definition_name, lint_entry, resolve_entries, without_folders
 
 
 def bundled_suites() -> dict[str, Path]:
@@ -41,7 +43,7 @@ def load_suite(
         reader = SuiteReader()
         written = reader.read(path)
         warnings = reader.warnings
-        configs, changes = _resolve(written, path.absolute().parent, overrides, warnings)
+        configs, redacted, changes = _resolve(written, path.absolute().parent, overrides, warnings)
         selection = Selection(configs, select, exclude)
         for complaint in selection.unmatched():
             if strict_selection:
@@ -60,12 +62,18 @@ def load_suite(
                     definition=definition,
                     config=config,
                     changes=changes.get(name, ()),
+                    redacted=redacted[name],
                 )
             )
             warnings += lint_entry(name, config)
             if selection.names(name) and not enabled:
                 warnings.append(f"{name} is disabled, and selecting does not enable it; add --set {name}.enabled=true.")
-    return Suite(name=_encodable(path.stem), entries=tuple(entries), warnings=tuple(map(_encodable, warnings)))
+    return Suite(
+        name=_encodable(path.stem),
+        entries=tuple(entries),
+        warnings=tuple(map(_encodable, warnings)),
+        path=name_or_path if name_or_path in bundled_suites() else _encodable(str(path.absolute())),
+    )
 
 
 def _find(name_or_path: str) -> Path:
@@ -79,13 +87,14 @@ def _find(name_or_path: str) -> Path:
 
 def _resolve(
     written: Tree, folder: Path, texts: Sequence[str], warnings: list[str]
-) -> tuple[Tree, dict[str, tuple[str, ...]]]:
+) -> tuple[Tree, dict[str, Redacted], dict[str, tuple[str, ...]]]:
     entries, overrides = apply_overrides(written, texts)
     inherited = inherit(entries)
     configs = resolve_entries(inherited, folder)
     if not configs:
         raise InputError("it holds no benchmarks; add an entry whose name does not start with _")
-    originals = _as_written(written, folder) if texts else configs
+    originals, originals_redacted = _as_written(written, folder) if texts else ({}, {})
+    redacted = _redacted(configs, inherited)
     changes = {}
     for name, config in configs.items():
         with error_context(f"entry {repr_short(name)}"):
@@ -95,24 +104,32 @@ def _resolve(
             overridden = overridden_keys(name, entries, inherited[name], overrides)
             configs[name] = over_cpu_overlay(config, overridden)
             if name in originals:
+                shown = originals_redacted[name].config, redacted[name].config
                 refuse_new_faults(name, originals[name], configs[name], overridden)
-                changes[name] = describe_changes(name, originals[name], config)
+                changes[name] = describe_changes(name, originals[name], config, *shown)
             elif not overridden or not all(map(is_neutral, overridden)):
                 changes[name] = (f"{name} does not load from the file alone, only with --set.",)
     starred = dict(leaves(entries[EVERY_ENTRY]))
     warnings += [
-        f"--set {override.text} has no effect, because the entry * wins over every other; set it on * instead."
+        f"--set {override.text.partition('=')[0]} has no effect, because the entry * wins over every other; "
+        "set it on * instead."
         for override in overrides
         if override.entry != EVERY_ENTRY and any(starred.get(path, value) != value for path, value in override.leaves())
     ]
-    return configs, changes
+    return configs, _redacted(configs, inherited) if texts else redacted, changes
 
 
-def _as_written(written: Tree, folder: Path) -> Tree:
+def _redacted(configs: Tree, inherited: Tree) -> dict[str, Redacted]:
+    with_references = interpolate(without_folders(inherited), keep_variables=True)
+    return {name: redact(config, with_references[name]) for name, config in configs.items()}
+
+
+def _as_written(written: Tree, folder: Path) -> tuple[Tree, dict[str, Redacted]]:
     try:
-        return resolve_entries(inherit(expand_matrices(written)), folder)
+        configs = resolve_entries(inherited := inherit(expand_matrices(written)), folder)
+        return configs, _redacted(configs, inherited)
     except InputError:
-        return {}  # an override may be what makes the file load
+        return {}, {}  # an override may be what makes the file load
 
 
 def _encodable(text: str) -> str:

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from workbench.suite.secrets import Redacted
+
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
     name: str
@@ -11,14 +13,16 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     enabled: bool
     selected: bool
     definition: str | None  # the folder's name; None for a command
-    config: dict[str, Any]  # every resolved key, safe to write as JSON
+    config: dict[str, Any]  # every resolved key, secrets too; JSON can hold it
     changes: tuple[str, ...]  # how `--set` changed the work or the weight, which makes a run not comparable
+    redacted: Redacted = Redacted()  # what may be recorded of `config`
 
 
 class Suite(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     entries: tuple[Entry, ...]  # in file order, with the disabled ones and without templates
     warnings: tuple[str, ...]
+    path: str | None = None
 
     @property
     def weights(self) -> dict[str, float]:

@@ -28,8 +28,9 @@ _DEFAULTS: dict[KeyPath, Any] = {
 }
 
 
-def describe_changes(name: str, before: Tree, after: Tree) -> tuple[str, ...]:
-    old, new = {**_DEFAULTS, **dict(leaves(before))}, {**_DEFAULTS, **dict(leaves(after))}
+def describe_changes(name: str, before: Tree, after: Tree, shown_before: Tree, shown_after: Tree) -> tuple[str, ...]:
+    """The `shown` entries are the same two without their secrets."""
+    old, new = ({**_DEFAULTS, **dict(leaves(shown))} for shown in (shown_before, shown_after))
     options, _ = _options(after, on_cpu=False)
     same_work = _same_work(_options(before, on_cpu=False)[0], options)
     unchanged = ("argv", *option_keys(after)) if same_work else ()

@@ -28,10 +28,12 @@ from workbench.suite.settings import (
 _NOT_TYPOS = ("vllm",)  # milabench's own workloads, whose names are close to one of ours
 
 
+def without_folders(benchmarks: Tree) -> Tree:
+    return {name: {key: entry[key] for key in entry if key != COMMAND_FOLDER} for name, entry in benchmarks.items()}
+
+
 def resolve_entries(benchmarks: Tree, folder: Path) -> Tree:
-    configs = interpolate(
-        {name: {key: entry[key] for key in entry if key != COMMAND_FOLDER} for name, entry in benchmarks.items()}
-    )
+    configs = interpolate(without_folders(benchmarks))
     for name, config in configs.items():
         with error_context(f"entry {repr_short(name)}"):
             _locate(config, Path(benchmarks[name].get(COMMAND_FOLDER, folder)))

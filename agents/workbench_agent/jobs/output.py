@@ -4,6 +4,7 @@ import time
 from collections import deque
 
 from workbench.protocol.events import Log
+from workbench.protocol.masking import Masker
 
 _MAX_LINE_BYTES = 1 << 16
 _MAX_LOG_CHARS = 1000
@@ -28,7 +29,8 @@ class Lines:
 class LogRateLimiter:
     """Passes a worker's lines on at a bounded pace, counts the rest, and keeps the end of its stderr."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, masker: Masker) -> None:
+        self._masker = masker
         self._prefix = prefix
         self._allowance = float(_BURST_LINES)
         self._refilled = self._counted = time.monotonic()
@@ -37,7 +39,7 @@ class LogRateLimiter:
 
     @property
     def stderr_tail(self) -> list[str]:
-        return [_text(line) for line in self._tail]
+        return [self._text(line) for line in self._tail]
 
     def write(self, stream: str, lines: list[bytes]) -> list[Log]:
         if stream == "stderr":
@@ -48,7 +50,7 @@ class LogRateLimiter:
         kept = lines[: int(self._allowance)]
         self._allowance -= len(kept)
         self._dropped += len(lines) - len(kept)
-        logs = [Log(message=self._prefix + _text(line), stream=stream) for line in kept]
+        logs = [Log(message=self._prefix + self._text(line), stream=stream) for line in kept]
         return logs + self.count_dropped() if now - self._counted >= 1 else logs
 
     def count_dropped(self) -> list[Log]:
@@ -56,7 +58,7 @@ class LogRateLimiter:
         message = f"{self._prefix}{dropped} lines dropped: the job prints more than {_LINES_PER_S} a second."
         return [Log(message=message, stream="agent")] if dropped else []
 
-
-def _text(line: bytes) -> str:
-    text = line[: 4 * _MAX_LOG_CHARS].decode(errors="replace")
-    return text if len(text) <= _MAX_LOG_CHARS else f"{text[:_MAX_LOG_CHARS]}… (line cut)"
+    def _text(self, line: bytes) -> str:
+        """It is masked before it is cut, or the start of a secret could stay."""
+        text = self._masker.text(line[: 8 * _MAX_LOG_CHARS].decode(errors="replace"))
+        return text if len(text) <= _MAX_LOG_CHARS else f"{text[:_MAX_LOG_CHARS]}… (line cut)"

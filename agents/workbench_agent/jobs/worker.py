@@ -18,6 +18,7 @@ from workbench.protocol.jobs import (
     JobSpec,
     Rendezvous,
 )
+from workbench.protocol.masking import Masker
 from workbench_agent.jobs import reaper
 from workbench_agent.jobs.output import LogRateLimiter
 from workbench_agent.jobs.placement import Placement
@@ -28,17 +29,20 @@ _EXPLAINED: dict[int, JobStatus] = {EXIT_OUT_OF_MEMORY: "oom", EXIT_SKIPPED: "sk
 
 
 class Worker:
-    def __init__(self, spec: JobSpec, local_rank: int, placement: Placement, rendezvous: Rendezvous) -> None:
+    def __init__(
+        self, spec: JobSpec, local_rank: int, placement: Placement, rendezvous: Rendezvous, masker: Masker
+    ) -> None:
         self._spec = spec
         self.rank = spec.first_rank + local_rank
-        self.log = LogRateLimiter(f"[rank {self.rank}] " if spec.world_size > 1 else "")
+        self.log = LogRateLimiter(f"[rank {self.rank}] " if spec.world_size > 1 else "", masker)
         self.awaited = spec.world_size > 1 and not spec.work.command
         environment = placement.environment(spec, local_rank, rendezvous)
         cores = ",".join(map(str, placement.cores(spec, local_rank)))
         command = spec.work.command or (*_PYTHON, "workbench_agent.worker")
+        order = msgspec.json.encode(msgspec.structs.replace(spec, masks={}))
         events, events_end = os.pipe()
         self._events = os.fdopen(events, "rb")
-        environment |= {ORDER_VARIABLE: msgspec.json.encode(spec).decode(), EVENTS_FD_VARIABLE: str(events_end)}
+        environment |= {ORDER_VARIABLE: order.decode(), EVENTS_FD_VARIABLE: str(events_end)}
         try:
             self._reaper = subprocess.Popen(
                 [*_PYTHON, reaper.__name__, cores, str(events_end), *command],

@@ -32,7 +32,7 @@ def accept(burn: str | None, reference: Path | None, html: Path | None, style: s
 
     Exits 1 if a node fails. SUITE replaces the bundled `accept` suite.
     """
-    request = replace(RunRequest(**given), skip_unreachable=True, if_busy=given["if_busy"] or "skip")
+    request = replace(RunRequest(**given), skip_unreachable=True)
     if html:
         check_writable(html, force=request.force)
     work: RunPlan | ResumableRun
@@ -51,7 +51,8 @@ def accept(burn: str | None, reference: Path | None, html: Path | None, style: s
 def _plan(request: RunRequest, reference: Path | None) -> RunPlan:
     plan = request.plan(request.load_suite("accept"))
     figures = msgspec.json.encode(read_reference(reference)).decode() if reference else None
-    return replace(plan, run=msgspec.structs.replace(plan.run, purpose="accept", reference=figures))
+    run = msgspec.structs.replace(plan.run, purpose="accept", reference=figures)
+    return replace(plan, run=run, if_busy=request.if_busy or "skip")
 
 
 def _with_burn(request: RunRequest, text: str) -> RunRequest:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from workbench.cli.running import RunRequest, run_options, run_suite
+from workbench.session.resuming import ResumableRun
 
 
 @click.command()
@@ -17,4 +18,5 @@ def run(**given: Any) -> None:
     request = RunRequest(**given)
     work = request.unfinished_run(request.resume) if request.resume else request.plan(request.load_suite("quick"))
     outcome = run_suite(request, work)
-    raise outcome.exit(failed=outcome.report.failed)
+    is_acceptance = (work.plan if isinstance(work, ResumableRun) else work).run.purpose == "accept"
+    raise outcome.exit(failed=outcome.report.failed or (is_acceptance and outcome.report.verdict == "fail"))

@@ -11,6 +11,7 @@ from workbench.reports.tables import ReportTable
 from workbench.suite.loading import load_suite
 from workbench.suite.model import Entry, Suite
 from workbench.suite.planning import UnknownDefinition, Unrunnable, plan
+from workbench.suite.secrets import without_secrets
 from workbench.suite.settings import is_foreign
 
 
@@ -43,7 +44,10 @@ def suite(name: str, select: Sequence[str], exclude: Sequence[str], overrides: S
         workloads = ", ".join(dict.fromkeys(str(entry.definition) for entry in lacking))
         print_stderr(f"warning: {len(lacking)} of the benchmarks would be skipped, for lack of a workload: {workloads}")
     if json:
-        benchmarks = {entry.name: entry.config | {"selected": entry.selected} for entry in loaded.entries}
+        benchmarks = {
+            entry.name: without_secrets(entry.config, entry.redacted) | {"selected": entry.selected}
+            for entry in loaded.entries
+        }
         print_json([{"kind": "suite", "name": loaded.name, "benchmarks": benchmarks, "problems": problems}])
         return
     from workbench.reports.text import console_for, print_table
