@@ -2,6 +2,7 @@ import itertools
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import msgspec
@@ -12,6 +13,7 @@ from tests.harness import BIN, ROOT, free_port, nodes
 from workbench import measure, measuring
 from workbench.protocol.jobs import ORDER_VARIABLE, JobSpec, ObservationWindows, WorkloadSpec
 from workbench.suite.planning import Unrunnable, plan
+from workbench_agent.jobs.observations import parse_observation
 
 EXAMPLES = ROOT / "examples"
 
@@ -70,7 +72,7 @@ def in_a_run(monkeypatch, capfd):
 
 
 def rates(lines):
-    return [line["rate"] for line in lines]
+    return [line["rate"] for line in lines if "rate" in line]
 
 
 def test_the_whole_jobs_rate_is_reported_in_windows_after_warm_up(in_a_run, machine):
@@ -160,7 +162,49 @@ def test_a_loop_that_only_reads_its_data_is_measured(in_a_run, machine):
 
     printed, batches = in_a_run(interval_steps=2, skip=1), iter(measure(fetch(), batch_size=8))
     list(itertools.islice(batches, 41))
-    assert rates(printed()) == [8] * 19
+    note, *lines = printed()
+    assert (rates(lines), note["changes_work"]) == ([8] * 19, True)
+
+
+def test_batches_that_are_skipped_on_resume_count_for_nothing(in_a_run, machine):
+    def fetch():
+        while True:
+            machine.now += 0.001
+            yield
+
+    printed, batches = in_a_run(interval_s=0.5, skip=1), iter(measure(fetch(), batch_size=32))
+    list(itertools.islice(batches, 4000))
+    for _ in itertools.islice(batches, 90):
+        machine.now += 0.019
+    assert rates(printed()) == pytest.approx([1600] * 2)
+
+
+def test_behind_a_prefetch_thread_the_queues_draining_is_no_pause(in_a_run, machine):
+    def prefetch():
+        """Sixteen batches fill the queue at once, and each later one waits for a step."""
+        for _ in range(5):
+            for index, _ in enumerate(loader):
+                machine.now += 0.02 * (index >= 16)
+            machine.now += 0.02 * 16
+
+    printed, loader = in_a_run(interval_s=0.5, skip=1), measure(range(40), batch_size=32)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(prefetch).result()
+    found = rates(printed())
+    assert found[2:] and found == pytest.approx([1600] * len(found))
+
+
+def test_a_new_iterator_for_every_step_is_measured(in_a_run, machine):
+    printed, loader = in_a_run(interval_steps=5, skip=0), measure(range(40), batch_size=32)
+    for _ in range(12):
+        next(iter(loader))
+        machine.now += 0.02
+    assert rates(printed()) == pytest.approx([1600] * 2)
+
+
+def test_a_rate_is_read_after_a_progress_bar_but_not_out_of_a_log_line():
+    assert parse_observation(b'step 24{"rate": 1590.0}').rate == 1590
+    assert parse_observation(b'schedule: {"rate": 0.001}') is parse_observation(b'{"lr":{"rate": 0.1}}') is None
 
 
 @pytest.mark.parametrize(
@@ -199,7 +243,7 @@ def test_a_launcher_inside_a_script_is_refused_too(in_a_run, monkeypatch):
 
 
 def test_accelerate_and_lightning_still_shard_a_measured_loader_and_it_reports(bench):
-    job = {"job": "j", "work": {"windows": {"interval_s": 0, "interval_steps": 1, "skip": 0}}}
+    job = {"job": "j", "work": {"windows": {"interval_s": 0, "interval_steps": 1, "skip": 0}, "max_duration_s": 600}}
     env = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     env |= {"TORCHELASTIC_RUN_ID": "j", "GLOO_SOCKET_IFNAME": "lo", "GROUP_RANK": "0", "OMP_NUM_THREADS": "1"}
     # Rank 1 is outside a run.

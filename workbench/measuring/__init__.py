@@ -42,7 +42,7 @@ class _Settings:
         if (self.call_site, job) not in _meters:
             spec = json.loads(job)
             _refuse_nested_launcher(spec["job"])
-            _meters[self.call_site, job] = Meter(spec["work"]["windows"], self.unit)
+            _meters[self.call_site, job] = Meter(spec["work"]["windows"], self.unit, spec["work"]["max_duration_s"])
         return _meters[self.call_site, job]
 
 
@@ -87,9 +87,9 @@ class Measured(Generic[Batch]):
                 size = size or find_counter(batch, loader)
                 # Counted now, since the script may take the batch apart.
                 items = size(batch) if callable(size) else size
-                meter.begin_step()
+                meter.begin_step(items * ranks)
                 yield batch
-                meter.end_step(items * ranks)
+                meter.end_step()
             meter.end_epoch()
         finally:
             meter.pause(epoch)

@@ -7,14 +7,16 @@ import time
 from collections import Counter
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from workbench.protocol.events import Metric, Observation, Rate
+from workbench.protocol.events import Metric, Note, Observation, Rate
 from workbench.protocol.jobs import WorkloadSpec
 from workbench.protocol.text import one_line
 
 # As printf and Python's format write them, which JSON parsers refuse.
 _NOT_FINITE = re.compile(rb'("(?:rate|loss|value)"\s*:\s*)[-+]?(nan|inf)[a-z()]*', re.IGNORECASE)
+_OBSERVATION_START = re.compile(rb'(?<![\s:=(,])\{"(?:rate|metric)"')
 _MOST_METRICS = 64
 _MOST_LABELS = 8
 
@@ -25,12 +27,16 @@ class BadObservation(Exception):
     pass
 
 
-def parse_observation(line: bytes) -> Rate | Metric | None:
+def parse_observation(line: bytes) -> Rate | Metric | Note | None:
     """A line such as {"rate": 812.5, "unit": "items/s"} or {"metric": "latency", "value": 0.2}. Others are only log."""
+    if line.startswith(b'{"kind": "note"'):  # as `measure` prints it
+        return msgspec.json.decode(line, type=Note)
     if b'"rate"' not in line and b'"metric"' not in line:
         return None
     try:
-        fields = json.loads(_NOT_FINITE.sub(_as_json, line), parse_int=float)
+        # A progress bar leaves its line open, and the observation then follows it there.
+        after_bar = None if line.lstrip().startswith((b"{", b"[{")) else _OBSERVATION_START.search(line)
+        fields = json.loads(_NOT_FINITE.sub(_as_json, line[after_bar.start() if after_bar else 0 :]), parse_int=float)
     except (ValueError, RecursionError):
         return None
     if not isinstance(fields, dict):
@@ -98,13 +104,14 @@ class ObservationCounter:
         self._metrics: Counter[_MetricKey] = Counter()
         self._metric_kinds: dict[str, tuple[str | None, bool]] = {}
         self.total = 0
+        self.last_at: float | None = None
         self.complete = False
 
     def add(self, event: Observation) -> Observation | None:
         """The observation with its progress, or None if it is one too many."""
         if self.complete:
             return None
-        self.total += 1
+        self.total, self.last_at = self.total + 1, time.monotonic()
         if isinstance(event, Rate):
             _check_rate(event, self._rate_unit)
             self._rates, self._rate_unit = self._rates + 1, event.unit

@@ -12,6 +12,7 @@ import msgspec
 
 from workbench.protocol.events import Alert, Checksum, Emit, JobEvent, JobStatus, Note, Observation, Phase
 from workbench.protocol.jobs import ARRIVED, JobSpec, Rendezvous
+from workbench.protocol.masking import Masker, masks_for, secret_masks
 from workbench_agent.jobs.observations import BadObservation, ObservationCounter, parse_observation
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
@@ -40,10 +41,14 @@ class JobSupervisor:
         self._lock = threading.Lock()
         self._kill_at = float("inf")
         self._observations = ObservationCounter(spec.work)
+        # A worker inherits the agent's own environment too.
+        self._masker = Masker(masks_for(os.environ, spec.work.env, spec.work.command) | spec.masks)
 
     def start(self) -> None:
         work = self.spec.work
-        self._status("running", None, msgspec.json.encode(work.command or work.options).decode())
+        # The rules read a built-in workload's options, so those that are no secret stay, wherever they came from.
+        masker = self._masker if work.command else Masker(secret_masks(self.spec.masks))
+        self._status("running", None, msgspec.json.encode(masker.settings(work.command or work.options)).decode())
         threading.Thread(target=self._run, name=f"job {self.spec.job}", daemon=True).start()
 
     def stop(self, status: JobStatus, message: str | None) -> None:
@@ -63,7 +68,7 @@ class JobSupervisor:
                     stack.enter_context(self._shaper_for(meeting).limited(limit_bit_s))
                 workers = []
                 for local_rank in range(self.spec.processes):
-                    workers.append(Worker(self.spec, local_rank, self._placement, meeting))
+                    workers.append(Worker(self.spec, local_rank, self._placement, meeting, self._masker))
                     stack.callback(workers[-1].close)
                 self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
         except CannotShape as error:
@@ -115,7 +120,7 @@ class JobSupervisor:
                 reason = f"{late.name} never arrived: it had not joined the other ranks after {arrival_s:g} s."
                 self.stop("failed", "\n".join([reason, *late.log.stderr_tail]))
             if alive and time.monotonic() > begun + limit_s:
-                reason = f"It ran past its max_duration of {limit_s:g} s: raise that with --set if it is only slow."
+                reason = self._timeout_reason(time.monotonic() - (self._observations.last_at or begun))
                 self.stop("timeout", "\n".join([reason, *alive[0].log.stderr_tail]))
             if time.monotonic() >= self._kill_at:
                 for worker in alive:
@@ -124,6 +129,16 @@ class JobSupervisor:
             reason = 'It ended with no rate reported: print lines such as {"rate": 812.5} to stdout.'
             self.stop("failed", "\n".join([reason, *workers[0].log.stderr_tail]))
         self.stop("ok", None)
+
+    def _timeout_reason(self, silent_s: float) -> str:
+        work = self.spec.work
+        ran_past = f"It ran past its max_duration of {work.max_duration_s:g} s"
+        if not work.command or self.spec.first_rank or silent_s < work.max_duration_s / 2:
+            return f"{ran_past}: raise that with --set if it is only slow."
+        return (
+            f"{ran_past}, and reported no rate in the last {silent_s:.0f} s. It hangs, starts slowly, or takes no more "
+            "batches from measure(): itertools.cycle, for one, repeats the first epoch's from a copy."
+        )
 
     def _read(self, selector: selectors.BaseSelector, timeout_s: float) -> bool:
         ready = selector.select(timeout_s)
@@ -156,6 +171,8 @@ class JobSupervisor:
         return event is not None
 
     def _report(self, event: _WorkerEvent) -> None:
+        if isinstance(event, Phase | Note):
+            event = msgspec.structs.replace(event, message=self._masker.text(event.message))
         counted = self._observations.add(event) if isinstance(event, Observation) else event
         self._say([counted] if counted else [])
         # Built-in workloads stop by themselves. A command is stopped here, and on its other nodes by the workbench.
@@ -164,7 +181,8 @@ class JobSupervisor:
 
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
         numa_nodes = tuple(node.number for node in self._placement.numa_nodes(self.spec)) or None
-        self._emit([msgspec.structs.replace(self.spec.status_event(status, message, config), numa_nodes=numa_nodes)])
+        event = self.spec.status_event(status, message and self._masker.text(message), config)
+        self._emit([msgspec.structs.replace(event, numa_nodes=numa_nodes)])
 
     def _say(self, events: Sequence[JobEvent]) -> None:
         if events:
