@@ -110,7 +110,9 @@ def test_a_metric_where_lower_is_better(before, after, ratio):
         ([100] * 9 + [90], 0.01, "tripped", "x"),
         ([100] * 6 + [90] * 4, 0.01, "tripped", "x"),
         ([100] * 6 + [120] * 3 + [100], 0.01, "tripped", "x"),
-        ([100] * 3 + [90] * 7, 0.005, "passed", "under 0.95 of an earlier level: x"),
+        ([100] * 3 + [90] * 7, 0.005, "tripped", "x"),
+        ([100] + [90] * 3, 0.005, "tripped", "x"),
+        ([100] * 2 + [90] * 8, 0.005, "tripped", "x"),
         ([100, 112, 90, 105, 93, 110, 89, 101, 99, 91], 0, "passed", "within the noise"),
         ([100, 80], 0.01, "tripped", "x"),
         ([100] * 8 + [0, 0], 0.01, "tripped", "x failed"),
@@ -126,3 +128,14 @@ def test_the_gate_judges_the_last_run(levels, noise, outcome, message):
 def test_the_gate_does_not_pass_a_last_run_that_was_cut_short():
     *earlier, last = nights([100] * 5)
     assert trend_gate(trend([*earlier, last[:-1]]), 0.95).outcome == "unjudged"
+
+
+@pytest.mark.parametrize(
+    ("counts", "outcome"), [([0, 2, 0, 0, 3], "tripped"), ([0, 3, 3, 3, 3], "tripped"), ([0, 3, 3, 3, 0], "passed")]
+)
+def test_errors_in_an_older_run_excuse_no_new_ones(counts, outcome):
+    runs = (
+        on_night(number, [*opening({"s": 0}), *metric_job("s", "errors", [count] * 3, higher_is_better=False)])
+        for number, count in enumerate(counts)
+    )
+    assert trend_gate(trend(runs), 0.95).outcome == outcome

@@ -32,7 +32,7 @@ def trend_gate(trend: Trend, least: float) -> GateResult:
 
 def _notes(trend: Trend, least: float, judged: set[str]) -> tuple[str, ...]:
     """What passes, and should not be taken for proof."""
-    left_out, within_noise, below_best = [], [], []
+    left_out, within_noise = [], []
     for series in trend.series:
         last = series.last
         if series.name not in judged or not last or last.ratio is None:
@@ -41,13 +41,8 @@ def _notes(trend: Trend, least: float, judged: set[str]) -> tuple[str, ...]:
                 left_out.append(series.name)
         elif last.ratio < least and not is_drop(last, least):
             within_noise.append(series.name)
-        elif not is_drop(last, least) and (levels := [level for level in series.levels if level]):
-            share = levels[-1] / max(levels) if series.higher_is_better else min(levels) / levels[-1]
-            if share < least:
-                below_best.append(series.name)
     sentences = {
         "--fail-below does not judge what the last run lacks, or did differently": left_out,
         f"Under {least:g}, but within the noise of the earlier runs": within_noise,
-        f"As in most earlier runs, but under {least:g} of an earlier level": below_best,
     }
     return tuple(f"{sentence}: {join_truncated(names)}" for sentence, names in sentences.items() if names)
