@@ -43,6 +43,7 @@ def slurm(bench):
             "SlurmdParameters": "config_overrides",
             "SelectType": "select/cons_tres",
             "GresTypes": "gpu",
+            "Prolog": home / "prolog",
             "Epilog": home / "epilog",
         }
         lines = [
@@ -50,8 +51,9 @@ def slurm(bench):
             *(f"NodeName=gpu-0{n} NodeAddr=127.0.0.{n} Port={free_port()} CPUs=4 Gres=gpu:big:4" for n in (1, 2)),
             "PartitionName=all Nodes=ALL Default=YES State=UP",
         ]
-        (home / "epilog").write_text("#!/bin/sh\n")
-        (home / "epilog").chmod(0o755)
+        for script in ("prolog", "epilog"):
+            (home / script).write_text("#!/bin/sh\n")
+            (home / script).chmod(0o755)
         (home / "slurm.conf").write_text("\n".join(lines) + "\n")
         for index in range(4):  # Slurm counts device files. Nothing opens these.
             os.mknod(home / f"nvidia{index}", 0o600 | stat.S_IFCHR, os.makedev(1, 3))
@@ -140,7 +142,7 @@ def test_outside_an_allocation_it_says_so(bench):
     assert_refused(bench.run("run", "--launch", "slurm"), 2, "needs an allocation")
 
 
-def test_the_example_epilog_drains_a_node_that_fails(bench, slurm):
+def test_the_example_drains_a_node_that_fails_and_as_a_prolog_keeps_the_job_off_it(bench, slurm):
     def state():
         return bench.spawn("sinfo", "-h", "-n", "gpu-01", "-o", "%t %E").finish().stdout.strip()
 
@@ -159,4 +161,9 @@ def test_the_example_epilog_drains_a_node_that_fails(bench, slurm):
         nvml.set(3, remap_failed=1)
         assert bench.spawn(*job).finish().code == 0
         assert "GPU 3 failed to remap" in wait_for(lambda: (now := state()).startswith("drain") and now, "the drain")
-    assert (slurm / "exits").read_text().split() == ["0", "1"]
+        assert (slurm / "exits").read_text().split() == ["0", "1"]
+
+        (slurm / "prolog").write_text((slurm / "epilog").read_text())
+        (slurm / "epilog").write_text("#!/bin/sh\n")
+        refused = bench.spawn("srun", "--nodelist=gpu-02", "touch", "started").finish()
+        assert (refused.code != 0, (bench.folder / "started").exists()) == (True, False)
