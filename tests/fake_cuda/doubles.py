@@ -178,6 +178,7 @@ def install(patch, mode, *, gpus, world_size, gpu):
         init_process_group("fake", store=dist.HashStore(), rank=0, world_size=world_size)
 
     patch.setattr(dist, "init_process_group", join)
+    patch.setattr(dist, "set_timeout", lambda _: None)
     patch.setattr(dist, "barrier", lambda *_, **__: None)
 
 

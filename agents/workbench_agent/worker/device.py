@@ -119,6 +119,8 @@ class TorchDevice:
             raise Failure(
                 f"The ranks did not meet ({cause}); check that the nodes can reach each other's TCP ports."
             ) from None
+        # The same timeout would govern every collective, where a rank may wait long for one that builds its model.
+        _set_collective_timeout(max(JOIN_TIMEOUT, timedelta(seconds=min(self._job.spec.work.max_duration_s, 86400))))
 
     def time_each(self, operation: Callable[[], object], count: int, *, ahead: int = 2) -> list[float]:
         """The seconds of each of `count` calls. They run back to back, so no time falls between two of them.
@@ -141,6 +143,13 @@ class TorchDevice:
             mark.record()
         self.synchronize()
         return [start.elapsed_time(end) / 1000 for start, end in itertools.pairwise(marks)]
+
+
+def _set_collective_timeout(timeout: timedelta) -> None:
+    # Older releases of torch have this function only under a private name.
+    (getattr(dist, "set_timeout", None) or dist.distributed_c10d._set_pg_timeout)(timeout)
+    assert dist.group.WORLD
+    dist.group.WORLD.get_group_store().set_timeout(timeout)  # through which NCCL connects two ranks that first talk
 
 
 def half_type(precision: Precision) -> torch.dtype | None:

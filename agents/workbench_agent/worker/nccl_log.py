@@ -6,9 +6,11 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from workbench_agent.nccl_config import nccl_settings
 
 _NETWORK = re.compile(r"NCCL INFO Using network (\S.*)")
 _RELAY_S = 0.5
@@ -17,8 +19,9 @@ _RELAY_S = 0.5
 @contextmanager
 def nccl_log() -> Iterator[Path | None]:
     """Where this process's log will be, if in a file. NCCL reads its settings once, so this comes before any use."""
-    if any(name.startswith("NCCL_DEBUG") for name in os.environ):
-        yield _users_file()
+    settings = nccl_settings(os.environ)
+    if any(name.startswith("NCCL_DEBUG") for name in settings):
+        yield _users_file(settings)
         return
     # A file with no name cannot be left behind when the worker is killed.
     with tempfile.TemporaryFile() as file:
@@ -57,10 +60,10 @@ def common_transport(networks: Sequence[str | None]) -> str | None:
     return ", ".join(sorted({name for name in networks if name})) if networks and all(networks) else None
 
 
-def _users_file() -> Path | None:
-    name = os.environ.get("NCCL_DEBUG_FILE", "")
+def _users_file(settings: Mapping[str, str]) -> Path | None:
+    name = settings.get("NCCL_DEBUG_FILE", "")
     # At a lower level NCCL does not name its network, and what the file holds may be from an earlier run.
-    if not name or os.environ.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
+    if not name or settings.get("NCCL_DEBUG", "").upper() not in ("INFO", "TRACE"):
         return None
     return Path(name.replace("%h", socket.gethostname().partition(".")[0]).replace("%p", str(os.getpid())))
 

@@ -199,3 +199,10 @@ def test_one_rank_on_sockets_makes_the_transport_sockets():
     assert common_transport(["IB", None, "Socket", "IB"]) == "Socket"
     assert common_transport(["IB", "IB"]) == "IB"
     assert common_transport(["IB", None]) is None
+
+
+def test_log_settings_in_ncclconf_are_kept_too(environment, tmp_path):
+    (tmp_path / "nccl.conf").write_text(f"NCCL_DEBUG=INFO\nNCCL_DEBUG_FILE={tmp_path}/site.log\n")
+    environment["NCCL_CONF_FILE"] = str(tmp_path / "nccl.conf")
+    with nccl_log() as log:
+        assert (log, "NCCL_DEBUG" in environment) == (tmp_path / "site.log", False)

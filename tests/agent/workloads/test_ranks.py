@@ -21,6 +21,19 @@ class Steady(step_timing.StepWindows):
 step_timing.StepWindows = Steady
 runpy.run_module(sys.argv[-1], run_name="__main__")
 """
+# Rank 1 takes longer over its model than the ranks may take to join.
+SLOW_TO_BUILD = """
+import datetime, os, runpy, sys, time
+import torch.distributed as dist
+from workbench_agent.worker import device
+import workbench_agent.workloads.collectives.sweep
+store = dist.FileStore(os.environ["MEETING"], 2)
+store.set(os.environ["RANK"], "loaded")
+store.wait(["0", "1"])
+device.JOIN_TIMEOUT, join = datetime.timedelta(seconds=3), device.TorchDevice.join_ranks
+device.TorchDevice.join_ranks = lambda self: (join(self), time.sleep(4 * dist.get_rank()))
+runpy.run_module(sys.argv[-1], run_name="__main__")
+"""
 OPT = {"model_name": "facebook/opt-6.7b", "per_gpu_batch_size": 2, "gradient_accumulation_steps": 2}
 
 
@@ -38,3 +51,10 @@ def test_ranks_stop_together_by_rank_0s_clock_and_the_rate_is_the_whole_jobs(wor
     assert (first.code, second.code) == (0, 0), (first.reason, second.reason)
     assert [rate.rate for rate in first.of(Rate)] == [items] * 2
     assert second.events == []
+
+
+def test_the_timeout_for_joining_does_not_govern_later_collectives(workers, tmp_path):
+    script = SLOW_TO_BUILD.replace('os.environ["MEETING"]', repr(str(tmp_path / "meeting")))
+    work = WorkloadSpec(definition="collectives", options={"maxbytes": 1024, "minbytes": 1024}, smoke=True)
+    first, second = workers(work, ranks=2, launcher=(sys.executable, "-c", script))
+    assert (first.code, second.code) == (0, 0), (first.reason, second.reason)
