@@ -3,7 +3,7 @@ BIN := .venv/bin
 # As pip does for a wheel. Where Python may not write bytecode by itself, every start would compile the sources again.
 COMPILE := $(BIN)/python -m compileall -q workbench agents
 
-.PHONY: run demo setup lint test bench gpu-wheels gpu-check cuda-coverage
+.PHONY: run demo setup lint test bench gpu-wheels gpu-visit gpu-check cuda-coverage
 
 run: setup
 	@$(BIN)/workbench run $(ARGS)
@@ -43,6 +43,9 @@ gpu-wheels:
 # It installs nothing. It uses .venv where `make setup` has made one, and otherwise the host's own Python and torch.
 CHECK_PYTHON ?= $(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON))
 OUT ?= gpu-check
+gpu-visit:
+	$(CHECK_PYTHON) -m tests.gpu.visit --out $(OUT)/visit.zip $(ARGS)
+
 gpu-check:
 	$(CHECK_PYTHON) -m tests.gpu --out $(OUT) $(PARTS)
 

@@ -4,11 +4,9 @@ A part is a file tests/gpu/test_PART.py. This module itself imports only the sta
 """
 
 import argparse
-import os
 import signal
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 import time
@@ -16,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.gpu.checks import OUT_VARIABLE, PART_LIMIT_S
-from tests.gpu.wheels import ROOT, bundle_for
+from tests.gpu.wheels import ROOT, checkout_environment
 
 # The most telling first. A part that is not listed here runs after these.
 FIRST = (
@@ -52,7 +50,7 @@ def main():
     arguments.out.mkdir(parents=True, exist_ok=True)
     results = {}
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as packages:
-        environment = _environment(Path(packages), arguments.out.absolute())
+        environment = checkout_environment(Path(packages)) | {OUT_VARIABLE: str(arguments.out.absolute())}
         for part in arguments.parts or all_parts():
             started = time.monotonic()
             results[part] = run_part(part, environment, arguments.out), time.monotonic() - started
@@ -62,23 +60,6 @@ def main():
         print(f"{part}: {outcome}, {seconds:.0f} s")
     print(f"Logs and recordings are in {arguments.out}")
     return 0 if all(outcome in ("passed", "skipped") for outcome, _ in results.values()) else 1
-
-
-def _environment(packages, out):
-    """The checkout and the gathered wheels come before the host's own packages."""
-    bundle = bundle_for(f"{sys.version_info.major}.{sys.version_info.minor}", os.uname().machine)
-    if bundle.exists():
-        with tarfile.open(bundle) as archive:
-            archive.extractall(packages, filter="data")
-    else:
-        print(f"There is no {bundle.relative_to(ROOT)}, so only this Python's own packages are used.")
-    paths = [ROOT, ROOT / "agents", packages, *filter(None, [os.environ.get("PYTHONPATH")])]
-    return os.environ | {
-        "PYTHONPATH": os.pathsep.join(map(str, paths)),
-        "PYTHONUNBUFFERED": "1",
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        OUT_VARIABLE: str(out),
-    }
 
 
 def run_part(part, environment, out, limit_s=PART_LIMIT_S):

@@ -1,6 +1,7 @@
 """Gathers what a GPU host's PyTorch image lacks into one archive, on a machine that has a network."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tarfile
@@ -20,6 +21,22 @@ _NEWEST_GLIBC_MINOR = 28
 
 def bundle_for(python, machine):
     return ROOT / ".gpu-wheels" / f"python{python}-{machine}.tar.xz"
+
+
+def checkout_environment(packages):
+    """Unpacks the gathered wheels into `packages`. They and the checkout come before the host's own packages."""
+    bundle = bundle_for(f"{sys.version_info.major}.{sys.version_info.minor}", os.uname().machine)
+    if bundle.exists():
+        with tarfile.open(bundle) as archive:
+            archive.extractall(packages, filter="data")
+    else:
+        print(f"There is no {bundle.relative_to(ROOT)}, so only this Python's own packages are used.")
+    paths = [ROOT, ROOT / "agents", packages, *filter(None, [os.environ.get("PYTHONPATH")])]
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
+        "PYTHONUNBUFFERED": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
 
 
 def main():

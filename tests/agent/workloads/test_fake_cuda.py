@@ -22,9 +22,6 @@ def distinct_jobs():
     suites = [
         load_suite(str(path)) for path in (*sorted(ROOT.glob("configs/*.yaml")), ROOT / "tests/milabench_2026.yaml")
     ]
-    bundled = {entry.definition for suite in suites for entry in suite.entries}
-    # A workload that no suite has yet runs with its default options.
-    suites += [suite_of(name, {"definition": name}) for name in WORKLOADS if name not in bundled]
     for suite in suites:
         for spec in map(shortened, gpu_jobs(suite)):
             work = spec.work.definition, json.dumps(spec.work.options, sort_keys=True), spec.ngpu > 1
@@ -45,7 +42,7 @@ def test_an_entry_takes_its_steps_on_a_gpu(spec):
     assert any(isinstance(event, Observation) for event in run_on_fake_gpu(spec))
 
 
-def test_every_workload_is_among_them():
+def test_every_workload_is_in_a_suite_and_so_among_them():
     assert {job.values[0].work.definition for job in JOBS} == set(WORKLOADS)
 
 
