@@ -55,7 +55,9 @@ def with_hardware(node: Node, hardware: Hardware, *, cpu_slots: int) -> Node:
         gpu_count=len(hardware.devices),
         gpu_model=", ".join(models) or None,
         driver=hardware.driver,
-        pci_gpu_count=hardware.pci_gpu_count,
+        pci_gpu_count=hardware.bus.gpus,
+        nvswitch_count=hardware.bus.nvswitches,
+        pci_adapters=hardware.bus.adapters,
         gpus_hidden=hardware.gpus_hidden,
         kernel_log=hardware.kernel_log,
     )

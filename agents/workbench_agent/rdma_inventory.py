@@ -5,15 +5,18 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
+from workbench_agent.telemetry.adapters import read_adapters
+
 _CAP_IPC_LOCK = 14
 
 
 def active_rdma_ports(sysfs: Path) -> tuple[str, ...]:
     """Such as mlx5_0:1. A NIC's unused ports are listed in sysfs too, and NCCL passes over them."""
+    adapters = read_adapters(sysfs.glob("class/infiniband/*"))
     ports = []
     for state in sorted(sysfs.glob("class/infiniband/*/ports/*/state")):
-        with suppress(OSError):
-            if state.read_text().split()[-1:] == ["ACTIVE"]:
+        with suppress(OSError, KeyError):
+            if state.read_text().split()[-1:] == ["ACTIVE"] and not adapters[state.parents[2].name].manages_switches:
                 ports.append(f"{state.parents[2].name}:{state.parent.name}")
     return tuple(ports)
 

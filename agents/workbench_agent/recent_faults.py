@@ -9,9 +9,10 @@ from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert, Event, Gpu, Port
 from workbench.protocol.throttling import LOADED_PCT, REASONS
 from workbench.protocol.times import spoken_duration
-from workbench.protocol.xids import RECENT_S
+from workbench.protocol.xids import LOG_FAULTS, LOG_RESTARTS, device_of, worth_reporting
 
-_REMEMBER_S = 3600.0  # Xids are kept for as long as the kernel log's are
+_REMEMBER_S = 3600.0  # but a fault of the kernel log is kept until it ends
+_LOGGED = (*LOG_FAULTS, *LOG_RESTARTS)
 _MAX_KINDS = 256
 _MAX_REPEATS = 16
 _MIN_SLOWDOWN_S = 0.9
@@ -53,7 +54,7 @@ class RecentFaults:
                     self._take_sample(event)
                 elif isinstance(event, Port):
                     self._take_port(event)
-                elif isinstance(event, Alert) and event.code in ("xid", "sxid"):
+                elif isinstance(event, Alert) and event.code in _LOGGED:
                     self._keep(event, _MAX_REPEATS)
                 elif isinstance(event, Alert) and event.code == "gpu_lost":
                     self._keep(event, 1)
@@ -62,7 +63,13 @@ class RecentFaults:
         with self._lock:
             kept = [alert for repeats in self._alerts.values() for alert in repeats]
             kept += [slowdown.alert() for slowdown in self._slowdowns.values()]
-        return tuple(sorted((alert for alert in kept if _is_recent(alert, now)), key=lambda alert: alert.seq or 0))
+
+        def age_s(alert: Alert) -> float:
+            return now - alert.time + (alert.age_s or 0)
+
+        logged = worth_reporting(sorted((alert for alert in kept if alert.code in _LOGGED), key=_number), age_s)
+        others = [alert for alert in kept if alert.code not in _LOGGED and age_s(alert) <= _REMEMBER_S]
+        return tuple(sorted([*logged, *others], key=_number))
 
     def _take_sample(self, sample: Gpu) -> None:
         reasons = sample.throttle_reasons or ()
@@ -79,17 +86,25 @@ class RecentFaults:
 
     def _take_port(self, port: Port) -> None:
         before, self._ports[port.port] = self._ports.get(port.port, port), port
+        if port.virtual_function or port.manages_switches:
+            return
         flapped = before.link_downed is not None and (port.link_downed or 0) > before.link_downed
-        if flapped or (before.status, port.status) == ("up", "down"):
+        lost_carrier = before.carrier_changes is not None and (port.carrier_changes or 0) > before.carrier_changes + 1
+        if flapped or lost_carrier or (before.status, port.status) == ("up", "down"):
             message = f"RDMA port {port.port} went down."
             self._keep(Alert(time=port.time, seq=port.seq, code="port_down", port=port.port, message=message), 1)
 
     def _keep(self, alert: Alert, repeats: int) -> None:
-        key = (alert.code, alert.gpu, alert.port, alert.xid, alert.fatal)
+        key = (alert.code, device_of(alert), alert.port, alert.xid, alert.fatal, alert.recovery_action)
         if key not in self._alerts and len(self._alerts) >= _MAX_KINDS:
-            del self._alerts[min(self._alerts, key=lambda each: self._alerts[each][-1].time)]
+            del self._alerts[min(self._alerts, key=lambda each: _worth(self._alerts[each][-1]))]
         self._alerts.setdefault(key, deque(maxlen=repeats)).append(alert)
 
 
-def _is_recent(alert: Alert, now: float) -> bool:
-    return now - alert.time + (alert.age_s or 0) <= (_REMEMBER_S if alert.xid is None else RECENT_S)
+def _number(alert: Alert) -> int:
+    return alert.seq or 0
+
+
+def _worth(alert: Alert) -> tuple[bool, float]:
+    """Programs' own Xids must not crowd out a fault, or what ends one."""
+    return alert.level != "info" or alert.code in LOG_RESTARTS or alert.recovery_action is not None, alert.time

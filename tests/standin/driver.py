@@ -35,6 +35,10 @@ SWITCHES = {
     "name": 100,  # "Stand-in H100"; a negative number gives bytes that are not UTF-8
     "bus": 0x10,
     "pci_device_id": 0x2330,
+    "pci_subsystem_id": 0x16C1,
+    "virtualization": 0,  # 1 is a guest's passthrough
+    "c2c": 0,
+    "max_temp_c": 87,
     "cpu_mask": 0xFFFFF,
     "mig": 0,
     "mig_instances": 0,
@@ -69,6 +73,10 @@ SWITCHES = {
     "retires_pages": 0,  # as a V100 does
     "retired_pages": 0,
     "retirement_pending": 0,
+    "sram_threshold_exceeded": 0,
+    "unrepairable_memory": 0,
+    "channel_repair_pending": 0,
+    "tpc_repair_pending": 0,
     "recovery_action": 0,
     "ecc_corrected": 0,
     "ecc_uncorrected": 0,
@@ -87,10 +95,13 @@ SWITCHES = {
     "nvlinks_down": 0,  # a bit for each link
     "nvlinks_asleep": 0,
     "nvlink_version": 4,  # 5 counts errors for each link, and has no totals
-    "nvlink_errors": 0,
+    "nvlink_errors": 0,  # replays, or NVLink 5's receive errors
+    "nvlink_crc_errors": 0,
+    "peer_access": 1,
     "fabric_state": 3,
     "fabric_status": 0,
     "fabric_health": 1,
+    "fabric_health_mask": 0,
     "pid": 0,
     "process_mem_bytes": 19 * GIB,
 }
@@ -120,8 +131,10 @@ def uuid(gpu: int, instance: int = 0) -> str:
 class StandIn:
     """One machine's GPUs. Every change reaches running processes at once."""
 
-    def __init__(self, library: Path, folder: Path, gpus: int = 8) -> None:
+    def __init__(self, library: Path, folder: Path, gpus: int = 8, model: str | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        if model:
+            (folder / "model0").write_text(model)
         self.variables = {"LD_LIBRARY_PATH": str(library), "STANDIN_NVML": str(folder)}
         with (folder / "table0").open("w+b") as file:
             file.truncate((MAX_GPUS + 1) * len(SWITCHES) * 3 * 8)

@@ -103,6 +103,11 @@ int nvmlDeviceGetUUID(Device *d, char *out, u32 size) { TRY(d->gpu, uuid); write
 int nvmlDeviceGetName(Device *d, char *out, u32 size) {
     TRY(d->gpu, name);
     snprintf(out, size, VALUE(name) < 0 ? "\xf8\x95\xa0" : "Stand-in H%d", (int)VALUE(name));
+    int fd = open_file("model", 0, 0);
+    if (fd < 0) return OK;
+    ssize_t length = read(fd, out, size - 1);
+    out[length < 0 ? 0 : length] = 0;
+    close(fd);
     return OK;
 }
 
@@ -117,6 +122,7 @@ int nvmlDeviceGetPciInfo_v3(Device *d, Pci *out) {
     TRY(d->gpu, bus);
     out->bus = VALUE(bus);
     out->id = VALUE(pci_device_id) << 16 | 0x10de;
+    out->subsystem = VALUE(pci_subsystem_id) << 16 | 0x10de;
     snprintf(out->bus_id, sizeof out->bus_id, "00000000:%02X:00.0", out->bus);
     return OK;
 }
@@ -130,6 +136,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, u32 index, Device **out) {
     return OK;
 }
 
+GETTER(VirtualizationMode, u32, virtualization)
+GETTER(C2cModeInfoV, u32, c2c)
 GETTER(PowerUsage, u32, power_mw)
 GETTER(EnforcedPowerLimit, u32, power_limit_mw)
 GETTER(TotalEnergyConsumption, u64, energy_mj)
@@ -142,6 +150,15 @@ GETTER(PcieReplayCounter, u32, pcie_replays)
 GETTER(PowerManagementDefaultLimit, u32, default_power_limit_mw)
 
 int nvmlDeviceGetCpuAffinity(Device *d, u32 words, u64 *out) { memset(out, 0, 8 * words); GIVE(cpu_mask); }
+
+int nvmlDeviceGetTemperatureThreshold(Device *d, int kind, u32 *out) { if (kind != 3) return UNSUPPORTED; GIVE(max_temp_c); }
+
+int nvmlDeviceGetP2PStatus(Device *d, Device *other, int kind, u32 *out) {
+    TRY(d->gpu, peer_access);
+    TRY(other->gpu, peer_access);
+    *out = kind == 2 && VALUE(peer_access) && table[other->gpu][S_peer_access].value ? 0 : 5;
+    return OK;
+}
 
 int nvmlDeviceGetSerial(Device *d, char *out, u32 size) {
     TRY(d->gpu, serial);
@@ -251,7 +268,8 @@ static int read_field(Device *d, Field *field) {
     case 29: return VALUE(retires_pages) ? plain_field(d, field, S_retired_pages) : UNSUPPORTED;
     case 30: return VALUE(retires_pages) ? zero_field(field) : UNSUPPORTED;
     case 31: return VALUE(retires_pages) ? plain_field(d, field, S_retirement_pending) : UNSUPPORTED;
-    case 38: case 45: case 59: return totals ? zero_field(field) : UNSUPPORTED;
+    case 38: return totals ? plain_field(d, field, S_nvlink_crc_errors) : UNSUPPORTED;
+    case 45: case 59: return totals ? zero_field(field) : UNSUPPORTED;
     case 52: return totals ? plain_field(d, field, S_nvlink_errors) : UNSUPPORTED;
     case 208: return !per_link ? UNSUPPORTED : field->scope == 7 ? plain_field(d, field, S_nvlink_errors) : zero_field(field);
     case 211: case 215: return per_link ? zero_field(field) : UNSUPPORTED;
@@ -313,8 +331,31 @@ int nvmlDeviceGetMarginTemperature(Device *d, Margin *request) {
 typedef struct { u32 version; Fabric fabric; u32 health_mask; unsigned char health; } FabricV;
 int nvmlDeviceGetGpuFabricInfoV(Device *d, FabricV *out) {
     if (out->version != VERSION(FabricV, 3)) return BAD_VERSION;
+    out->health_mask = VALUE(fabric_health_mask);
     out->health = VALUE(fabric_health);
     return nvmlDeviceGetGpuFabricInfo(d, &out->fabric);
+}
+
+typedef struct { u32 version; u64 counts[11]; u32 exceeded; } Sram;
+int nvmlDeviceGetSramEccErrorStatus(Device *d, Sram *status) {
+    u32 *out = &status->exceeded;
+    if (status->version != VERSION(Sram, 1)) return BAD_VERSION;
+    GIVE(sram_threshold_exceeded);
+}
+
+typedef struct { u32 version, unrepairable; } Unrepairable;
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(Device *d, Unrepairable *status) {
+    u32 *out = &status->unrepairable;
+    if (status->version != VERSION(Unrepairable, 1)) return BAD_VERSION;
+    GIVE(unrepairable_memory);
+}
+
+typedef struct { u32 version, channel, tpc; } Repair;
+int nvmlDeviceGetRepairStatus(Device *d, Repair *status) {
+    u32 *out = &status->channel;
+    if (status->version != VERSION(Repair, 1)) return BAD_VERSION;
+    status->tpc = VALUE(tpc_repair_pending);
+    GIVE(channel_repair_pending);
 }
 
 GETTER(CurrentClocksEventReasons, u64, reasons)

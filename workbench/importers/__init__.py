@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path, PurePath
 
-from workbench.importers import mimic, nccl, ticks
-from workbench.importers.documents import Document, Unusable, read_document
+from workbench.importers import dumps, mimic, nccl, ticks
+from workbench.importers.documents import Document, Unusable, label, read_document
 from workbench.importers.folders import documents_in, is_folder_or_zip
 from workbench.importers.milabench import run as milabench
 from workbench.importers.milabench import table as milabench_table
@@ -20,8 +20,9 @@ _TEXT_FORMATS: tuple[Callable[[Document], list[Event] | None], ...] = (
     ticks.read,
     milabench_table.read,
     nccl.read,
+    dumps.read,
 )
-_NOT_LOGS = {".parquet", ".journal", ".png", ".jpg", ".pdf", ".sh", ".sbatch", ".slurm", ".py", ".md", ".yaml", ".xml"}
+_NOT_LOGS = {".parquet", ".journal", ".png", ".jpg", ".pdf", ".sh", ".sbatch", ".slurm", ".py", ".md", ".yaml"}
 
 
 def import_events(path: Path) -> list[Event]:
@@ -44,7 +45,8 @@ def _read_file(path: Path) -> list[Event]:
         if (events := read(document)) is not None:
             return events
     raise Unusable(
-        "it is not a recording, a milabench run or table, nccl-tests output, mimic results or a ticks sweep; "
+        "it is not a recording, a milabench run or table, nccl-tests output, mimic results, a ticks sweep, "
+        "or output of nvidia-smi -q, nvidia-smi nvlink -s, ibstat or dmesg; "
         f"it begins {document.opening()!r}"
     )
 
@@ -52,12 +54,17 @@ def _read_file(path: Path) -> list[Event]:
 def _read_folder(path: Path) -> list[Event]:
     events = milabench.read_all(documents_in(path, milabench.is_data_file))
     events = events or nccl.read_folder(documents_in(path, _may_be_a_log))
+    events = events or dumps.read_folder(documents_in(path, _may_be_a_dump), label(path.resolve().name))
     if events:
         return events
     if path.is_dir() and any(path.glob("*.parquet")):
         raise Unusable("it is a folder of recordings; name one of them, or give the folder to `workbench trend`")
-    raise Unusable("it holds no milabench .data file and no nccl-tests output; for another format, name one file")
+    raise Unusable("it holds no milabench .data file, nccl-tests output or dump; for another format, name one file")
 
 
 def _may_be_a_log(name: PurePath) -> bool:
+    return _may_be_a_dump(name) and name.suffix.lower() != ".xml"
+
+
+def _may_be_a_dump(name: PurePath) -> bool:
     return name.suffix.lower() not in _NOT_LOGS

@@ -1,6 +1,7 @@
 """Writes foreign results as the events that a run of ours would have given."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -11,8 +12,8 @@ from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, JobE
 class EventBuilder:
     """Results with no times of their own are put a second apart from time 0, which reports take for "not known"."""
 
-    def __init__(self, source: str, suite: str) -> None:
-        self._run = Run(run="import", status="running", suite=suite, source=source, version=VERSION)
+    def __init__(self, source: str, suite: str, *, purpose: Literal["health"] | None = None) -> None:
+        self._run = Run(run="import", status="running", suite=suite, source=source, purpose=purpose, version=VERSION)
         self._opening: list[Event] = []
         self._benchmarks: dict[str, Benchmark] = {}
         self._nodes: dict[str, Node] = {}

@@ -126,11 +126,19 @@ DIAGNOSTICS = (
         Reading("retirement_pending", "", "1 while a page waits to be retired", "retirement_pending", "pending: {}"),
     ),
     _group(
+        "repair",
+        "Memory repair",
+        Reading("repair_pending", "", "1 while a repair waits for a reset", "repair_pending", "pending: {}"),
+        Reading("unrepairable_memory", "", "1 if memory is beyond repair", "unrepairable_memory", "failed: {}"),
+        Reading("sram_threshold_exceeded", "", "1 past the SRAM error limit", "sram_threshold_exceeded", "SRAM: {}"),
+    ),
+    _group(
         "NVLinks",
         "NVLinks",
         Reading("nvlinks_up", "", "NVLinks that are up", "nvlinks_up", "{} up"),
         Reading("nvlinks_down", "", "NVLinks that are down", "nvlinks_down", "{} down"),
         Reading("nvlink_errors", "", "NVLink errors over all links", "nvlink_errors_total", "{} errors"),
+        Reading("nvlink_recoveries", "", "NVLink replays and recoveries", "nvlink_recoveries_total", "{} recoveries"),
     ),
     _group(
         "headroom",
@@ -178,12 +186,17 @@ PORT = (
         "Link events",
         Reading("link_downed", "", "Times that the link went down", "link_downed_total", "{} drops"),
         Reading("link_recoveries", "", "Recoveries from a link error", "link_recoveries_total", "{} recoveries"),
+        Reading("carrier_changes", "", "Times that the carrier came or went", "carrier_changes_total", "{} changes"),
     ),
     _group(
         "errors",
         "Link errors",
         Reading("symbol_errors", "", "Symbol errors", "symbol_errors_total", "{} symbol"),
         Reading("receive_errors", "", "Packets received with an error", "receive_errors_total", "{} receive"),
+        Reading("receive_drops", "", "Packets that EFA dropped", "receive_drops_total", "{} dropped"),
+        Reading("retransmit_timeouts", "", "EFA's timeouts", "retransmit_timeouts_total", "{} timeouts"),
+        Reading("unresponsive_remotes", "", "EFA peers gone silent", "unresponsive_remotes_total", "{} silent"),
+        Reading("impaired_remotes", "", "Impaired EFA connections", "impaired_remotes_total", "{} impaired"),
     ),
 )
 

@@ -12,6 +12,7 @@ import msgspec
 
 from workbench.protocol.events import Alert, Device, Emit, Event
 from workbench.protocol.launch import DRIVER_START_S
+from workbench.protocol.pci import short_address
 from workbench_agent.telemetry import pci
 from workbench_agent.telemetry.gpu_tracker import GpuTracker
 from workbench_agent.telemetry.host import HostSampler
@@ -42,7 +43,7 @@ class Hardware(msgspec.Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     driver: str | None = None
     notices: tuple[Alert, ...] = ()  # what was wrong at the start, which every later viewer must be told too
-    pci_gpu_count: int | None = None
+    bus: pci.Bus = pci.Bus()
     gpus_hidden: bool | None = None
     kernel_log: bool | None = None
 
@@ -97,7 +98,7 @@ class Monitor:
             first_round_s = time.monotonic() + BASELINE_S
             self._find_gpus(supervisor, host)
             devices, alerts = mark_usable(self._tracker.identities, os.environ)
-            addresses = {pci.short_address(device.pci_bus_id): device.gpu for device in devices if device.pci_bus_id}
+            addresses = {short_address(device.pci_bus_id): device.gpu for device in devices if device.pci_bus_id}
             kernel_log = KernelLog(options.kmsg, addresses)
             backlog = kernel_log.backlog()
             self.hardware = self._describe(devices, alerts, supervisor.driver, kernel_log)
@@ -133,16 +134,13 @@ class Monitor:
                 "the agent started are not seen: give the agent CAP_SYSLOG, or name a copy with --kmsg."
             )
             notices.append(Alert(level="info", code="kernel_log", message=message))
-        on_bus = pci.count_gpus(sysfs)
+        bus = pci.read_bus(sysfs)
         return Hardware(
-            devices=tuple(
-                msgspec.structs.replace(device, card_pcie_width=pci.card_width(sysfs, device.pci_bus_id))
-                for device in devices
-            ),
+            devices=tuple(pci.with_links(device, sysfs) for device in devices),
             driver=driver,
             notices=(*notices, *alerts),
-            pci_gpu_count=on_bus,
-            gpus_hidden=tracker.any_forbidden or pci.gpus_hidden(len(devices), on_bus, os.environ),
+            bus=bus,
+            gpus_hidden=tracker.any_forbidden or pci.gpus_hidden(len(devices), bus.gpus, os.environ),
             kernel_log=kernel_log.problem is None,
         )
 
@@ -152,7 +150,7 @@ class Monitor:
         cores = not any(device.usable for device in self.hardware.devices)
         rounds, last_round_s = 0, -math.inf
         while not self._closing:
-            now_s = time.monotonic()
+            now_s, refresh = time.monotonic(), False
             next_s = min(due_s, last_round_s + MIN_REFRESH_S) if self._refresh_wanted else due_s
             if now_s < next_s:
                 supervisor.listen(next_s)
@@ -170,7 +168,7 @@ class Monitor:
                     due_s += interval_s
                 if due_s < time.monotonic():  # after a suspension, go on from now, without a burst to catch up
                     due_s = time.monotonic() + interval_s
-            self._flush(kernel_log)
+            self._flush(kernel_log.poll(at_once=refresh))
 
     def _sample_gpus(self, supervisor: SamplerSupervisor, *, diagnostics: bool) -> None:
         supervisor.ask(diagnostics=diagnostics)
@@ -180,10 +178,10 @@ class Monitor:
         supervisor.listen(0)  # if it was this process that was held up, the answers are waiting
         self._tracker.end_round(time.monotonic(), supervisor.sampling)
 
-    def _flush(self, kernel_log: KernelLog) -> None:
+    def _flush(self, logged: list[Alert]) -> None:
         """The kernel log's Xids go first, since they say more than the library's."""
         now_s = time.monotonic()
-        events: list[Event] = [alert for alert in kernel_log.poll() if self._xids.is_new(alert, "kernel", now_s)]
+        events: list[Event] = [alert for alert in logged if self._xids.is_new(alert, "kernel", now_s)]
         for event in self._tracker.events:
             if not (isinstance(event, Alert) and event.code == "xid") or self._xids.is_new(event, "driver", now_s):
                 events.append(event)

@@ -1,38 +1,71 @@
-"""What the PCI bus says about the node's GPUs, whatever their driver says."""
+"""What the PCI bus says about the node's GPUs, switches and adapters, whatever their drivers say."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
+
+from workbench.protocol.events import Device
+from workbench.protocol.pci import link_gb_s, short_address
 from workbench_agent.telemetry.processes import in_pid_namespace
 from workbench_agent.telemetry.sysfs import parse_count, read_text
 
-_NVIDIA = "0x10de"
-_HOST_DRIVERS = ("nvidia", "nouveau")  # the second keeps the first from starting
-_GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers; an NVSwitch is a bridge
+_NVIDIA, _MELLANOX = "0x10de", "0x15b3"
+_HOST_DRIVERS = ("nvidia", "nouveau", "nvidia-nvswitch", "mlx5_core", "mlx4_core")  # nouveau keeps nvidia from starting
+_GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
+_SWITCH, _INFINIBAND, _ETHERNET = "0x0680", "0x0207", "0x0200"
+_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
+ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-def short_address(address: str) -> str:
-    """As an Xid gives it, 0000:3b:00. NVML writes 00000000:3B:00.0, and sysfs 0000:3b:00.0."""
-    domain, _, rest = address.lower().partition(".")[0].partition(":")
-    return f"{domain.lstrip('0'):0>4}:{rest}"
+class Bus(msgspec.Struct, frozen=True):
+    """All is None where the bus cannot be read."""
+
+    gpus: int | None = None
+    nvswitches: int | None = None
+    adapters: tuple[str, ...] | None = None
 
 
-def card_width(sysfs: Path, address: str | None) -> int | None:
-    """The card's own number of lanes. sysfs gives 0 or 255 where it is not known."""
-    if address is None:
-        return None
-    width = parse_count(read_text(sysfs / "bus/pci/devices" / f"{short_address(address)}.0" / "max_link_width"))
-    return width if width and width <= 32 else None
+class _Link(NamedTuple):
+    generation: int
+    width: int
 
 
-def count_gpus(sysfs: Path) -> int | None:
-    """Virtual functions are left out, and so are GPUs that a driver such as vfio-pci holds for a guest."""
+def read_bus(sysfs: Path) -> Bus:
+    """Virtual functions are left out, and so are devices that a driver such as vfio-pci holds for a guest."""
     try:
-        devices = list((sysfs / "bus/pci/devices").iterdir())
+        devices = sorted((sysfs / "bus/pci/devices").iterdir())
     except OSError:
-        return None
-    return sum(map(_is_gpu, devices))
+        return Bus()
+    gpus, nvswitches, adapters = 0, 0, []
+    for device in devices:
+        vendor = read_text(device / "vendor")
+        if vendor not in (_NVIDIA, _MELLANOX) or not _is_for_this_host(device):
+            continue
+        kind = (read_text(device / "class") or "")[:6]
+        if vendor == _NVIDIA:
+            gpus += kind in _GPU_CLASSES
+            nvswitches += kind == _SWITCH
+        elif _should_have_rdma_device(device, kind):
+            adapters.append(device.name)
+    return Bus(gpus, nvswitches, tuple(adapters))
+
+
+def with_links(device: Device, sysfs: Path) -> Device:
+    """Adds the card's own number of lanes, and the slowest link on its way to the CPU."""
+    if device.pci_bus_id is None:
+        return device
+    folder = sysfs / "bus/pci/devices" / f"{short_address(device.pci_bus_id)}.0"
+    slowest = _slowest_link(folder, is_guest=device.virtualization in ("passthrough", "vgpu"))
+    return msgspec.structs.replace(
+        device,
+        card_pcie_width=_width(folder / "max_link_width"),
+        path_pcie_gen=slowest.generation if slowest else None,
+        path_pcie_width=slowest.width if slowest else None,
+    )
 
 
 def gpus_hidden(listed: int, on_bus: int | None, environ: Mapping[str, str], dev: Path = Path("/dev")) -> bool:
@@ -52,8 +85,42 @@ def gpus_hidden(listed: int, on_bus: int | None, environ: Mapping[str, str], dev
     return in_pid_namespace() and 0 < len(device_files) < (on_bus or 0)
 
 
-def _is_gpu(device: Path) -> bool:
-    if read_text(device / "vendor") != _NVIDIA or not (read_text(device / "class") or "").startswith(_GPU_CLASSES):
-        return False
+def _is_for_this_host(device: Path) -> bool:
     driver = device / "driver"
     return not (device / "physfn").exists() and (not driver.is_symlink() or driver.readlink().name in _HOST_DRIVERS)
+
+
+def _should_have_rdma_device(device: Path, kind: str) -> bool:
+    """An Ethernet function that works may be bonded or have RDMA off. A device may be in another network namespace."""
+    if any(device.glob("infiniband/*")):
+        return True
+    if (device / "infiniband_verbs").exists():
+        return False
+    return kind == _INFINIBAND or (kind == _ETHERNET and not (device / "net").exists())
+
+
+def _slowest_link(gpu: Path, *, is_guest: bool) -> _Link | None:
+    """By what the ports allow, so that a link that trained badly is no excuse. A guest's owner cannot mend one."""
+    folder = gpu.resolve()
+    bridges = [each for each in folder.parents if ADDRESS.fullmatch(each.name)]
+    path, links = [folder, *bridges], []
+    # Each link joins a device, or a switch's upstream port, to the port above it.
+    for below, above in zip(path[::2], path[1::2], strict=False):
+        limit = "current" if is_guest and below != folder else "max"
+        ends = [end for end in (_link(below, limit), _link(above, limit)) if end]
+        if len(ends) == 2:
+            links.append(_Link(min(end.generation for end in ends), min(end.width for end in ends)))
+    return min(links, key=lambda link: link_gb_s(*link), default=None)
+
+
+def _link(port: Path, limit: str) -> _Link | None:
+    """None for a hypervisor's emulated port, which reads Gen1 ×1."""
+    speed = (read_text(port / f"{limit}_link_speed") or "").partition(" ")[0].removesuffix(".0")
+    generation, width = _GENERATIONS.get(speed), _width(port / f"{limit}_link_width")
+    return _Link(generation, width) if generation and width and (generation, width) != (1, 1) else None
+
+
+def _width(path: Path) -> int | None:
+    """sysfs gives 0 or 255 where it is not known."""
+    width = parse_count(read_text(path))
+    return width if width and width <= 32 else None

@@ -17,14 +17,14 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.protocol.events import Gpu
+from workbench_agent.telemetry.slurm_jobs import slurm_job
+from workbench_agent.telemetry.sysfs import read_bytes
 
 # Linux gives the first PID namespace this fixed number.
 HOST_NAMESPACE = "pid:[4026531836]"
 _REFRESH_S = 10.0  # a process may rename itself, or run another program
 _USER_LOOKUP_S = 0.05
 _MAX_COMMAND_BYTES = 512
-_SLURM_CGROUP = re.compile(rb"/slurm[^\n]*/job_([0-9]+)\b")
-_SLURM_VARIABLE = re.compile(rb"(?:^|\0)SLURM_JOB_ID=([0-9]{1,20})(?:\0|$)")
 
 _user_names: dict[int, str] = {}
 
@@ -78,35 +78,24 @@ class ProcessTable:
             return known
         folder = self._proc / str(pid)
         # The name is in brackets, and may hold brackets and spaces itself.
-        status = re.fullmatch(rb"(?s)[0-9]+ \((.*)\) (?:\S+ ){19}([0-9]+) .*", _read(folder / "stat"))
+        status = re.fullmatch(rb"(?s)[0-9]+ \((.*)\) (?:\S+ ){19}([0-9]+) .*", read_bytes(folder / "stat"))
         if status is None:
             return _Process(now_s)
-        owner = re.search(rb"(?m)^Uid:\s+([0-9]+)", _read(folder / "status"))
+        owner = re.search(rb"(?m)^Uid:\s+([0-9]+)", read_bytes(folder / "status"))
         started_s = int(status[2]) / os.sysconf("SC_CLK_TCK")
         return _Process(
             read_s=now_s,
             name=status[1].decode(errors="replace") or None,
             uid=int(owner[1]) if owner else None,
-            job=known.job if known.started_s == started_s else _slurm_job(folder),
+            job=known.job if known.started_s == started_s else slurm_job(folder),
             started_s=started_s,
             command=_command_line(folder) if self._commands else None,
         )
 
 
-def _read(path: Path, size: int = 1 << 20) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(size)
-    return b""
-
-
-def _slurm_job(folder: Path) -> str | None:
-    """Anyone may read a process's cgroup. Where that does not name the job, only its owner can read the variable."""
-    found = _SLURM_CGROUP.search(_read(folder / "cgroup")) or _SLURM_VARIABLE.search(_read(folder / "environ"))
-    return found[1].decode() if found else None
-
-
 def _command_line(folder: Path) -> str | None:
-    return _read(folder / "cmdline", _MAX_COMMAND_BYTES).replace(b"\0", b" ").decode(errors="replace").strip() or None
+    command = read_bytes(folder / "cmdline", _MAX_COMMAND_BYTES)
+    return command.replace(b"\0", b" ").decode(errors="replace").strip() or None
 
 
 def _user_name(uid: int) -> str:

@@ -6,12 +6,28 @@ import threading
 import time
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from workbench.protocol.events import Emit, Port
+from workbench_agent.telemetry.adapters import Adapter, read_adapters
 from workbench_agent.telemetry.rounding import three_digits
 from workbench_agent.telemetry.sysfs import parse_count, read_text
 
 _WORD_BYTES = 4  # port_rcv_data and port_xmit_data count words
 _MIN_PERIOD_S = 0.2
+# Each field's file.
+_COUNTERS = {
+    "link_downed": "counters/link_downed",
+    "link_recoveries": "counters/link_error_recovery",
+    "symbol_errors": "counters/symbol_error",
+    "receive_errors": "counters/port_rcv_errors",
+}
+_EFA_COUNTERS = {
+    "receive_drops": "hw_counters/rx_drops",
+    "retransmit_timeouts": "hw_counters/retrans_timeout_events",
+    "unresponsive_remotes": "hw_counters/unresponsive_remote_events",
+    "impaired_remotes": "hw_counters/impaired_remote_conn_events",
+}
 
 
 def rdma_devices(sysfs: Path) -> tuple[str, ...] | None:
@@ -19,13 +35,17 @@ def rdma_devices(sysfs: Path) -> tuple[str, ...] | None:
 
 
 class PortReader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, adapter: Adapter) -> None:
         device = folder.parent.parent
         self.name = f"{device.name}:{folder.name}"
         # A virtual function comes and goes with the containers that use it.
-        self.removable = (device / "device/physfn").exists()
+        self.removable = bool(adapter.virtual_function)
         self._folder = str(folder)
-        self._link_layer = read_text(folder / "link_layer")
+        link_layer = read_text(folder / "link_layer")
+        self._blank = Port(port=self.name, status="unknown", link_layer=link_layer, **adapter._asdict())
+        self._counters = _EFA_COUNTERS if adapter.model == "EFA" else _COUNTERS
+        if link_layer == "Ethernet" and (interface := _interface(folder)):
+            self._counters = self._counters | {"carrier_changes": f"{interface}/carrier_changes"}
         self._failed: set[str] = set()
         self._totals: tuple[int | None, int | None] = (None, None)
         self._read_s = -math.inf
@@ -34,25 +54,21 @@ class PortReader:
         state, physical = self._state("state"), self._state("phys_state")
         if state is None and not Path(self._folder).exists():
             self._failed.clear()
-            return Port(port=self.name, status="down", state="its adapter is gone", link_layer=self._link_layer)
+            return replace(self._blank, status="down", state="its adapter is gone")
         up = state in ("ACTIVE", "ACTIVE_DEFER")
         # A port that is down still shows a rate, usually 10 Gb/sec.
         rate = re.match(r"([0-9]{1,6}(?:\.[0-9]+)?) Gb/sec", read_text(f"{self._folder}/rate") or "") if up else None
         before, span_s = self._totals, now_s - self._read_s
         self._totals = (self._bytes("port_rcv_data", "rx_bytes"), self._bytes("port_xmit_data", "tx_bytes"))
         self._read_s = now_s
-        return Port(
-            port=self.name,
+        return replace(
+            self._blank,
             status="up" if up else "unknown" if state is None else "down",
             state=", ".join(filter(None, (state, physical))) or None,
-            link_layer=self._link_layer,
             link_gbit=float(rate[1]) if rate else None,
             rx_bytes_s=_rate(before[0], self._totals[0], span_s),
             tx_bytes_s=_rate(before[1], self._totals[1], span_s),
-            link_downed=self._counter("counters/link_downed"),
-            link_recoveries=self._counter("counters/link_error_recovery"),
-            symbol_errors=self._counter("counters/symbol_error"),
-            receive_errors=self._counter("counters/port_rcv_errors"),
+            **{field: self._counter(file) for field, file in self._counters.items()},
         )
 
     def _state(self, name: str) -> str | None:
@@ -71,6 +87,15 @@ class PortReader:
         if text is None:
             self._failed.add(name)
         return parse_count(text)
+
+
+def _interface(port: Path) -> str | None:
+    """The folder of an Ethernet port's network interface, from the port's own."""
+    interfaces = sorted(path.name for path in port.glob("../../device/net/*"))
+    name = read_text(port / "gid_attrs/ndevs/0")
+    if name not in interfaces:  # as in a bond, or while it is down
+        name = interfaces[0] if len(interfaces) == 1 else None
+    return name and f"../../device/net/{name}"
 
 
 def _rate(before: int | None, after: int | None, span_s: float) -> float | None:
@@ -94,7 +119,11 @@ class RdmaPorts:
             devices = set()
         if devices != self._devices:
             self._devices = devices
-            found = {reader.name: reader for reader in map(PortReader, self._folder.glob("*/ports/*"))}
+            adapters = read_adapters(self._folder / name for name in devices)
+            readers = [
+                PortReader(port, adapters[name]) for name in devices for port in (self._folder / name).glob("ports/*")
+            ]
+            found = {reader.name: reader for reader in readers}
             gone = {name: reader for name, reader in self._readers.items() if not reader.removable}
             self._readers = dict(sorted((gone | found).items()))
         return [reader.read(now_s) for reader in self._readers.values()]

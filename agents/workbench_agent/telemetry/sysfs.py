@@ -1,6 +1,7 @@
 """Single values from sysfs. What cannot be read is None."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -14,6 +15,13 @@ def read_text(path: Path | str) -> str | None:
             os.close(descriptor)
     except OSError:
         return None
+
+
+def read_bytes(path: Path, size: int = 1 << 20) -> bytes:
+    """Empty where it cannot be read."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(size)
+    return b""
 
 
 def parse_count(text: str | None) -> int | None:

@@ -19,7 +19,7 @@ from workbench.protocol.events import Diagnostics, Node
 
 
 def first(monitor, gpu):
-    return msgspec.structs.replace(until(lambda: monitor.of(Diagnostics, gpu=gpu))[0], time=0)
+    return msgspec.structs.replace(until(lambda: monitor.of(Diagnostics, gpu=gpu))[0], time=0, nvlink_peers=None)
 
 
 def test_every_signal_arrives_with_the_first_sample(nvml, watch):
@@ -28,7 +28,10 @@ def test_every_signal_arrives_with_the_first_sample(nvml, watch):
     nvml.set(0, power_cap_ns=4 * 10**9, sw_thermal_ns=3 * 10**9, hw_thermal_ns=25 * 10**8, power_brake_ns=10**9)
     nvml.set(1, retires_pages=1, retired_pages=5, retirement_pending=1, nvlinks=0, fabric_state=0)
     nvml.set(2, nvlink_version=5, nvlink_errors=9, fabric_health=2)
-    monitor = watch(nvml.environ(), interval_s=3600)
+    nvml.set(0, sram_threshold_exceeded=1, tpc_repair_pending=1, nvlink_crc_errors=100)
+    nvml.set(1, peer_access=0, unrepairable_memory=1)
+    monitor = watch(nvml.environ(), interval_s=0.05)
+    until(lambda: monitor.of(Diagnostics, gpu=0, nvlink_peers=1))
     assert first(monitor, 0) == Diagnostics(
         gpu=0,
         remapped_corrected=3,
@@ -38,7 +41,12 @@ def test_every_signal_arrives_with_the_first_sample(nvml, watch):
         recovery_action="reboot the node",
         nvlinks_up=16,
         nvlinks_down=(1, 3),
-        nvlink_errors=41,
+        nvlink_errors=141,
+        nvlink_crc_errors=100,
+        nvlink_recoveries=41,
+        sram_threshold_exceeded=True,
+        unrepairable_memory=False,
+        repair_pending=True,
         fabric="starting",
         temp_margin_c=-2,
         power_cap_s=4,
@@ -50,13 +58,36 @@ def test_every_signal_arrives_with_the_first_sample(nvml, watch):
     assert (volta.retired_pages, volta.retirement_pending, volta.remap_failed) == (5, True, None)
     assert (volta.nvlinks_up, volta.nvlinks_down, volta.nvlink_errors, volta.fabric) == (0, (), None, "none")
     assert (blackwell.nvlink_errors, blackwell.fabric) == (9, "unhealthy")
+    assert (volta.unrepairable_memory, blackwell.nvlink_crc_errors, blackwell.nvlink_recoveries) == (True, None, 0)
+
+
+def test_each_field_of_the_fabrics_health_mask_is_read(library, tmp_path, watch):
+    healthy = 0b0101_0001_10101010
+    states = {
+        healthy: "ok",
+        0: "ok",
+        healthy ^ 0b11: "degraded",
+        healthy ^ 0b11 << 2: "recovering",
+        healthy ^ 0b11 << 4: "unhealthy",
+        healthy ^ 0b11 << 6: "recovering",
+        healthy | 4 << 8: "misconfigured",
+        healthy ^ 0b11 << 12: "misconfigured",
+        healthy ^ 0b11 << 14: "unmanaged",
+    }
+    with StandIn(library, tmp_path / "gpus", gpus=len(states)) as nvml:
+        for gpu, mask in enumerate(states):
+            nvml.set(gpu, fabric_health_mask=mask)
+        monitor = watch(nvml.environ(), interval_s=3600)
+        assert [first(monitor, gpu).fabric for gpu in range(len(states))] == list(states.values())
 
 
 def test_each_signal_fails_alone_and_is_asked_for_again(nvml, watch):
     failing = {
         "remapped_corrected": {"remapped_corrected", "remapped_uncorrected", "remap_pending", "remap_failed"},
         "nvlinks_down": {"nvlinks_up", "nvlinks_down"},
-        "nvlink_errors": {"nvlink_errors"},
+        "nvlink_errors": {"nvlink_errors", "nvlink_crc_errors", "nvlink_recoveries"},
+        "channel_repair_pending": {"repair_pending"},
+        "unrepairable_memory": {"unrepairable_memory"},
         "fabric_state": {"fabric"},
         "recovery_action": {"recovery_action"},
         "temp_margin_c": {"temp_margin_c"},
@@ -69,7 +100,8 @@ def test_each_signal_fails_alone_and_is_asked_for_again(nvml, watch):
     monitor = watch(nvml.environ(), interval_s=0.05)
     for gpu, own in enumerate(switches):
         unknown = {name for name, value in msgspec.structs.asdict(first(monitor, gpu)).items() if value is None}
-        assert unknown - {"node", "seq", "retired_pages", "retirement_pending"} == set().union(*map(failing.get, own))
+        unknown -= {"node", "seq", "retired_pages", "retirement_pending", "nvlink_peers"}
+        assert unknown == set().union(*map(failing.get, own))
     nvml.repair(1, "nvlinks_down")
     monitor.next(Diagnostics, gpu=1, nvlinks_up=18)
 

@@ -8,13 +8,13 @@ import time
 import pytest
 
 from tests.harness import shared
-from tests.standin.sysfs import add_pci_device, add_port, log, write
-from workbench.protocol.events import Gpu, Port
-from workbench.protocol.xids import xid_alert
+from tests.standin.sysfs import add_pci_device, add_port, write
+from workbench.protocol.events import Device, Gpu, Port
+from workbench_agent.rdma_inventory import active_rdma_ports
 from workbench_agent.telemetry import pci
-from workbench_agent.telemetry.kernel_log import KernelLog, XidDeduplicator
 from workbench_agent.telemetry.processes import HOST_NAMESPACE, ProcessTable
 from workbench_agent.telemetry.rdma import RdmaPorts
+from workbench_agent.telemetry.slurm_jobs import slurm_job
 
 
 def test_a_port_gives_its_state_traffic_and_errors(tmp_path):
@@ -49,12 +49,14 @@ def test_efa_counts_bytes_and_a_counter_that_fails_is_left_alone(tmp_path):
     folder = add_port(tmp_path, "efa_0")
     shutil.rmtree(folder / "counters")
     write(folder, hw_counters__rx_bytes=0, hw_counters__tx_bytes=0, counters__link_downed="N/A (no PMA)", rate="?")
+    write(folder, hw_counters__rx_drops=4, hw_counters__impaired_remote_conn_events=2)
     ports = RdmaPorts(tmp_path)
     ports.read(0)
-    write(folder, hw_counters__rx_bytes=300, counters__symbol_error=5)
+    write(folder, hw_counters__rx_bytes=300, hw_counters__retrans_timeout_events=5)
     [port] = ports.read(1)
     assert (port.rx_bytes_s, port.tx_bytes_s, port.status) == (300, 0, "up")
-    assert (port.symbol_errors, port.link_downed, port.link_gbit) == (None, None, None)
+    assert (port.retransmit_timeouts, port.link_downed, port.link_gbit) == (None, None, None)
+    assert (port.model, port.receive_drops, port.impaired_remotes) == ("EFA", 4, 2)
 
 
 def test_a_real_nodes_ports(tmp_path):
@@ -69,15 +71,16 @@ def test_a_real_nodes_ports(tmp_path):
 
 
 def test_the_bus_lists_gpus_but_not_switches_or_a_guests(tmp_path):
-    assert pci.count_gpus(tmp_path) is None
+    assert pci.read_bus(tmp_path).gpus is None
     add_pci_device(tmp_path, 0x10, width=8)
     (add_pci_device(tmp_path, 0x18, "0x030000") / "driver").symlink_to("../../drivers/nvidia")
     (add_pci_device(tmp_path, 0x20) / "driver").symlink_to("../../drivers/vfio-pci")
     add_pci_device(tmp_path, 0x28, "0x068000")
     write(add_pci_device(tmp_path, 0x30, "0x030000"), vendor="0x1a03")
     (add_pci_device(tmp_path, 0x38) / "driver").symlink_to("../../drivers/nouveau")
-    assert pci.count_gpus(tmp_path) == 3
-    assert [pci.card_width(tmp_path, f"00000000:{bus}:00.0") for bus in ("10", "FF")] == [8, None]
+    assert pci.read_bus(tmp_path) == pci.Bus(gpus=3, nvswitches=1, adapters=())
+    cards = [pci.with_links(Device(gpu=0, pci_bus_id=f"00000000:{bus}:00.0"), tmp_path) for bus in ("10", "FF")]
+    assert [(card.card_pcie_width, card.path_pcie_gen) for card in cards] == [(8, None), (None, None)]
 
 
 @pytest.mark.parametrize(
@@ -95,77 +98,15 @@ def test_gpus_that_a_container_or_slurm_hides_are_told_from_missing_ones(environ
     assert pci.gpus_hidden(2, 8, environ, tmp_path) is hidden
 
 
-GPUS = {"0000:03:00": 0, "0000:91:00": 1, "0019:01:00": 2, "0000:18:00": 3}
-
-
-def test_each_form_of_xid_is_read_once(tmp_path):
-    path = tmp_path / "kmsg"
-    path.touch()
-    kernel = KernelLog(path, GPUS)
-    assert kernel.backlog() == []
-    log(path, "NVRM: Xid (0000:03:00): 13, Channel 00000001")
-    log(path, "NVRM: Xid (PCI:0000:91:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.")
-    log(path, "NVRM: GPU 0000:91:00.0: GPU has fallen off the bus.")
-    log(path, "NVRM: Xid (PCI:0019:01:00): 149, NETIR Fatal XC0 i0 Link -1")
-    log(path, "NVRM: Xid (PCI:0019:01:00): 145, RLW_RX Nonfatal XC0 i0 Link 02")
-    log(path, "NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.")
-    log(path, "nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 48 LTSSM Fault Up")
-    log(path, "nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Data {0x10000000, 0x00000000}")
-    log(path, "nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 12028, Non-fatal, Link 32 egress non-posted PRIV error")
-    log(path, "NVRM: Xid (PCI:0000:ff:00): 48, on a GPU of another job")
-    log(path, "NVRM: Xid (PCI:0000:03:00): 79, written by a program", priority=12)
-    alerts = kernel.poll()
-    assert [(alert.code, alert.gpu, alert.xid, alert.level) for alert in alerts] == [
-        ("xid", 0, 13, "info"),
-        ("xid", 1, 79, "error"),
-        ("xid", 2, 149, "error"),
-        ("xid", 2, 145, "warning"),
-        ("xid", 3, 79, "error"),
-        ("sxid", None, 20034, "error"),
-        ("sxid", None, 12028, "warning"),
-        ("xid", None, 48, "error"),
-    ]
-    assert "0000:ff:00" in alerts[-1].message
-    with path.open("ab", buffering=0) as file:
-        file.write(b"4,2,5,-;\xff NVRM: Xid (PCI:0000:03:00): 7")
-        assert kernel.poll() == []
-        file.write(b"4, half written\n")
-    assert [alert.xid for alert in kernel.poll()] == [74]
-
-
-def test_the_backlog_has_ages_and_ends_a_day_back(tmp_path):
-    for xid, seconds in ((48, 10), (63, 100_000), (74, 107_000)):
-        log(tmp_path / "kmsg", f"NVRM: Xid (PCI:0000:03:00): {xid}, x", seconds)
-    log(tmp_path / "kmsg", "eth0: link becomes ready", 107_200)
-    assert [(a.xid, a.age_s) for a in KernelLog(tmp_path / "kmsg", GPUS).backlog()] == [(63, 7200), (74, 200)]
-
-
-def test_real_kernel_logs():
-    assert KernelLog(shared("hardware/healthy.kmsg.log"), {}).backlog() == []
-    alerts = KernelLog(shared("hardware/xid-119.dmesg.log"), {"0000:9b:00": 4}).backlog()
-    assert [(alert.gpu, alert.xid, alert.level) for alert in alerts] == [(4, 119, "error")] * 5
-
-
-def test_a_log_that_cannot_be_read_says_why(tmp_path):
-    for path, problem in ((tmp_path / "none", "No such file"), (tmp_path, "Is a directory")):
-        kernel = KernelLog(path, {})
-        assert kernel.backlog() == kernel.poll() == []
-        assert problem in kernel.problem
-
-
-def test_an_xid_from_both_sources_counts_once_and_a_repeat_twice():
-    pairs = XidDeduplicator()
-    sources = ("kernel", "kernel", "driver", "driver", "driver")
-    assert [pairs.is_new(xid_alert(0, 31), source, 0) for source in sources] == [True, True, False, False, True]
-    assert pairs.is_new(xid_alert(0, 31), "kernel", 60)
-    assert pairs.is_new(xid_alert(0, 149), "driver", 60) and pairs.is_new(xid_alert(0, 149, fatal=True), "kernel", 60)
-
-
 @pytest.mark.parametrize(
     ("cgroup", "environ", "job"),
     [
         ("0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0", "SLURM_JOB_ID=1", "4711"),
         ("4:memory:/slurm_node1/uid_1000/job_42/step_batch", "", "42"),
+        ("0::/system.slice/node1_slurmstepd.scope/job_9/step_0/user/task_0", "", "9"),
+        ("0::/system.slice/node1_slurmstepd.scope/sEKNKTV3WPV500/step_batch/user/task_0", "", "sEKNKTV3WPV500"),
+        ("0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0", "SLURM_JOB_ID=12\0", "12"),
+        ("0::/system.slice/slurmstepd.scope/system", "", None),
         ("0::/user.slice", "A=1\0SLURM_JOB_ID=77\0B=2", "77"),
         ("0::/system.slice/cron_job_5", "OLD_SLURM_JOB_ID=3\0", None),
     ],
@@ -184,9 +125,62 @@ def test_a_process_has_its_owner_job_and_age(cgroup, environ, job, tmp_path):
     assert ProcessTable(commands=True, proc=tmp_path).describe(sample).process_commands == ("py -k", None)
 
 
-def test_a_pasted_log_with_other_spaces_and_line_ends(tmp_path):
-    lines = "NVRM: Xid (PCI:0000:18:00): 119, Timeout\rNVRM:\u00a0Xid (PCI:0000:18:00): 79, Gone\r"
-    (tmp_path / "log").write_bytes(lines.encode())
-    kernel_log = KernelLog(tmp_path / "log", {})
-    assert [alert.xid for alert in kernel_log.backlog()] == [119, 79]
-    kernel_log.close()
+def test_a_sluid_gives_way_to_the_id_in_its_slurmstepds_title(tmp_path):
+    scope = "system.slice/slurmstepd.scope/sEKNKTV3WPV500"
+    process = write(tmp_path / "proc/7", cgroup=f"0::/{scope}/step_0/user/task_0", status="PPid:\t6")
+    write(tmp_path / "proc/6", status="PPid:\t5", cmdline="bash")
+    assert slurm_job(process, tmp_path / "cgroup") == "sEKNKTV3WPV500"
+    write(tmp_path / "proc/5", status="PPid:\t0", cmdline="slurmstepd: [4711.0]")
+    assert slurm_job(process, tmp_path / "cgroup") == "4711"
+    write(process, status="PPid:\t1")  # its parent has ended
+    write(tmp_path / "cgroup" / scope / "step_0/slurm", **{"cgroup.procs": 5})
+    assert slurm_job(process, tmp_path / "cgroup") == "4711"
+
+
+def add_adapter(sysfs, name, address, **files):
+    card = write(sysfs / "bus/pci/devices" / address, vendor="0x15b3", **{"class": "0x020700"}, **files)
+    port = add_port(sysfs, name)
+    (port.parent.parent / "device").symlink_to(card)
+    return port
+
+
+def test_a_port_names_its_adapter_and_reads_its_carrier(tmp_path):
+    port = add_adapter(tmp_path, "mlx5_0", "0000:1a:00.0", net__eth2__carrier_changes=6)
+    write(port, link_layer="Ethernet")
+    write(port.parent.parent, hca_type="MT4129", node_guid="58a2:e103:00a7:820e", fw_ver="28.41.1000")
+    [read] = RdmaPorts(tmp_path).read(0)
+    identity = (read.model, read.guid, read.firmware, read.pci_bus_id)
+    assert (*identity, read.carrier_changes) == ("MT4129", "0x58a2e10300a7820e", "28.41.1000", "0000:1a:00.0", 6)
+
+
+@pytest.mark.parametrize(("functions", "vpd"), [(4, ""), (2, "VA SMDL=SW_MNG")])
+def test_the_ports_that_manage_nvswitches_are_no_rails(functions, vpd, tmp_path):
+    for number in range(functions):
+        port = add_adapter(tmp_path, f"mlx5_{number}", f"0000:05:00.{number}", vpd=vpd if number == 0 else "")
+        write(port, rate="100 Gb/sec (2X HDR)")
+    write(add_adapter(tmp_path, "mlx5_9", "0000:1a:00.0"), rate="100 Gb/sec (4X EDR)")
+    assert [port.manages_switches for port in RdmaPorts(tmp_path).read(0)] == [*[True] * functions, None]
+    assert active_rdma_ports(tmp_path) == ("mlx5_9:1",)
+
+
+def test_the_bus_lists_the_adapters_that_should_have_an_rdma_device(tmp_path):
+    for bus, kind, files in (
+        (1, "0x020700", {"infiniband__mlx5_0__x": ""}),
+        (2, "0x020700", {}),  # its firmware crashed
+        (3, "0x020000", {}),  # likewise
+        (4, "0x020000", {"net__eth1__x": ""}),  # bonded
+        (5, "0x020700", {"physfn": ""}),
+        (6, "0x020700", {"infiniband_verbs__uverbs1__x": ""}),  # in another network namespace
+    ):
+        write(add_pci_device(tmp_path, bus, kind), vendor="0x15b3", **files)
+    assert pci.read_bus(tmp_path).adapters == ("0000:01:00.0", "0000:02:00.0", "0000:03:00.0")
+
+
+def test_the_slowest_link_on_the_way_to_the_cpu_is_found(tmp_path):
+    folder = tmp_path / "devices/pci0000:00"
+    for address, speed, width in (("00:01.0", 16, 8), ("01:00.0", 32, 16), ("02:00.0", 32, 16), ("10:00.0", 32, 16)):
+        folder = write(folder / f"0000:{address}", max_link_speed=f"{speed}.0 GT/s PCIe", max_link_width=width)
+    (tmp_path / "bus/pci/devices").mkdir(parents=True)
+    (tmp_path / "bus/pci/devices" / folder.name).symlink_to(folder)
+    device = pci.with_links(Device(gpu=0, pci_bus_id="00000000:10:00.0"), tmp_path)
+    assert (device.path_pcie_gen, device.path_pcie_width, device.card_pcie_width) == (4, 8, 16)

@@ -38,6 +38,10 @@ def test_every_field_arrives_in_its_unit(nvml, watch):
         default_power_limit_w=700,
         cpu_affinity="0-19",
         mig=False,
+        pci_subsystem_id="16c1",
+        c2c=False,
+        virtualization="none",
+        max_temp_c=87,
     )
     sample = monitor.sample(1, *RATES, "sm_active_pct")
     assert [getattr(sample, rate) for rate in RATES] == pytest.approx([2e9, 5e8, 9e10, 6e10], rel=0.11)

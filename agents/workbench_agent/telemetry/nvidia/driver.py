@@ -10,12 +10,14 @@ from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
 from workbench_agent.telemetry.messages import SamplerReady, Send
 from workbench_agent.telemetry.nvidia import identity, xids
+from workbench_agent.telemetry.nvidia.peers import NvLinkPeers
 from workbench_agent.telemetry.nvidia.queries import text
 from workbench_agent.telemetry.nvidia.reader import GpuReader
 from workbench_agent.telemetry.vendor import GpuForbiddenError, GpuLostError, GpuSource
 
 LIBRARY = "libnvidia-ml.so.1"
 KERNEL_DRIVER = Path("/proc/driver/nvidia/version")
+_PEERS = NvLinkPeers()
 
 FAULTS: dict[int, tuple[AlertCode, str]] = {
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: (
@@ -59,7 +61,8 @@ def open_gpu(gpu: int, uuids: Mapping[int, str], send: Send) -> GpuSource:
         raise GpuForbiddenError from None
     except pynvml.NVMLError as error:
         raise GpuLostError(str(error)) from None
-    reader = GpuReader(handle, identity.describe(gpu, handle))
+    reader = GpuReader(handle, identity.describe(gpu, handle), _PEERS)
+    _PEERS.add(gpu, handle)
     xids.watch(gpu, handle, send)
     return reader
 

@@ -13,6 +13,7 @@ from workbench_agent.telemetry.nvidia.queries import Query, number, once, text, 
 from workbench_agent.telemetry.vendor import GpuLostError
 
 _CPU_MASK_WORDS = 16  # of 64 CPUs each
+_VIRTUALIZATION = {0: "none", 1: "passthrough", 2: "vgpu", 3: "host", 4: "host"}
 
 
 def find(gpu: int, uuids: Mapping[int, str]) -> Any:
@@ -44,6 +45,7 @@ def describe(gpu: int, handle: Any) -> Identity:
     memory = memory_query(handle)()
     mig = once(lambda: pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
     pci = once(lambda: pynvml.nvmlDeviceGetPciInfo(handle))
+    instances = _instances(handle) if mig else ()
     device = Device(
         gpu=gpu,
         uuid=_uuid(handle),
@@ -51,6 +53,10 @@ def describe(gpu: int, handle: Any) -> Identity:
         pci_bus_id=text(once(lambda: pci.busId)) if pci else None,
         # The lower half is the vendor's id.
         pci_device_id=f"{pci.pciDeviceId >> 16:04x}" if pci and pci.pciDeviceId else None,
+        pci_subsystem_id=f"{pci.pciSubSystemId >> 16:04x}" if pci and pci.pciSubSystemId else None,
+        c2c=once(lambda: bool(pynvml.nvmlDeviceGetC2cModeInfoV(handle).isC2cEnabled)),
+        virtualization=_VIRTUALIZATION.get(once(lambda: pynvml.nvmlDeviceGetVirtualizationMode(handle))),
+        max_temp_c=_temperature_limit_c(handle),
         serial=text(once(lambda: pynvml.nvmlDeviceGetSerial(handle))),
         cpu_affinity=_cpu_list(once(lambda: pynvml.nvmlDeviceGetCpuAffinity(handle, _CPU_MASK_WORDS)) or ()),
         vbios=text(once(lambda: pynvml.nvmlDeviceGetVbiosVersion(handle))),
@@ -62,8 +68,16 @@ def describe(gpu: int, handle: Any) -> Identity:
         max_pcie_width=number(once(lambda: pynvml.nvmlDeviceGetMaxPcieLinkWidth(handle))),
         card_pcie_gen=number(once(lambda: pynvml.nvmlDeviceGetGpuMaxPcieLinkGeneration(handle))),
         mig=mig,
+        mig_instances=len(instances) if mig else None,
     )
-    return Identity(device, _instances(handle) if mig else ())
+    return Identity(device, instances)
+
+
+def _temperature_limit_c(handle: Any) -> float | None:
+    """The highest for operation, or else the one at which the hardware slows down."""
+    kinds = (pynvml.NVML_TEMPERATURE_THRESHOLD_GPU_MAX, pynvml.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)
+    limit_c = number(once(*(partial(pynvml.nvmlDeviceGetTemperatureThreshold, handle, kind) for kind in kinds)))
+    return float(limit_c) if limit_c and limit_c < 200 else None
 
 
 def _uuid(handle: Any) -> str | None:

@@ -2,7 +2,7 @@
 
 import ctypes
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -13,9 +13,12 @@ from workbench_agent.telemetry.vendor import GpuLostError
 _LINK_COUNT = (pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT, 0)
 _ABSENT = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_INVALID_ARGUMENT)
 _UP_STATES = (1, 2)  # active, and asleep to save power
-_ERROR_TOTALS = (
+_CRC_ERRORS = (
     pynvml.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL,
     pynvml.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL,
+)
+_ERROR_TOTALS = (
+    *_CRC_ERRORS,
     pynvml.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL,
     pynvml.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL,
 )
@@ -27,7 +30,23 @@ _LINK_ERRORS = (
 )
 _FABRIC_STATES = {0: "none", 1: "not started", 2: "starting"}
 _FABRIC_COMPLETED = 3
-_FABRIC_UNHEALTHY = 2
+_FABRIC_SUMMARIES = {2: "unhealthy", 3: "degraded"}
+# The fields of the health mask: each one's first bit, its width, the values that are faults, and the fault.
+_FABRIC_MASK = (
+    (4, 2, (1,), "unhealthy"),  # a route
+    (8, 4, range(2, 16), "misconfigured"),
+    (12, 2, (2,), "misconfigured"),  # no partition is assigned
+    (14, 2, (2,), "unmanaged"),  # the global fabric manager is disconnected
+    (0, 2, (1,), "degraded"),  # its bandwidth
+    (2, 2, (1,), "recovering"),  # a route
+    (6, 2, (1,), "recovering"),  # from an access timeout
+)
+
+
+class NvLinkErrors(NamedTuple):
+    total: int | None = None
+    crc: int | None = None
+    recoveries: int | None = None  # and replays
 
 
 def link_count(handle: Any) -> int | None:
@@ -69,16 +88,22 @@ class NvLinks:
             return None, tuple(down) or None
         return len(self._links) - len(down), tuple(down)
 
-    def errors(self) -> int | None:
+    def errors(self) -> NvLinkErrors:
         """None if any counter fails, since a sum that lacks one would seem to rise when it is back."""
         if not self._links:
-            return None
+            return NvLinkErrors()
         fields, entries = self._totals, self._totals.read()
         if not fields.ids:
             fields, entries = self._per_link, self._per_link.read()
         if not entries or len(entries) < len(fields.ids):
-            return None
-        return number(sum(number(value_of(entry)) or 0 for entry in entries.values()))
+            return NvLinkErrors()
+
+        def total(*wanted: int) -> int | None:
+            return number(sum(number(value_of(entry)) or 0 for (field, _), entry in entries.items() if field in wanted))
+
+        if fields is self._per_link:
+            return NvLinkErrors(total(*_LINK_ERRORS), recoveries=total(_LINK_ERRORS[-1]))
+        return NvLinkErrors(total(*_ERROR_TOTALS), total(*_CRC_ERRORS), total(*_ERROR_TOTALS[len(_CRC_ERRORS) :]))
 
     def fabric(self) -> str | None:
         state: str | None = self._fabric()
@@ -91,4 +116,8 @@ class NvLinks:
             return _FABRIC_STATES.get(info.state)
         if info.status != pynvml.NVML_SUCCESS:
             return "failed"
-        return "unhealthy" if getattr(info, "healthSummary", None) == _FABRIC_UNHEALTHY else "ok"
+        mask = getattr(info, "healthMask", 0)
+        for shift, width, faulty, fault in _FABRIC_MASK:
+            if mask >> shift & (1 << width) - 1 in faulty:
+                return fault
+        return _FABRIC_SUMMARIES.get(getattr(info, "healthSummary", 0), "ok")

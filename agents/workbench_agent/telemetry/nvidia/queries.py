@@ -26,12 +26,14 @@ class Query:
 
     def __init__(self, *calls: Callable[[], Any]) -> None:
         self._calls = list(calls)
+        self.failed = False  # the last answer was "unknown error", which a healthy GPU does not give
 
     @property
     def supported(self) -> bool:
         return bool(self._calls)
 
     def __call__(self) -> Any:
+        self.failed = False
         while self._calls:
             try:
                 return self._calls[0]()
@@ -39,6 +41,7 @@ class Query:
                 if error.value in GONE:
                     raise GpuLostError(GONE[error.value]) from None
                 if error.value not in PERMANENT:
+                    self.failed = error.value == pynvml.NVML_ERROR_UNKNOWN
                     return None
             except UnicodeDecodeError:  # the name, under WSL
                 return None

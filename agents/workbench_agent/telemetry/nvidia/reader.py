@@ -14,6 +14,7 @@ from workbench_agent.telemetry.nvidia.diagnostics import DiagnosticsReader
 from workbench_agent.telemetry.nvidia.fields import Fields, value_of
 from workbench_agent.telemetry.nvidia.identity import memory_query
 from workbench_agent.telemetry.nvidia.nvlink import link_count
+from workbench_agent.telemetry.nvidia.peers import NvLinkPeers
 from workbench_agent.telemetry.nvidia.queries import Query, number, thousandths
 from workbench_agent.telemetry.nvidia.soft_lock import SoftLock
 from workbench_agent.telemetry.nvidia.traffic import GpuTraffic
@@ -21,6 +22,7 @@ from workbench_agent.telemetry.vendor import GpuLostError
 
 _MEMORY_TEMPERATURE = (pynvml.NVML_FI_DEV_MEMORY_TEMP, 0)
 _MEMORY_TEMPERATURE_EVERY_S = 4.5
+_HELD_BYTES = 1 << 30
 REASONS = {
     0x1: "idle",
     0x2: "app_clocks",
@@ -52,7 +54,7 @@ def _real(value: int | None) -> float | None:
 
 
 class GpuReader:
-    def __init__(self, handle: Any, identity: Identity) -> None:
+    def __init__(self, handle: Any, identity: Identity, peers: NvLinkPeers) -> None:
         def query(*names: str, args: tuple[int, ...] = ()) -> Query:
             calls = (getattr(pynvml, f"nvmlDeviceGet{name}", None) for name in names)
             return Query(*(functools.partial(call, handle, *args) for call in calls if call))
@@ -81,10 +83,22 @@ class GpuReader:
         self._pcie_width = query("CurrPcieLinkWidth")
         self._pcie_replays = query("PcieReplayCounter")
         self._processes = query("ComputeRunningProcesses_v3", "ComputeRunningProcesses_v2")
+        self._graphics = query("GraphicsRunningProcesses_v3", "GraphicsRunningProcesses_v2")
         self._lock = SoftLock()
         self._traffic = GpuTraffic(handle, device, self._lock.sleep)
         self._activity = GpmActivity(handle)
-        self._diagnostics = DiagnosticsReader(handle, device, link_count(handle))
+        self._diagnostics = DiagnosticsReader(handle, device, link_count(handle), peers)
+        # Healthy cards are known to answer with errors for others, such as the fan.
+        self._vital = {
+            "util_pct": self._utilization,
+            "mem_used_bytes": self._memory,
+            "power_w": self._power,
+            "temp_c": self._temperature,
+            "sm_clock_mhz": self._sm_clock,
+            "throttle_reasons": self._reasons,
+            "ecc_uncorrected": self._uncorrected,
+            "pcie_width": self._pcie_width,
+        }
 
     def diagnostics(self) -> Diagnostics:
         with self._lock:
@@ -101,7 +115,8 @@ class GpuReader:
             self._traffic.forget()
             self._activity.forget()
             raise
-        return sample
+        failed = tuple(field for field, query in self._vital.items() if query.failed)
+        return msgspec.structs.replace(sample, failed_readings=failed) if failed else sample
 
     def _memory_temperature_c(self) -> float | None:
         """It changes slowly, and a query of field values is the most costly kind."""
@@ -119,6 +134,8 @@ class GpuReader:
         if memory and not memory.total:
             memory = None
         processes = self._processes()
+        if processes == [] and memory and memory.used >= _HELD_BYTES:  # a desktop, or a renderer
+            processes = self._graphics() or []
         listed = processes is not None
         return Gpu(
             gpu=self._gpu,
