@@ -103,6 +103,7 @@ SWITCHES = {
     "fabric_health": 1,
     "fabric_health_mask": 0,
     "pid": 0,
+    "graphics_pid": 0,
     "process_mem_bytes": 19 * GIB,
 }
 _VALUE, _FAILURE, _CALLS = range(3)

@@ -222,19 +222,23 @@ int nvmlDeviceGetMemoryInfo(Device *d, u64 out[3]) {
 }
 
 typedef struct { u32 pid; u64 memory; u32 gpu_instance, compute_instance; } Process;
-static int list_processes(Device *d, u32 *count, Process *out) {
+static int list_processes(Device *d, int which, u32 *count, Process *out) {
     TRY(d->gpu, pid);
+    u32 pid = table[d->gpu][which].value;
     u32 room = *count;
-    *count = VALUE(pid) != 0;
+    *count = pid != 0;
     if (*count > room) return TOO_SMALL;
-    if (*count) *out = (Process){VALUE(pid), VALUE(process_mem_bytes), -1, -1};
+    if (*count) *out = (Process){pid, VALUE(process_mem_bytes), -1, -1};
     return OK;
 }
+
+#define LISTER(function, name) int nvmlDeviceGet##function(Device *d, u32 *count, Process *out) { return list_processes(d, S_##name, count, out); }
 
 #ifdef OLD_NAMES
 GETTER(CurrentClocksThrottleReasons, u64, reasons)
 int nvmlDeviceGetTemperature(Device *d, int sensor, u32 *out) { if (sensor) return INVALID; GIVE(temp_c); }
-int nvmlDeviceGetComputeRunningProcesses_v2(Device *d, u32 *count, Process *out) { return list_processes(d, count, out); }
+LISTER(ComputeRunningProcesses_v2, pid)
+LISTER(GraphicsRunningProcesses_v2, graphics_pid)
 #endif
 
 typedef struct { u32 id, scope; int64_t timestamp, latency; u32 type, code; u64 value; } Field;
@@ -359,7 +363,8 @@ int nvmlDeviceGetRepairStatus(Device *d, Repair *status) {
 }
 
 GETTER(CurrentClocksEventReasons, u64, reasons)
-int nvmlDeviceGetComputeRunningProcesses_v3(Device *d, u32 *count, Process *out) { return list_processes(d, count, out); }
+LISTER(ComputeRunningProcesses_v3, pid)
+LISTER(GraphicsRunningProcesses_v3, graphics_pid)
 
 typedef struct { u32 version, sensor; int degrees; } Temperature;
 int nvmlDeviceGetTemperatureV(Device *d, Temperature *request) {

@@ -92,7 +92,7 @@ def read_syslog() -> bytes:
         size = klogctl(_SYSLOG_READ_ALL, buffer, len(buffer))
     if size < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return buffer[:size]  # type: ignore[no-any-return]
+    return ctypes.string_at(buffer, size)
 
 
 class Syslog:

@@ -55,7 +55,8 @@ def test_the_backlog_has_ages_and_only_harmless_xids_expire(tmp_path):
     for xid, seconds in ((48, 10), (13, 20), (63, 100_000), (74, 107_000)):
         log(tmp_path / "kmsg", f"NVRM: Xid (PCI:0000:03:00): {xid}, x", seconds)
     log(tmp_path / "kmsg", "eth0: link becomes ready", 107_200)
-    assert [(a.xid, a.age_s) for a in KernelLog(tmp_path / "kmsg", GPUS).backlog()] == [
+    alerts = KernelLog(tmp_path / "kmsg", GPUS).backlog()
+    assert [(alert.xid, alert.age_s) for alert in alerts] == [
         (48, 107_190),
         (63, 7200),
         (74, 200),

@@ -176,3 +176,10 @@ def test_rails_names_the_one_slow_node_of_four_and_no_partner(bench, lab):
     assert [name for name, node in report["nodes"].items() if node["verdict"] != "pass"] == ["c"]
     assert all(row["value"] * 8e9 < 1.05 * limits[row["node"]] for row in report["metrics"])
     assert len(report["metrics"]) == 4
+
+
+def test_transfer_times_the_best_peer_where_the_neighbours_are_not():
+    assert transfer.choose_peers({1: 2.0, 2: 2.0, 3: 1.0, 4: 1.01}, {1, 7}) == [1, 3]  # GPU 0 of a cube mesh
+    assert transfer.choose_peers({1: 1.1, 2: 1.0, 3: 1.1}, {1, 3}) == [1, 3]
+    assert transfer.choose_peers({2: 1.0}, {1, 3}) == [2]
+    assert transfer.choose_peers({}, {0}) == []

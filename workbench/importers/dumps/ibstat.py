@@ -24,7 +24,7 @@ def read(text: str, machine: Machine) -> bool:
         raise Unusable("its ibstat output is cut, or its lines have a prefix; copy all of it, as it was printed")
     ports = [each for name, body in zip(parts[::2], parts[1::2], strict=True) for each in _ports(label(name), body)]
     # An HGX B200's bridge to its NVSwitches is one card with four InfiniBand functions of 100 Gbit/s.
-    slow = Counter(card for card, port in ports if card and (port.link_layer, port.link_gbit) == ("InfiniBand", 100))
+    slow = Counter(card for card, port in ports if (port.link_layer, port.link_gbit) == ("InfiniBand", 100))
     for card, port in ports:
         if port.port in machine.ports and machine.ports[port.port].guid != port.guid:
             raise Unusable(OTHER_MACHINE)
@@ -32,7 +32,7 @@ def read(text: str, machine: Machine) -> bool:
     return True
 
 
-def _ports(name: str, body: str) -> list[tuple[str | None, Port]]:
+def _ports(name: str, body: str) -> list[tuple[str, Port]]:
     """Each with the GUID of its card."""
     head, *parts = _PORT.split(body, maxsplit=MAX_PARTS)
     adapter, ports = _items(head), []
@@ -49,7 +49,7 @@ def _ports(name: str, body: str) -> list[tuple[str | None, Port]]:
                 guid=adapter.get("Node GUID"),
                 firmware=adapter.get("Firmware version"),
             )
-            ports.append((adapter.get("System image GUID"), port))
+            ports.append((adapter.get("System image GUID", name), port))
     if not ports or len(ports) != whole(adapter.get("Number of ports")):
         raise Unusable(f"its ibstat output is cut inside {name}; copy all of it")
     return ports

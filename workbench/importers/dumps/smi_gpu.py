@@ -8,6 +8,7 @@ from workbench.importers.dumps.machine import GpuDump
 from workbench.protocol.events import Device, Diagnostics, Gpu
 from workbench.protocol.xids import RECOVERY_ACTIONS
 
+_Process = tuple[int, str | None, int | None]  # its id, name and memory
 _MIB = 1 << 20
 _HELD_BYTES = 1 << 30
 _NUMBER = re.compile(r"(-?[0-9]{1,18}(?:\.[0-9]{1,6})?) ?(?:[%xCW]|MiB|MHz|us)?")
@@ -191,12 +192,13 @@ def _throttle_reasons(element: Element) -> tuple[str, ...] | None:
     return tuple(reason for reason in _REASONS.values() if states.get(reason) == "active")
 
 
-def _processes(section: _Section, used_bytes: int | None) -> list[tuple[int, str | None, int | None]] | None:
+def _processes(section: _Section, used_bytes: int | None) -> list[_Process] | None:
     """As an agent lists them: those that compute, or else those that draw, if they hold much memory."""
     listed = section.element.find("processes")
     if listed is None or (listed.text or "").strip().lower() not in ("", "none"):
         return None
-    computing, drawing = [], []
+    computing: list[_Process] = []
+    drawing: list[_Process] = []
     for process in map(_Section, (*listed.iterfind("process_id"), *listed.iterfind("process_info"))):
         if (pid := process.count(".", "pid")) is not None:
             name = (process.text("name", "process_name") or "").partition(" ")[0].rpartition("/")[2]

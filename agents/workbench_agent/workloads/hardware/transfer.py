@@ -19,6 +19,7 @@ from workbench_agent.worker.sustained import seconds_per_call
 from workbench_agent.workloads.hardware.patterns import count_wrong, distinct_words
 
 _OBSERVATIONS = 5
+_FASTER = 1.5  # a peer with twice the links is faster by more than this
 
 Route = tuple[int, ...]  # the GPUs that a copy passed through
 
@@ -96,9 +97,24 @@ def _measure(
     expected = distinct_words(len(sent), 0, device.torch)
     wrong: dict[Route, int] = {(gpus[index],): count_wrong(returned.to(device.torch), expected)}
     # Two neighbours tell a GPU that is slow from one that only has a slow neighbour.
-    for other in sorted({(index - 1) % len(gpus), (index + 1) % len(gpus)} - {index}):
-        if torch.cuda.can_device_access_peer(index, other):
-            on_peer = torch.zeros_like(expected, device=device.visible[other])
-            time_copies("peer_gb_s", on_peer, expected, f"GPU {gpus[other]}")
-            wrong[gpus[index], gpus[other]] = count_wrong(on_peer.to(device.torch), expected)
+    others = [other for other in range(len(gpus)) if other != index and torch.cuda.can_device_access_peer(index, other)]
+    trials_s = {other: _quickest_copy_s(device, other, expected) for other in others}
+    for other in choose_peers(trials_s, {(index - 1) % len(gpus), (index + 1) % len(gpus)}):
+        on_peer = torch.zeros_like(expected, device=device.visible[other])
+        time_copies("peer_gb_s", on_peer, expected, f"GPU {gpus[other]}")
+        wrong[gpus[index], gpus[other]] = count_wrong(on_peer.to(device.torch), expected)
     return wrong
+
+
+def choose_peers(trials_s: Mapping[int, float], neighbours: set[int]) -> list[int]:
+    """The neighbours, and any peer that is much faster: a cube mesh or a bridge need not follow the GPUs' numbers."""
+    chosen = sorted(neighbours & trials_s.keys())
+    best = min(trials_s, key=trials_s.__getitem__, default=None)
+    if best is not None and all(_FASTER * trials_s[best] < trials_s[other] for other in chosen):
+        chosen.append(best)
+    return chosen
+
+
+def _quickest_copy_s(device: TorchDevice, other: int, source: torch.Tensor) -> float:
+    target = torch.empty_like(source, device=device.visible[other])
+    return min(device.time_each(lambda: target.copy_(source, non_blocking=True), 3))
