@@ -9,15 +9,17 @@ import pytest
 
 from tests.harness import ROOT, assert_refused, free_port, shared
 from tests.kubernetes.cluster_main import KUBERNETES, kubeconfig
+from tests.standin.sysfs import write
 from workbench.fleet.allocation import allocation_alert
 from workbench.fleet.connect import NOWHERE, Endpoint
 from workbench.fleet.launch.kubernetes import manifests
 from workbench.fleet.launch.kubernetes.causes import obstacle
 from workbench.fleet.launch.kubernetes.kubectl import Kubectl
 from workbench.fleet.launch.kubernetes.objects import ClusterEvent, ClusterNode, Metadata, PodStatus, Taint
-from workbench.protocol.events import Device, Node
+from workbench.protocol.events import Device, Gpu, Node
 from workbench.suite.reading import read_mapping
 from workbench_agent.telemetry.pods import pod_name
+from workbench_agent.telemetry.processes import HOST_NAMESPACE, ProcessTable
 
 GPU = "nvidia.com/gpu"
 
@@ -116,10 +118,15 @@ def test_a_slow_pull_and_a_preemption_are_waited_for_and_a_dead_node_is_not():
     assert obstacle(nominated, event("Warning", message), ()).patience_s == manifests.START_S
 
 
-def test_a_pod_whose_name_cannot_be_read_goes_by_its_uid(tmp_path):
+def test_a_process_goes_by_its_pods_name_or_else_its_uid(tmp_path):
     uid = "0b1f6f0e-5c1d-4b7e-9d55-3a2c9e8f7a10"
     mountinfo = f"91 80 8:1 /var/lib/kubelet/pods/{uid}/etc-hosts /etc/hosts rw - ext4 /dev/sda1 rw\n".encode()
-    assert pod_name(mountinfo, tmp_path) == uid
+    write(tmp_path / "7", stat=f"7 (train) S {'0 ' * 20}")
+    (tmp_path / "7/mountinfo").write_bytes(mountinfo)
+    (tmp_path / "self/ns").mkdir(parents=True)
+    (tmp_path / "self/ns/pid").symlink_to(HOST_NAMESPACE)
+    sample = ProcessTable(commands=False, proc=tmp_path).describe(Gpu(gpu=0, status="ok", process_ids=(7,)))
+    assert sample.process_jobs == (uid,)
     (tmp_path / f"vision_trainer-3_{uid}").mkdir()
     assert pod_name(mountinfo, tmp_path) == "trainer-3"
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import msgspec
 
 from workbench.protocol.events import Gpu
+from workbench_agent.telemetry.pods import pod_name
 from workbench_agent.telemetry.slurm_jobs import slurm_job
 from workbench_agent.telemetry.sysfs import read_bytes
 
@@ -87,10 +88,15 @@ class ProcessTable:
             read_s=now_s,
             name=status[1].decode(errors="replace") or None,
             uid=int(owner[1]) if owner else None,
-            job=known.job if known.started_s == started_s else slurm_job(folder),
+            job=known.job if known.started_s == started_s else _job(folder),
             started_s=started_s,
             command=_command_line(folder) if self._commands else None,
         )
+
+
+def _job(folder: Path) -> str | None:
+    """Where Slurm runs in pods, its job says more than the pod."""
+    return slurm_job(folder) or pod_name(read_bytes(folder / "mountinfo"))
 
 
 def _command_line(folder: Path) -> str | None:

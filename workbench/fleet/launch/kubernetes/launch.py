@@ -144,6 +144,7 @@ class Kubernetes(Launch):
                 raise InputError(f"The pod is not valid ({error}): check --image and --pod-patch.") from None
             return {each.node.metadata.name: _failed(each.node.metadata.name, error.with_remedy) for each in agents}
         self._has_jobs = True
+        self._notify(f"Starting a pod on each node, in the namespace {self._kubectl.namespace}.")
         watch = PodWatch(api, self._selector)
         tasks = [asyncio.create_task(self._start_one(api, watch, agent, config)) for agent in agents]
         while waiting := (await asyncio.wait(tasks, timeout=_PROGRESS_EVERY_S))[1]:
