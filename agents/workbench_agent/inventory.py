@@ -4,9 +4,11 @@ import os
 import platform
 import re
 import socket
+import subprocess
+import sys
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
@@ -34,12 +36,7 @@ def describe_node(*, sysfs: Path, interval_s: float) -> Node:
         rdma_devices=rdma_devices(sysfs),
         rdma_active_ports=active_rdma_ports(sysfs),
         locked_memory_limit_bytes=locked_memory_limit_bytes(),
-        cuda=_torch_cuda(),
-        nccl=_version("nvidia-nccl-cu13") or _version("nvidia-nccl-cu12"),
-        torch=_version("torch"),
-        torchvision=_version("torchvision"),
-        transformers=_version("transformers"),
-        timm=_version("timm"),
+        **_package_versions(),
         python=platform.python_version(),
         version=VERSION,
         env=tuple(one_line(f"{k}={v}") for k, v in sorted(settings.items()) if k.startswith(("NCCL_", "CUDA_"))),
@@ -63,17 +60,10 @@ def with_hardware(node: Node, hardware: Hardware, *, cpu_slots: int) -> Node:
     )
 
 
-def _version(package: str) -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-    return None
-
-
-def _torch_cuda() -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        path = Path(str(metadata.distribution("torch").locate_file("torch/version.py")))
-        return _search(path, r"(?m)^cuda\b.*= '([\d.]+)'")
-    return None
+def _package_versions() -> dict[str, Any]:
+    command = [sys.executable, "-P", "-m", "workbench_agent.package_versions"]
+    output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+    return msgspec.json.decode(output.splitlines()[-1], type=dict[str, str | None])
 
 
 def _operating_system() -> str:

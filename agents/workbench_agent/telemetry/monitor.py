@@ -24,6 +24,7 @@ from workbench_agent.telemetry.visibility import mark_usable
 
 BASELINE_S = 0.1  # CPU time is counted in steps of 10 ms
 GRACE_S = 0.2  # a round waits this long for its GPUs; a later answer is emitted alone
+GATHER_S = 0.03  # healthy GPUs have all answered by then, so one wake-up takes the answers of all
 SLOW_START_S = 3.0  # from then on the host is sampled without waiting for the driver
 DIAGNOSTICS_ROUNDS = 30
 PORT_ROUNDS = 15
@@ -173,6 +174,8 @@ class Monitor:
     def _sample_gpus(self, supervisor: SamplerSupervisor, *, diagnostics: bool) -> None:
         supervisor.ask(diagnostics=diagnostics)
         deadline_s = time.monotonic() + min(GRACE_S, self._options.interval_s / 2)
+        if self._tracker.rows:
+            time.sleep(min(GATHER_S, self._options.interval_s / 4))
         while not self._tracker.answered and not self._closing and time.monotonic() < deadline_s:
             supervisor.listen(deadline_s)
         supervisor.listen(0)  # if it was this process that was held up, the answers are waiting
