@@ -99,8 +99,6 @@ def test_each_refusal_is_named_and_the_other_nodes_go_on(bench, cluster):
     no_role = health(nodes=("--nodes", f"{FIRST},gpu-9"), user="stranger")
     misspelt = health(spec={"hostNetwrok": True})
 
-    assert "the image cannot be pulled (" in reasons(no_image, FIRST)
-    assert "connection refused" in reasons(no_image, FIRST)
     passed, refused = sorted(NODES, key=lambda node: reasons(quota, node))
     assert "a quota refused its pod (exceeded quota: one" in reasons(quota, refused)
     assert (quota.code, quota.report["nodes"][passed]["reasons"]) == (3, [])
@@ -111,19 +109,19 @@ def test_each_refusal_is_named_and_the_other_nodes_go_on(bench, cluster):
     assert 'cannot create resource "jobs"' in reasons(no_role, FIRST)
     assert "no node of this name" in reasons(no_role, "gpu-9")
     assert_refused(misspelt.finish(), 2, "hostNetwrok", "--pod-patch")
-    assert cluster.leftovers() == []
 
-
-def test_busy_gpus_and_a_taint_are_named(bench, cluster):
+    # These change the nodes, so they come last, while the pull is still being tried.
     cluster.offer(FIRST, {GPU: "8"})
-    cluster.create(pod("trainer", FIRST, {"resources": {"limits": {GPU: 1}}}))
+    cluster.create(pod("trainer", FIRST, {"resources": {"limits": {GPU: 1}}}, terminationGracePeriodSeconds=0))
     cluster.kubectl(f"taint node {SECOND} team=vision:NoSchedule")
-    refused = cluster.launch(bench, "health", *BOTH, "--json", spec=with_python())
+    refused = health(nodes=BOTH, spec=with_python())
     tolerant = with_python(tolerations=[{"key": "team", "operator": "Exists"}])
     listed = cluster.launch(bench, "health", *BOTH, "--format", "nodes", spec=tolerant)
     assert "its GPUs are busy (Insufficient nvidia.com/gpu)" in reasons(refused, FIRST)
     assert "does not tolerate (team=vision:NoSchedule)" in reasons(refused, SECOND)
     assert (listed.finish().code, listed.stdout) == (3, f"{FIRST}\n")
+    assert "the image cannot be pulled (" in reasons(no_image, FIRST)
+    assert "connection refused" in reasons(no_image, FIRST)
     assert cluster.leftovers() == ["pod/trainer"]
 
 
@@ -148,7 +146,9 @@ def test_nothing_is_left_after_ctrl_c_or_kill(bench, cluster):
     wait_for(lambda: not any(map(alive, helpers)), "kubectl to end")
 
 
-def test_the_daemonset_watches_and_an_agent_that_gets_no_key_ends(bench, cluster):
+def test_the_daemonset_a_pod_without_its_gpus_and_an_agent_without_its_key(bench, cluster):
+    cluster.offer(SECOND, {GPU: "8"})
+    no_gpus = cluster.launch(bench, "health", "--nodes", SECOND, "--json", spec=with_python())
     managed = ["workbench-agent", "--managed"]
     cluster.create(
         pod("forgotten", SECOND, {"command": [*managed, "--key-wait=1"], "stdin": True}),
@@ -184,3 +184,4 @@ def test_the_daemonset_watches_and_an_agent_that_gets_no_key_ends(bench, cluster
         return FIRST in health.report["nodes"]
 
     wait_for(watched, "the DaemonSet's agent")
+    assert "Its pod can use 0 of the 8 GPUs" in no_gpus.finish().stderr

@@ -10,13 +10,16 @@ import pytest
 from tests.harness import ROOT, assert_refused, free_port, shared
 from tests.kubernetes.cluster_main import KUBERNETES, kubeconfig
 from tests.standin.sysfs import write
+from workbench.cli.connection import Target
 from workbench.fleet.allocation import allocation_alert
 from workbench.fleet.connect import NOWHERE, Endpoint
 from workbench.fleet.launch.kubernetes import manifests
 from workbench.fleet.launch.kubernetes.causes import obstacle
 from workbench.fleet.launch.kubernetes.kubectl import Kubectl
 from workbench.fleet.launch.kubernetes.objects import ClusterEvent, ClusterNode, Metadata, PodStatus, Taint
+from workbench.protocol.errors import InputError
 from workbench.protocol.events import Device, Gpu, Node
+from workbench.protocol.keys import create_key
 from workbench.suite.reading import read_mapping
 from workbench_agent.telemetry.pods import pod_name
 from workbench_agent.telemetry.processes import HOST_NAMESPACE, ProcessTable
@@ -83,7 +86,7 @@ def test_a_pod_with_fewer_gpus_than_its_node_is_an_error(cluster_node, on_bus, u
     endpoint = Endpoint("gpu-1", NOWHERE, pod="pod", allocated_gpus=count, has_whole_node=has_whole_node)
     devices = [Device(gpu=index, usable=True) for index in range(usable)]
     welcome = SimpleNamespace(node=Node(status="up", pci_gpu_count=on_bus), details=devices)
-    alert = allocation_alert("gpu-1", endpoint, welcome)
+    alert = allocation_alert(endpoint, welcome)
     assert alert is None if lack is None else (alert.level, lack in alert.message) == ("error", True)
 
 
@@ -131,14 +134,25 @@ def test_a_process_goes_by_its_pods_name_or_else_its_uid(tmp_path):
     assert pod_name(mountinfo, tmp_path) == "trainer-3"
 
 
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"launch": "kubernetes", "nodes": "a"}, "add --image"),
+        ({"launch": "kubernetes", "image": "x"}, "--nodes or --selector"),
+        ({"launch": "kubernetes", "image": "x", "nodes": "a", "selector": "b"}, "--nodes or --selector"),
+        ({"selector": "a"}, "need --launch kubernetes"),
+    ],
+)
+def test_options_that_do_not_go_together_are_refused(options, remedy):
+    with pytest.raises(InputError, match=remedy):
+        Target(**options)
+
+
 def test_bad_input_and_an_absent_cluster_are_named(bench, kubectl_env):
-    bench.agent("makes the key")
+    create_key(bench.folder / "config/workbench/cluster.key")
     launch = ("health", "--launch", "kubernetes", "--image", "x")
     (bench.folder / "empty").touch()
     cases = [
-        (launch[:3], {}, 2, "add --image"),
-        (launch, {}, 2, "--nodes or --selector"),
-        (("health", "--selector", "a"), {}, 2, "need --launch kubernetes"),
         ((*launch, "--nodes", "a"), {"PATH": str(bench.folder)}, 2, "needs kubectl"),
         ((*launch, "--nodes", "a"), {"KUBECONFIG": "empty"}, 2, "no current context"),
         ((*launch, "--nodes", "a", "--namespace", "../x"), {}, 2, "not a namespace's name"),

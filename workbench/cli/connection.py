@@ -108,8 +108,9 @@ def connected(
             endpoints = [Endpoint(address.label, address) for address in addresses]
         fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions, window=window)))
         fleet.connect()
-        for alert in fleet.check_allocation():
-            print_stderr(f"{alert.node}: {alert.message}")
+        for link in fleet.links:
+            if link.lacks_gpus:
+                print_stderr(f"{link.name}: {link.lacks_gpus.message}")
         yield fleet
         if target.launch and not fleet.left_running:
             fleet.dismiss()

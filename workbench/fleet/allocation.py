@@ -3,10 +3,9 @@
 from workbench.fleet.connect import Endpoint
 from workbench.protocol.events import Alert, Device, Level
 from workbench.protocol.messages import Welcome
-from workbench.protocol.steady_clock import steady_time
 
 
-def allocation_alert(node: str, endpoint: Endpoint, welcome: Welcome) -> Alert | None:
+def allocation_alert(endpoint: Endpoint, welcome: Welcome) -> Alert | None:
     """For a pod it is an error: Kubernetes withholds a GPU that it finds unhealthy, and the others would pass."""
     usable = sum(isinstance(each, Device) and each.usable for each in welcome.details)
     on_bus = welcome.node.pci_gpu_count if endpoint.has_whole_node else None
@@ -24,4 +23,4 @@ def allocation_alert(node: str, endpoint: Endpoint, welcome: Welcome) -> Alert |
             f"Its agent can use {usable} of the {expected} GPUs that the Slurm job has there: "
             "check CUDA_VISIBLE_DEVICES, --agent-command and `workbench doctor`."
         )
-    return Alert(time=round(steady_time(), 3), node=node, message=message, code="allocation", level=level)
+    return Alert(message=message, code="allocation", level=level)

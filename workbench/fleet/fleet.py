@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from workbench.fleet.allocation import allocation_alert
 from workbench.fleet.connect import Endpoint
 from workbench.fleet.link import Link, LinkContext
 from workbench.fleet.recall import Window
 from workbench.fleet.stream import Position
 from workbench.protocol.errors import LinkError
-from workbench.protocol.events import Alert, Benchmark, Event, Gpu, JobEvent, Run
+from workbench.protocol.events import Benchmark, Event, Gpu, JobEvent, Run
 from workbench.protocol.keys import ClusterKey
 from workbench.protocol.messages import Dismiss
 from workbench.protocol.sockets import PROBES_AT_ONCE, open_context
@@ -74,13 +73,6 @@ class Fleet:
         if causes:
             more = f". And {len(causes) - 8} more" if len(causes) > 8 else ""
             raise LinkError(f"Cannot use {'. Nor '.join(causes[:8])}{more}.")
-
-    def check_allocation(self) -> list[Alert]:
-        """Name the agents that can use fewer GPUs than their Slurm job or pod should have. It is recorded too."""
-        found = (allocation_alert(link.name, link.endpoint, link.welcome) for link in self.links if link.welcome)
-        alerts = [alert for alert in found if alert]
-        self._shared.events += alerts
-        return alerts
 
     def poll(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> list[Event]:
         """`pause` is called before each node is read."""

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 import zmq
 
+from workbench.fleet.allocation import allocation_alert
 from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.connect import Endpoint, Problem, dial, probe
 from workbench.fleet.recall import Window
@@ -54,6 +55,7 @@ class Link:
         self.status: Literal["connecting", "up", "stale", "down"] = "connecting"
         self.problem: Problem | None = None
         self.welcome: Welcome | None = None
+        self.lacks_gpus: Alert | None = None
         self.ip: str | None = None
         self.heard = time.monotonic()
         self.running: tuple[str, ...] | None = None  # the agent's jobs, once we have read all that it has said
@@ -175,6 +177,9 @@ class Link:
                 self.status = "up"
             if inventory:
                 self._stamps.next(inventory[0].time)
+            self.lacks_gpus = allocation_alert(self.endpoint, welcome)
+            if self.lacks_gpus:
+                self._emit(self.lacks_gpus)
             self._calls.refuse_all("it was restarted")
         self._on_answer()
 
