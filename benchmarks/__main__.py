@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hardware, kubernetes, lightness, opening, overhead, recordings, scale, standing_agent
+from benchmarks import hardware, kubernetes, lightness, llm, opening, overhead, recordings, scale, standing_agent
 from tests.harness import Bench
 
 _ALL = (
@@ -18,6 +18,7 @@ _ALL = (
     *(opening.large_run, opening.long_watch, opening.quitting),
     *(standing_agent.agent, standing_agent.history),
     kubernetes.pods,
+    *(llm.llm, llm.llm_cpu),
 )
 
 

@@ -25,15 +25,15 @@ from workbench_agent.worker import device, stop_signal
 from workbench_agent.worker.context import WorkerContext
 from workbench_agent.worker.memory import check
 
-# Options that only say how often the same work is repeated. Every model, batch and buffer keeps its full size.
+# Options that only say how often the same work is repeated. Every layer, batch and buffer keeps its full size.
 FEWER_REPEATS = {
     "collectives": {"iters": 1, "warmup_iters": 0},
     "mimic": {"iters": 1, "warmup_iters": 1},
     "ticks": {"ticks": 2, "window": 2, "repeat": 1},
     "accelerate_opt": {"max_train_steps": 3},
     "torchvision": {"epochs": 1, "no_stdout": True},
-    "llm": {"gradient_accumulation_steps": 1},
-    "llama": {"new_tokens": 2},
+    "llm": {"gradient_accumulation_steps": 1, "layers": 2},
+    "llama": {"new_tokens": 2, "layers": 2},
     "flops": {"number": 1},
     "stargan": {"n_critic": 1},
     "gemm": {"seconds": 0.001, "warmup_seconds": 0.001},

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.llm_targets import EAGER
 from tests.gpu.visit_archive import write_archive
 from tests.gpu.visit_summary import summary
 from tests.gpu.wheels import ROOT, checkout_environment
@@ -21,10 +22,13 @@ from tests.gpu.wheels import ROOT, checkout_environment
 LIMIT_S = 510
 # The share of the limit by which each step must have ended. What one does not use is left to the next.
 ENDS_BY = {"smi": 0.07, "health": 0.11, "accept": 0.47, "bare": 0.52, "quick": 0.71, "ticks": 0.83, "workloads": 1.0}
+# A second visit, since these need nearly as long as all the others.
+LLM_ENDS_BY = {"llm": 0.7, "llm-eager": 1.0}
+STEPS = ENDS_BY | LLM_ENDS_BY
 # The entry that takes a few steps of each workload. `transfer` and others are in `accept` too, which may be cut short.
 _MILABENCH = "tests/milabench_2026.yaml"
 FEW_STEPS = {
-    "llm": (_MILABENCH, "llm-lora-single"),
+    "llm": ("llm", "train-gpu"),
     "llama": ("llm", "generate-1"),
     "diffusion": (_MILABENCH, "diffusion-single"),
     "accelerate_opt": ("ao476", "opt-1_3b"),
@@ -111,7 +115,7 @@ class Visit:
 
     def run(self):
         """Each step has the machine to itself, but for the last. Returns the summary."""
-        for name, share in ENDS_BY.items():
+        for name, share in STEPS.items():
             if name in self._arguments.steps:
                 self._run_together(self._steps_of(name), self._began + share * self._arguments.limit)
         return self.save()
@@ -122,7 +126,7 @@ class Visit:
         if self._arguments.cpu_slots:
             text = "A rehearsal on CPU slots: no figure is a GPU's.\n" + text
         (self._folder / "summary.txt").write_text(text)
-        write_archive(self._folder, self._arguments.out, ("summary", "nvidia-smi", *ENDS_BY))
+        write_archive(self._folder, self._arguments.out, ("summary", "nvidia-smi", *STEPS))
         self._saved_at = time.monotonic()
         return text
 
@@ -139,8 +143,10 @@ class Visit:
                 started = (line for line in self._lines_of("accept") if line["kind"] == "job" and line["config"])
                 options = {line["bench"]: json.loads(line["config"]) for line in started}
                 return [Step(name, [sys.executable, "-m", "tests.gpu.bare", json.dumps(options)])] if options else []
-            case "quick" | "ticks":
+            case "quick" | "ticks" | "llm":
                 return [self._workbench(name, "run", name, *self._slots())]
+            case "llm-eager":
+                return [self._workbench(name, "run", "llm", *EAGER, *self._slots())]
         return [
             self._workbench(
                 f"workload-{workload}",
@@ -183,14 +189,14 @@ class Visit:
 def _parse():
     parser = argparse.ArgumentParser(prog="python3 -m tests.gpu.visit", description=__doc__.partition("\n")[0])
     add, cores = parser.add_argument, len(os.sched_getaffinity(0))
-    add("steps", nargs="*", metavar="STEP", help=f"any of {', '.join(ENDS_BY)}; all by default")
+    add("steps", nargs="*", metavar="STEP", help=f"any of {', '.join(STEPS)}; by default, all but the last two")
     add("--out", type=Path, default=ROOT / "gpu-check" / "visit.zip", help="the archive")
     add("--limit", type=float, default=LIMIT_S, metavar="SECONDS", help=f"for the whole visit ({LIMIT_S})")
     add("--at-once", type=int, default=min(8, max(1, cores // _CORES_FOR_EACH)), metavar="N", help="workload checks")
     add("--cpu-slots", type=int, metavar="N", help="rehearse on this many CPU slots")
     arguments = parser.parse_args()
-    for step in set(arguments.steps) - set(ENDS_BY):
-        parser.error(f"there is no step {step!r}; the steps are {', '.join(ENDS_BY)}")
+    for step in set(arguments.steps) - set(STEPS):
+        parser.error(f"there is no step {step!r}; the steps are {', '.join(STEPS)}")
     if arguments.at_once < 1 or arguments.out.is_dir():
         parser.error("--at-once must be 1 or more, and --out must name a file")
     arguments.steps = arguments.steps or list(ENDS_BY)

@@ -3,6 +3,8 @@
 import statistics
 from collections import defaultdict
 
+from benchmarks.llm_targets import target_figures
+
 _HEADINGS = ("step", "benchmark", "figure", "value", "unit", "reference", "share", "bare loop", "share")
 _TEXT_COLUMNS = (0, 1, 2, 4)
 
@@ -26,7 +28,16 @@ def summary(steps, bare):
                     *_beside(value, loop),
                 )
             )
-    return "\n".join([*lines, "", *_aligned([_HEADINGS, *rows])]) + "\n"
+    return "\n".join([*lines, "", *_aligned([_HEADINGS, *rows]), *_llm_targets(steps)]) + "\n"
+
+
+def _llm_targets(steps):
+    by_name = {step.name: step for step in steps if step.report}
+    if "llm" not in by_name:
+        return []
+    suite, eager = by_name["llm"], by_name.get("llm-eager")
+    figures = target_figures(suite.report, eager and eager.report, suite.seconds if suite.outcome == "passed" else None)
+    return ["", "| What | Figure | Baseline | Ratio | Target on an H100 | |", *(each.row() for each in figures)]
 
 
 def _figures(report):

@@ -15,7 +15,7 @@ def scaling_results(
     alike: dict[object, list[tuple[int, str, float]]] = defaultdict(list)
     for name, result in results.items():
         if result.ngpu and result.perf and not result.fail and (work := analyses[name].derived(_work)):
-            alike[work].append((result.ngpu, name, result.perf))
+            alike[work, result.unit].append((result.ngpu, name, result.perf))
     for same in alike.values():
         same.sort()
         base_ngpu, base, base_perf = same[0]

@@ -1,14 +1,15 @@
 """Models of Llama's architecture: their published shapes, and the arithmetic that follows from them."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import BatchedOptions, Count, Neutral, Whole
+from workbench.catalog.base import BatchedOptions, Count, MetricSpec, Neutral, Whole
 
 BF16_BYTES = 2
+COMPILE_TIME = MetricSpec("compile_s", "s", higher_is_better=False, compared=False)
 _SMOKE_VOCABULARY = 1024
 # What `auto` leaves for the allocator's slack, and for CUDA's and NCCL's own memory.
 _AUTO_SLACK = 1.1
@@ -89,6 +90,8 @@ Width: TypeAlias = Annotated[int, msgspec.Meta(ge=128, le=2**16, multiple_of=128
 
 class LanguageModelOptions(BatchedOptions, kw_only=True, frozen=True):
     model: ModelName
+    mode: Literal["eager", "compiled"] = "eager"
+    shrink_to_fit: Neutral[bool] = False  # a model that runs out of memory gives way to a smaller one
     batch_size: Count = 1
     layers: Count | None = None  # None is the model's own, here and below
     width: Width | None = None
@@ -109,6 +112,10 @@ class LanguageModelOptions(BatchedOptions, kw_only=True, frozen=True):
         """The model's name in results. One whose shape was changed must not pass for the published model."""
         return self.model if self.shape == SHAPES.get(self.model) else f"{self.model}-resized"
 
+    @property
+    def metric_labels(self) -> dict[str, Any]:
+        return {"model": self.label, "mode": self.mode}
+
     def bytes_on_one_gpu(self) -> int:
         """A generous count of the job's tensors, by arithmetic, since the scheduler has no torch."""
         raise NotImplementedError
@@ -120,13 +127,16 @@ class LanguageModelOptions(BatchedOptions, kw_only=True, frozen=True):
         def fits(options: Self) -> bool:
             return options.bytes_on_one_gpu() * _AUTO_SLACK + _AUTO_FIXED_BYTES <= (gpu_bytes or 0)
 
-        return replace(self, model=self._largest_model(fits) or AUTO_MODELS[0])
+        return replace(self, model=self._largest_model(fits) or AUTO_MODELS[0], shrink_to_fit=True)
 
     def lower_memory_flag(self) -> str | None:
         if self.batch > 1:
             return super().lower_memory_flag()
-        smaller = self._largest_model(lambda options: options.shape.parameters < 0.75 * self.shape.parameters)
+        smaller = self.smaller_model()
         return f"--model={smaller}" if smaller else None
+
+    def smaller_model(self) -> ModelName | None:
+        return self._largest_model(lambda options: options.shape.parameters < 0.75 * self.shape.parameters)
 
     def _largest_model(self, accepts: Callable[[Self], bool]) -> ModelName | None:
         return next((name for name in reversed(AUTO_MODELS) if accepts(replace(self, model=name))), None)

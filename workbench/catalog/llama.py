@@ -1,12 +1,12 @@
 """Generating text with a language model."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from workbench.catalog.base import Count, MetricSpec
-from workbench.catalog.language_models import BF16_BYTES, LanguageModelOptions, ModelName
+from workbench.catalog.language_models import BF16_BYTES, COMPILE_TIME, LanguageModelOptions, ModelName
 from workbench.protocol.jobs import ObservationWindows
 
 
@@ -16,6 +16,10 @@ class LlamaOptions(LanguageModelOptions, kw_only=True, frozen=True):
     metrics: ClassVar[tuple[MetricSpec, ...]] = (
         MetricSpec("time_to_first_token_ms", "ms", higher_is_better=False, words="time to first token"),
         MetricSpec("time_between_tokens_ms", "ms", higher_is_better=False, words="time between tokens"),
+        MetricSpec("time_between_tokens_p99_ms", "ms", higher_is_better=False, words="p99 between tokens"),
+        MetricSpec("bandwidth_share", "%", compared=False),
+        MetricSpec("copy_gb_s", "GB/s", words="memory bandwidth"),
+        COMPILE_TIME,
     )
 
     model: ModelName = "llama2-7b"
@@ -34,6 +38,18 @@ class LlamaOptions(LanguageModelOptions, kw_only=True, frozen=True):
         """The keys and values of every layer, once the last token is there."""
         tokens = self.batch_size * (self.prompt_tokens + self.new_tokens)
         return BF16_BYTES * 2 * self.shape.layers * self.shape.kv_width * tokens
+
+    @property
+    def bytes_read_per_token(self) -> float:
+        """What a decoding step must read: the weights but for the embedding's table, and the cache at its mean size."""
+        shape = self.shape
+        table = 0 if shape.tied else shape.vocabulary * shape.width
+        filled = (self.prompt_tokens + self.new_tokens / 2) / (self.prompt_tokens + self.new_tokens)
+        return BF16_BYTES * (shape.parameters - table) + filled * self.cache_bytes
+
+    @property
+    def metric_labels(self) -> dict[str, Any]:
+        return super().metric_labels | {"batch": self.batch_size}
 
     def in_words(self) -> tuple[str, str]:
         return f"Generation, batch {self.batch_size}", self.label

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import msgspec
 from msgspec.structs import replace
 
-from workbench.catalog.base import Count, MetricSpec
-from workbench.catalog.language_models import BF16_BYTES, LanguageModelOptions
+from workbench.catalog.base import Count, MetricSpec, Whole
+from workbench.catalog.language_models import BF16_BYTES, COMPILE_TIME, LanguageModelOptions
 
 _RECIPES = {
     "lora_finetune_single_device.py": "lora",
@@ -27,11 +27,14 @@ class LlmOptions(LanguageModelOptions, kw_only=True, frozen=True):
     metrics: ClassVar[tuple[MetricSpec, ...]] = (
         MetricSpec("model_tflops", "TFLOP/s", words="arithmetic of each device"),
         MetricSpec("mfu", "%", words="MFU"),
+        MetricSpec("recomputed_layers", "layers", higher_is_better=False, compared=False),
+        COMPILE_TIME,
     )
 
     method: Literal["lora", "full"] = "full"
     lora_rank: Count = 8  # alpha is twice this
     gradient_accumulation_steps: Count = 1
+    recomputed_layers: Whole | None = None  # None is all in eager mode, and as few as fit in compiled mode
     sequence_length: Annotated[int, msgspec.Meta(ge=2, le=2**20, description="a whole number of 2 or more")] = 512
 
     @classmethod
@@ -53,6 +56,11 @@ class LlmOptions(LanguageModelOptions, kw_only=True, frozen=True):
     @property
     def adapter_rank(self) -> int | None:
         return self.lora_rank if self.method == "lora" else None
+
+    @property
+    def most_recomputed_layers(self) -> int:
+        layers = self.shape.layers
+        return layers if self.recomputed_layers is None else min(self.recomputed_layers, layers)
 
     @property
     def trained_parameters(self) -> int:

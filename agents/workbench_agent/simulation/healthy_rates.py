@@ -8,7 +8,6 @@ import msgspec
 from workbench.catalog import options_of
 from workbench.catalog.diffusion import DiffusionOptions
 from workbench.catalog.flops import FlopsOptions
-from workbench.catalog.language_models import BF16_BYTES
 from workbench.catalog.llama import LlamaOptions
 from workbench.catalog.llm import LlmOptions
 from workbench.protocol.events import Metric
@@ -52,22 +51,23 @@ def at_speed(metric: Metric, speed: float) -> Metric:
 
 def _training(options: LlmOptions) -> HealthyRate:
     tflops = _TRAINING_MFU * _PEAK_TFLOPS
-    metrics = _metrics(options, {"model_tflops": tflops, "mfu": 100 * _TRAINING_MFU}, f"model={options.label}")
+    metrics = _metrics(options, {"model_tflops": tflops, "mfu": 100 * _TRAINING_MFU})
     return HealthyRate(tflops * 1e12 / options.flops_per_token, "tokens/s", True, options.bytes_on_one_gpu(), metrics)
 
 
 def _generation(options: LlamaOptions) -> HealthyRate:
     shape = options.shape
-    reading_s = (BF16_BYTES * shape.parameters + 3 * options.cache_bytes) / _MEMORY_BYTES_S
-    between_s = max(reading_s, shape.layers * _LAUNCH_S_PER_LAYER)
+    reading_s = options.bytes_read_per_token / _MEMORY_BYTES_S
+    between_s = max(reading_s, shape.layers * _LAUNCH_S_PER_LAYER if options.mode == "eager" else 0)
     first_s = max(between_s, 2 * shape.parameters * options.batch_size * options.prompt_tokens / _PREFILL_FLOPS_S)
     values = {"time_to_first_token_ms": 1000 * first_s, "time_between_tokens_ms": 1000 * between_s}
-    metrics = _metrics(options, values, f"model={options.label}", f"batch={options.batch_size}")
+    metrics = _metrics(options, values)
     rate = options.counted_tokens / (first_s + (options.new_tokens - 1) * between_s)
     return HealthyRate(rate, "tokens/s", False, options.bytes_on_one_gpu(), metrics)
 
 
-def _metrics(options: LlmOptions | LlamaOptions, values: Mapping[str, float], *labels: str) -> tuple[Metric, ...]:
+def _metrics(options: LlmOptions | LlamaOptions, values: Mapping[str, float]) -> tuple[Metric, ...]:
+    labels = tuple(f"{name}={value}" for name, value in options.metric_labels.items())
     return tuple(
         Metric(
             metric=spec.name,
@@ -77,4 +77,5 @@ def _metrics(options: LlmOptions | LlamaOptions, values: Mapping[str, float], *l
             labels=labels,
         )
         for spec in options.metrics
+        if spec.name in values
     )

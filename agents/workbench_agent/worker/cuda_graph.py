@@ -7,7 +7,9 @@ from collections.abc import Callable
 import torch
 
 
-def warm_up_and_capture(work: Callable[[], None], before_capture: Callable[[], None]) -> Callable[[], None]:
+def warm_up_and_capture(
+    work: Callable[[], None], before_capture: Callable[[], None] = lambda: None
+) -> Callable[[], None]:
     """Does `work` once, so that what it sets up lazily exists. The capture that follows runs nothing."""
     stream = _side_stream()
     stream.wait_stream(torch.cuda.current_stream())

@@ -21,6 +21,7 @@ from workbench.protocol.events import Metric, Note, Rate
 from workbench.protocol.jobs import ObservationWindows
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
+from workbench_agent.worker import stopwatch
 from workbench_agent.workloads.llm import generation, training
 from workbench_agent.workloads.llm.model import NextTokenLoss, build_llama, materialize
 
@@ -90,13 +91,13 @@ def test_lora_changes_the_adapters_alone_and_full_training_every_matrix(inline, 
 
 def test_our_loop_over_the_layers_gives_the_librarys_loss():
     llama, tokens = small_llama().float(), torch.randint(1024, (2, 33))
-    assert NextTokenLoss(llama)(tokens).item() == pytest.approx(llama(tokens, labels=tokens).loss.item(), rel=1e-6)
+    assert NextTokenLoss(llama, 2)(tokens).item() == pytest.approx(llama(tokens, labels=tokens).loss.item(), rel=1e-6)
 
 
 @pytest.mark.parametrize("method", ["full", "lora"])
 def test_the_flop_count_is_that_of_torchs_counter_at_full_size(method):
     options = LlmOptions(model="llama-3.1-8b", method=method, sequence_length=2048, layers=3)
-    model = NextTokenLoss(build_llama(options.shape, options.adapter_rank), recompute=False)
+    model = NextTokenLoss(build_llama(options.shape, options.adapter_rank), recomputed_layers=0)
     # So that the first layer finds its input's gradient, as the other 31 do.
     model.llama.model.embed_tokens.requires_grad_()
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
@@ -106,10 +107,10 @@ def test_the_flop_count_is_that_of_torchs_counter_at_full_size(method):
 
 @pytest.mark.parametrize(("gpu", "peak_tflops"), [(H100, 989), (FakeGpu("NVIDIA X9", 2**36, (9, 0)), None)])
 def test_mfu_is_given_only_where_the_peak_is_known(gpu, peak_tflops):
-    entry = {"definition": "llm", "argv": {"--model": "llama-3.1-8b", "--layers": 1}, "plan": {"method": "njobs"}}
+    entry = {"definition": "llm", "argv": {"--model": "llama-3.1-8b", "--layers": 2}, "plan": {"method": "njobs"}}
     events = run_on_fake_gpu(shortened(next(gpu_jobs(suite_of("x", entry)))), gpu=gpu)
     [rate] = (event for event in events if isinstance(event, Rate))
-    tflops = rate.rate / 2 * LlmOptions(model="llama-3.1-8b", layers=1).flops_per_token / 1e12  # on each of two GPUs
+    tflops = rate.rate / 2 * LlmOptions(model="llama-3.1-8b", layers=2).flops_per_token / 1e12  # on each of two GPUs
     wanted = {"model_tflops": tflops} | ({"mfu": 100 * tflops / peak_tflops} if peak_tflops else {})
     assert {event.metric: event.value for event in events if isinstance(event, Metric)} == pytest.approx(wanted)
     assert any("no MFU" in event.message for event in events if isinstance(event, Note)) == (not peak_tflops)
@@ -125,15 +126,23 @@ def test_generation_feeds_one_token_at_a_time_and_gives_what_the_whole_text_woul
         text = torch.cat([text, token], dim=1)
 
 
-def test_generation_reports_both_latencies(inline, monkeypatch):
-    clock = itertools.accumulate(itertools.cycle([7, 0.5, *[0.01] * 7]))  # a request, and then its eight tokens
-    monkeypatch.setattr(generation, "time", type("Clock", (), {"perf_counter": clock.__next__}))
-    windows = ObservationWindows(interval_steps=1, skip=1, stop=0)
-    done = inline(lambda job: generation.run(job, LlamaOptions().for_smoke()), definition="llama", windows=windows)
-    assert {event.metric: (round(event.value, 6), event.higher_is_better) for event in done.of(Metric)} == {
-        "time_to_first_token_ms": (500, False),
-        "time_between_tokens_ms": (10, False),
-    }
+def test_generation_reports_its_latencies_and_its_share_of_the_bandwidth(inline, monkeypatch):
+    clock = itertools.accumulate(itertools.cycle([7, 0.5, *[0.01] * 6, 0.08]))  # a request, and then its eight tokens
+    monkeypatch.setattr(stopwatch, "now", lambda _: float(next(clock)))
+    monkeypatch.setattr(generation, "_copy_bytes_s", lambda *_: 1e9)
+    options, windows = LlamaOptions().for_smoke(), ObservationWindows(interval_steps=1, skip=1, stop=0)
+    done = inline(lambda job: generation.run(job, options), definition="llama", windows=windows)
+    weights = parameters(build_llama(options.shape)) - 1024 * 128
+    cached = 2 * 2 * 64 * (16 + 4)  # layers, keys and values, their width, and the tokens halfway through
+    assert {event.metric: event.value for event in done.of(Metric)} == pytest.approx(
+        {
+            "time_to_first_token_ms": 500,
+            "time_between_tokens_ms": 20,
+            "time_between_tokens_p99_ms": 75.8,
+            "bandwidth_share": 100 * 2 * (weights + cached) / 0.02 / 1e9,
+            "copy_gb_s": 1,
+        }
+    )
     assert [rate.unit for rate in done.of(Rate)] == ["tokens/s"]
 
 

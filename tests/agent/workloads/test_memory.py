@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import io
+import itertools
 import statistics
 import subprocess
 import sys
@@ -17,15 +18,18 @@ from tests.fake_cuda.jobs import gpu_jobs, suite_of
 from tests.harness import shared
 from workbench.catalog import WORKLOADS
 from workbench.catalog.huggingface import HuggingfaceOptions
+from workbench.catalog.llm import LlmOptions
 from workbench.catalog.opt import OptOptions
 from workbench.protocol.jobs import EXIT_OUT_OF_MEMORY
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
 from workbench_agent.worker.context import OutOfMemory, WorkerContext
+from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.budget import MemoryBudget
 from workbench_agent.worker.memory.check import check_memory
-from workbench_agent.worker.memory.estimate import META, estimate_memory
+from workbench_agent.worker.memory.estimate import META, JobDevice, estimate_memory
 from workbench_agent.worker.memory.host_limit import HostMemoryLimit
+from workbench_agent.workloads.llm import training
 from workbench_agent.workloads.training import accelerate_opt, huggingface
 
 GIB = 2**30
@@ -86,6 +90,23 @@ def test_an_estimate_counts_what_backward_keeps_and_not_what_is_freed():
     footprint = estimate_memory(layers, lambda model: model(torch.empty(GIB, 8, device=META)).sum(), copies=4)
     assert footprint.model_bytes == 50 * 72 * 4 * 4
     assert 51 <= footprint.step_bytes / (32 * GIB) <= 54
+
+
+@pytest.mark.parametrize(("method", "recomputed"), [("lora", None), ("full", None), ("lora", 1)])
+def test_the_estimate_of_a_language_model_covers_what_its_steps_really_allocate(inline, method, recomputed):
+    sizes = {"layers": 4, "width": 128, "vocabulary": 1024, "batch_size": 8, "sequence_length": 64}
+    options = LlmOptions(model="llama-3.1-8b", method=method, recomputed_layers=recomputed, **sizes)
+
+    def train(job):
+        trainer = training.Trainer(options, TorchDevice(job), sharded=False)
+        for _ in range(2):
+            trainer.step()
+
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        inline(train)
+    changes = sorted((each.start_ns(), each.nbytes()) for each in profile.kineto_results.events() if each.nbytes())
+    peak_bytes = max(itertools.accumulate(change for _, change in changes))
+    assert 0.97 < sum(training.estimate(options, JobDevice(on_gpu=False, ranks=1))) / peak_bytes < 1.35
 
 
 def refusal(inline, budget, function):

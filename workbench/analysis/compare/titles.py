@@ -19,7 +19,7 @@ def titles(runs: Sequence[ComparedRun]) -> dict[str, Title]:
     found = {}
     for name in dict.fromkeys(name for run in runs for name in run.work.options):
         having = [run for run in runs if name in run.work.options and name in run.report.benchmarks]
-        worded = [words for run in having if (words := run.work.options[name].in_words())]
+        worded = [words for run in having if (words := _in_words(run, name))]
         works = {work for work, _ in worded}
         if len(works) == 1 and len(worded) == len(having):
             first = having[0]
@@ -36,6 +36,13 @@ def titles(runs: Sequence[ComparedRun]) -> dict[str, Title]:
         else Title(work=title.work, detail=f"{title.detail}, {name}", unit=title.unit, metrics=title.metrics)
         for name, title in found.items()
     }
+
+
+def _in_words(run: ComparedRun, bench: str) -> tuple[str, str] | None:
+    """A unit such as "tokens/s (eager)" says what ran in place of what was asked."""
+    words = run.work.options[bench].in_words()
+    ran_as = (run.report.benchmarks[bench].unit or "").partition(" (")[2].removesuffix(")")
+    return (words[0], f"{words[1]} run as {ran_as}") if words and ran_as else words
 
 
 def _extent(run: ComparedRun, bench: str) -> str:

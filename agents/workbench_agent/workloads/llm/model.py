@@ -1,5 +1,6 @@
 """Llama from transformers and LoRA from peft, built from a config, with random bf16 weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -59,29 +60,46 @@ def materialize(llama: Any, device: torch.device) -> None:
 class NextTokenLoss(nn.Module):
     """Runs the layers itself, since the library's loop waits for the device to look for packed texts."""
 
-    def __init__(self, llama: Any, *, recompute: bool = True) -> None:
+    def __init__(self, llama: Any, recomputed_layers: int) -> None:
         super().__init__()
         self.llama = llama
-        self._recompute = recompute
+        self.recomputed_layers = recomputed_layers  # the first ones keep only their input for the backward pass
+        self._head_loss: Callable[[Any, Tensor, Tensor], Tensor] = _chunked_loss
+
+    @property
+    def layers(self) -> Any:
+        return self.llama.model.layers
+
+    def compile_parts(self) -> None:
+        """The layers share one compiled graph. FSDP's hooks and the choice to recompute stay outside it."""
+        for layer in self.layers:
+            layer.forward = torch.compile(layer.forward, fullgraph=True, dynamic=False)
+        self._head_loss = torch.compile(_whole_loss, fullgraph=True, dynamic=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Each row is a sequence and one token more, since every position has the next one as its target."""
         body, inputs, targets = self.llama.model, tokens[:, :-1], tokens[:, 1:]
         hidden = body.embed_tokens(inputs)
         positions = body.rotary_emb(hidden, torch.arange(inputs.shape[1], device=tokens.device)[None])
-        for layer in body.layers:
-            if self._recompute:
+        for index, layer in enumerate(self.layers):
+            if index < self.recomputed_layers:
                 hidden = checkpoint(
                     layer, hidden, position_embeddings=positions, use_reentrant=False, preserve_rng_state=False
                 )
             else:
                 hidden = layer(hidden, position_embeddings=positions)
-        # In chunks, so that the fp32 logits and their gradient never exist for the whole batch at once.
-        chunks = zip(
-            body.norm(hidden).flatten(0, 1).chunk(_LOSS_CHUNKS), targets.flatten().chunk(_LOSS_CHUNKS), strict=True
-        )
-        losses = [
-            nn.functional.cross_entropy(self.llama.lm_head(states).float(), wanted, reduction="sum")
-            for states, wanted in chunks
-        ]
-        return torch.stack(losses).sum() / targets.numel()
+        return self._head_loss(self.llama, hidden.flatten(0, 1), targets.flatten())
+
+
+def _chunked_loss(llama: Any, hidden: Tensor, targets: Tensor) -> Tensor:
+    """In chunks, so that the fp32 logits and their gradient never exist for the whole batch at once."""
+    chunks = zip(llama.model.norm(hidden).chunk(_LOSS_CHUNKS), targets.chunk(_LOSS_CHUNKS), strict=True)
+    losses = [
+        nn.functional.cross_entropy(llama.lm_head(states).float(), wanted, reduction="sum") for states, wanted in chunks
+    ]
+    return torch.stack(losses).sum() / len(targets)
+
+
+def _whole_loss(llama: Any, hidden: Tensor, targets: Tensor) -> Tensor:
+    """For the compiler, which keeps the logits in bf16 and needs no chunks."""
+    return nn.functional.cross_entropy(llama.lm_head(llama.model.norm(hidden)).float(), targets)

@@ -1,11 +1,5 @@
 """The field model's window, arranged for torch.compile. It computes what `eager_window` does, to rounding."""
 
-import os
-import shutil
-import sysconfig
-from importlib.util import find_spec
-from pathlib import Path
-
 import torch
 from torch import Tensor, nn
 
@@ -14,22 +8,6 @@ from workbench_agent.workloads.ticks.field_model import DT, FieldModel
 
 # The compiler shapes its loops by the first size that it sees, which must not depend on where a sweep starts.
 _TYPICAL_STREAMS = 64
-
-
-def obstacle(device: TorchDevice) -> str | None:
-    """Why torch.compile cannot work on this node, with the remedy."""
-    if device.is_cuda:
-        if not find_spec("triton"):
-            return "torch.compile needs Triton on a GPU; install the triton package that this torch asks for"
-        if torch.cuda.get_device_capability(device.torch) < (7, 0):
-            return "torch.compile needs a GPU of compute capability 7.0 or more"
-        if not any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"])):
-            return "Triton needs a C compiler, and this node has none; install gcc, or name one in CC"
-    elif not shutil.which(compiler := os.environ.get("CXX", "g++")):
-        return f"torch.compile needs a C++ compiler, and this node has no {compiler}; install g++, or name one in CXX"
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        return "torch.compile needs Python's headers, and this node has none; install python3-dev"
-    return None
 
 
 class CompiledWindow:

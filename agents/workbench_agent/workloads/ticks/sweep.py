@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from workbench.catalog import TicksOptions
 from workbench.protocol.events import Note, Ticks
+from workbench_agent.worker.compiler import obstacle
 from workbench_agent.worker.context import Failure, Skip, WorkerContext
 from workbench_agent.worker.cuda_graph import held_mib
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.memory.peak import PeakRss, is_out_of_memory, release_freed
-from workbench_agent.workloads.ticks.compiled_field import CompiledWindow, obstacle
+from workbench_agent.workloads.ticks.compiled_field import CompiledWindow
 from workbench_agent.workloads.ticks.field_model import BYTE_VALUES, HIDDEN, eager_window
 from workbench_agent.workloads.ticks.trainer import StreamTrainer
 

@@ -71,7 +71,8 @@ def _bert(length: int | None, layers: int | None) -> Task:
 
 
 def _t5(length: int | None, layers: int | None) -> Task:
-    config = transformers.T5Config(num_layers=layers or 6)
+    # The original holds each attention matrix whole. Newer versions of transformers would use a fused kernel.
+    config = transformers.T5Config(num_layers=layers or 6, attn_implementation="eager")  # type: ignore[call-arg]
     config.decoder_start_token_id = 0
     return _language_task(transformers.T5ForConditionalGeneration(config), length or 1024)
 
