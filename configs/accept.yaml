@@ -1,6 +1,8 @@
 # Signs off a delivery: one test for each part, then two short trainings. About ten minutes on H100s.
 # `workbench accept` runs it. The tests that need no network come first, so a bad node is known before it has partners.
 
+_suite: {rules: accept}
+
 _defaults:
   max_duration: 420
   pin_numa: true

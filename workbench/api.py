@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, get_args
 
 import msgspec
 
-from workbench.analysis.checks.site.expectations import Expectation
+from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.compare.columns import MAX_RECORDINGS
 from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import Comparison, compare_runs

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from workbench.protocol.events import Alert, Device, Emit, Event, Gpu, JobStatus, Node
 from workbench.protocol.jobs import JobSpec
@@ -11,6 +12,7 @@ from workbench_agent.jobs.placement import Placement
 from workbench_agent.jobs.shaping import Shaper
 from workbench_agent.jobs.supervisor import JobSupervisor
 from workbench_agent.telemetry.monitor import Monitor, TelemetryOptions
+from workbench_agent.telemetry.pci import other_accelerators
 
 _STARTING = Alert(
     code="driver_starting",
@@ -21,12 +23,16 @@ _STARTING = Alert(
 class LocalMachine:
     simulated = False
 
-    def __init__(self, telemetry: TelemetryOptions, *, cpu_slots: int, shaping: str | None) -> None:
+    def __init__(self, telemetry: TelemetryOptions, *, cpu_slots: int | None, shaping: str | None) -> None:
         self.shaping = shaping
         self._shaper = None if shaping is None else Shaper(shaping)
         self._sysfs = telemetry.sysfs
-        self._cpu_slots = cpu_slots
-        self._node = describe_node(sysfs=telemetry.sysfs, interval_s=telemetry.interval_s)
+        self._cpu_slots = cpu_slots or 1
+        self._node = replace(
+            describe_node(sysfs=telemetry.sysfs, interval_s=telemetry.interval_s),
+            cpu_slots_given=cpu_slots is not None,
+            other_accelerators=other_accelerators(telemetry.sysfs),
+        )
         self._monitor = Monitor(telemetry, self._emit_samples, self.running)
         # Replaced, never changed, so that the sampling thread can read it without a lock.
         self._jobs: dict[str, JobSupervisor] = {}

@@ -50,7 +50,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     add("--key", metavar="FILE", type=Path, help="the cluster key (default: $WORKBENCH_KEY, else the config folder's)")
     add("--interval", metavar="SECONDS", type=float, default=1.0, help="time between samples (default: 1)")
     add("--watch-only", action="store_true", help="serve telemetry, and refuse to run anything")
-    add("--cpu-slots", metavar="N", type=int, default=1, help="devices that a node with no GPU has (default: 1)")
+    add("--cpu-slots", metavar="N", type=int, help="devices that a node with no GPU has (default: 1)")
     add("--allow-shaping", metavar="IFACE", help="let a suite's link_limit shape this interface with tc")
     add("--spool-mb", metavar="MB", type=float, default=64, help="events kept in memory (default: 64)")
     add("--history", metavar="DIR", type=Path, help="keep telemetry there too, so that --since outlasts a restart")
@@ -69,7 +69,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if not 0.05 <= args.interval <= 3600:
         parser.error("--interval must be from 0.05 to 3600 seconds")
-    if not 1 <= args.cpu_slots <= 256:
+    if args.cpu_slots is not None and not 1 <= args.cpu_slots <= 256:
         parser.error("--cpu-slots must be from 1 to 256")
     if not 0 < args.spool_mb <= 65536:
         parser.error("--spool-mb must be above 0 and at most 65536")

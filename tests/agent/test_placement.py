@@ -11,7 +11,7 @@ import pytest
 from tests.harness import wait_for
 from workbench.protocol.events import Device, Job, Log
 from workbench.protocol.jobs import GPU_CORES_VARIABLE, JobSpec, Rendezvous, WorkloadSpec
-from workbench.session.doctor import locked_memory_check
+from workbench.session.doctor import locked_memory_fault
 from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
 from workbench_agent import nccl_config
@@ -100,7 +100,7 @@ def test_a_worker_may_lock_as_much_memory_as_the_hard_limit_allows():
 
 
 def test_the_doctor_warns_of_a_containers_limit_and_not_of_a_logins():
-    assert [locked_memory_check(limit)[0] for limit in (8 * 2**20, 256 * 2**30, None)] == ["warning", "ok", "ok"]
+    assert [bool(locked_memory_fault(limit)) for limit in (8 * 2**20, 256 * 2**30, None)] == [True, False, False]
 
 
 def test_only_active_rdma_ports_are_counted(tmp_path):

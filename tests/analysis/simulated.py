@@ -16,13 +16,19 @@ from workbench_agent.simulation.fleet import SimulatedFleet
 PLAN = plan_run(load_suite("demo"))
 
 
-def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN):
+def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN, seen=None):
     now, state = [1000.0], state or State()
     fleet = SimulatedFleet(nodes, 8, 1.0, seed, clock=lambda: now[0])
     machines = {f"sim-{number}": machine for number, machine in enumerate(fleet.machines, 1)}
 
     def emitter(node):
-        return lambda events: state.apply(replace(e, time=now[0], node=node, simulated=True) for e in events)
+        def emit(events):
+            stamped = [replace(e, time=now[0], node=node, simulated=True) for e in events]
+            state.apply(stamped)
+            for event in stamped if seen else ():
+                seen(event)
+
+        return emit
 
     emitter(None)([replace(plan.run, nodes=tuple(machines)), *plan.benchmarks])
     for name, machine in machines.items():

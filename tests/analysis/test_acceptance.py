@@ -10,7 +10,7 @@ from tests.stories import START, folded, job, metric_job, opening
 from workbench.analysis.gates import findings_gate
 from workbench.analysis.report import build_report
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Benchmark, Device, Node, Port, Run
+from workbench.protocol.events import Benchmark, Device, Gpu, Node, Port, Run
 from workbench.reports.formats import render
 from workbench.scheduler.duration import expected_seconds
 from workbench.scheduler.run_plan import plan_run
@@ -143,8 +143,9 @@ def accepted(*events, config="{}"):
         for place, name in enumerate("xy")
     ]
     nodes = [Node(time=START, node=name, status="up", boot=name, gpu_count=2) for name in "ab"]
+    readings = [Gpu(time=START, node=name, gpu=0, status="ok") for name in "ab"]
     end = msgspec.structs.replace(run, time=START + 99, status="finished")
-    return build_report(folded([run, *entries, *nodes, *job("x", [9] * 6), *events, end]))
+    return build_report(folded([run, *entries, *nodes, *readings, *job("x", [9] * 6), *events, end]))
 
 
 ON_B = job("x", [9] * 6, nodes=("b",))
@@ -157,9 +158,9 @@ def devices(*usable):
 @pytest.mark.parametrize(
     ("events", "code", "words"),
     [
-        ([], "not_tested", "No test gave a figure"),
-        (job("x", [], nodes=("b",), status="skipped"), "not_tested", "No test gave a figure"),
-        ([*devices(False, False), *ON_B], "not_tested", "tested on its CPUs"),
+        ([], "not_checked", "gave no figure"),
+        (job("x", [], nodes=("b",), status="skipped"), "not_checked", "gave no figure"),
+        ([*devices(False, False), *ON_B], "not_checked", "tested on its CPUs"),
         ([Node(time=START, node="b", status="up", boot="c", gpu_count=0), *ON_B], "gpu_missing", "shows no GPU"),
     ],
 )
@@ -174,7 +175,7 @@ def test_a_node_whose_gpus_were_not_tested_does_not_pass(events, code, words):
 def test_a_pass_names_the_tests_and_gpus_that_were_left_out():
     report = accepted(*devices(True, False), *ON_B)
     assert report.verdict == "pass"
-    assert report.nodes["b"].unchecked[-2:] == ("GPUs that its agent may not use", "y")
+    assert {"GPUs that its agent may not use", "y"} <= set(report.nodes["b"].unchecked)
 
 
 def test_a_network_test_that_lacks_a_partner_does_not_ask_for_more_nodes():

@@ -14,7 +14,11 @@ from workbench.protocol.events import Collective, Device, Gpu, Node, Note, Rate,
 
 def found(events, *codes):
     findings = build_report(folded(events)).findings
-    return [(each.code, each.node, each.gpu) for each in findings if not codes or each.code in codes]
+    return [
+        (each.code, each.node, each.gpu)
+        for each in findings
+        if (each.code in codes if codes else each.code != "not_checked")
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 from tests.analysis.simulated import simulate
 from tests.stories import START, folded
 from workbench.analysis.report import build_report
-from workbench.analysis.unchecked import unchecked_hardware
 from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Node, Port, Run
 from workbench.protocol.xids import sxid_alert, xid_alert
 
@@ -36,7 +35,9 @@ def diagnostics(*each, gpu=0):
 
 
 def findings(*parts):
-    return build_report(folded(event for part in parts for event in part)).findings
+    """Of the faults that were seen. Most nodes here give too few readings to pass."""
+    every = build_report(folded(event for part in parts for event in part)).findings
+    return tuple(each for each in every if each.code != "not_checked")
 
 
 def found(*parts):
@@ -285,13 +286,14 @@ def test_only_health_minds_a_busy_gpu():
     health = [Run(time=START, run="r", status="running", suite="health", purpose="health")]
     assert findings(node(), holding(30_000)) == findings(health, node(), holding(30)) == ()
     [finding] = findings(health, node(), holding(30_000))
-    assert (finding.code, finding.severity, finding.action) == ("gpu_busy", "warning", "retest")
+    assert (finding.code, finding.severity, finding.action) == ("gpu_busy", "info", None)
     assert "python (process 7, user ana, Slurm job 41, 29.3 GiB)" in finding.message
 
 
 def test_what_could_not_be_read_is_listed():
     def unchecked(*parts):
-        return unchecked_hardware(folded(event for part in parts for event in part).nodes["a"])
+        listed = build_report(folded(event for part in parts for event in part)).nodes["a"].unchecked
+        return tuple(each for each in listed if each != "speed")
 
     assert unchecked(node(), samples({}), diagnostics({})) == ()
     assert unchecked(node(), samples({}), diagnostics({"nvlinks_up": 0, "nvlink_errors": None})) == ()

@@ -12,7 +12,7 @@ from tests.harness import shared
 from tests.stories import START, folded, job, metric_job, opening
 from workbench.analysis.report import build_report
 from workbench.analysis.stats.student_t import t_quantile
-from workbench.protocol.events import Benchmark, Collective, Mimic, Node, Rate, Ticks
+from workbench.protocol.events import Collective, Mimic, Node, Rate, Ticks
 from workbench.state.trace import Trace
 
 
@@ -28,7 +28,9 @@ def fleet(speeds, benchmarks=3, seed=0, noise=0.005):
 
 
 def named(events):
-    return {(each.code, each.node, each.gpu) for each in build_report(folded(events)).findings}
+    return {
+        (each.code, each.node, each.gpu) for each in build_report(folded(events)).findings if each.code != "not_checked"
+    }
 
 
 @pytest.mark.parametrize(("slow", "count"), [(1, 2), (2, 3), (5, 8), (7, 8), (31, 64), (32, 64), (60, 64)])
@@ -37,7 +39,7 @@ def test_a_slow_majority_of_gpus_is_named(slow, count):
     assert [(each.code, each.gpu, each.severity) for each in report.findings] == [
         ("slow_gpu", gpu, "error") for gpu in range(slow)
     ]
-    assert (report.verdict, report.nodes["a"].action, len(report.nodes["a"].causes)) == ("fail", "replace", 1)
+    assert (report.verdict, report.nodes["a"].action, len(report.nodes["a"].causes)) == ("fail", "retest", 1)
 
 
 @pytest.mark.parametrize(("slow", "count"), [(3, 4), (32, 64)])
@@ -184,13 +186,3 @@ def test_in_real_fleets_only_what_is_well_behind_is_named(name, slow_nodes):
 )
 def test_students_t_matches_the_tables(freedom, value):
     assert t_quantile(0.975, freedom) == pytest.approx(value, rel=1e-5)
-
-
-@pytest.mark.parametrize(("definition", "action"), [("llm", "replace"), ("llama", "retest")])
-def test_a_gpu_is_not_returned_on_the_evidence_of_work_that_waits_for_the_host(definition, action):
-    events = [
-        replace(each, definition=definition) if isinstance(each, Benchmark) else each for each in opening({"x": 1})
-    ]
-    for gpu in range(8):
-        events += job("x", [70 if gpu == 3 else 100] * 8, gpu=gpu)
-    assert [(each.gpu, each.action) for each in build_report(folded(events)).findings] == [(3, action)]

@@ -9,7 +9,7 @@ from tests.stories import folded, job, opening
 from workbench.analysis.compare.comparison import compare
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Benchmark, Job
-from workbench.reports import text
+from workbench.reports import formats
 
 
 def run(definition="llm", **benchmarks):
@@ -35,7 +35,7 @@ def test_the_same_work_on_more_devices_is_held_against_the_fewest():
         ("two", "one", pytest.approx(0.95)),
         ("four", "one", pytest.approx(0.8)),
     ]
-    assert "four one 1 to 4 80.0%" in " ".join(text.render(report).split())
+    assert "four one 1 to 4 80.0%" in " ".join(formats.render(report, "text").split())
 
 
 def test_a_workload_that_splits_one_batch_over_its_devices_has_none():

@@ -10,7 +10,8 @@ from tests.analysis.test_comparison import compared, fleet
 from tests.analysis.test_findings import pairwise
 from tests.harness import shared
 from tests.stories import START, folded, job, metric_job, opening
-from workbench.analysis.checks.site.expectations import Expectation, expectation_from
+from workbench.analysis.checks.site.expectation import Expectation
+from workbench.analysis.checks.site.known_good import expectation_from
 from workbench.analysis.gates import findings_gate, ratio_gate
 from workbench.analysis.node_names import fold_names
 from workbench.analysis.report import build_report

@@ -19,12 +19,12 @@ from workbench.analysis.compare.compared_run import ComparedRun
 from workbench.analysis.compare.comparison import compare_runs
 from workbench.analysis.compare.prices import read_prices
 from workbench.reports import comparison as comparison_formats
-from workbench.reports import page
 from workbench.reports import trend as trend_formats
+from workbench.reports.formats import render_page
 
 
 def text_of(comparison):
-    return page.render(comparison_formats.page_of(comparison), "text")
+    return render_page(comparison_formats.page_of(comparison), "text")
 
 
 def failures(xml):
@@ -126,8 +126,8 @@ def nasty(request):
 def test_names_stay_text_in_every_format(nasty):
     formats, result = nasty
     content = formats.page_of(result)
-    html = Parsed(page.render(content, "html"))
-    markdown = Parsed(MarkdownIt("commonmark", {"html": True}).enable("table").render(page.render(content, "md")))
+    html = Parsed(render_page(content, "html"))
+    markdown = Parsed(MarkdownIt("commonmark", {"html": True}).enable("table").render(render_page(content, "md")))
     assert ("circle" in html.tags, "code" in markdown.tags) == (True, True)  # the charts
     for parsed in (html, markdown):
         assert NAME in parsed.texts

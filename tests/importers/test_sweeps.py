@@ -14,8 +14,8 @@ from workbench.importers import import_events
 from workbench.protocol.errors import InputError
 from workbench.recording.blocks import blocks_of
 from workbench.recording.parquet import write_parquet
+from workbench.reports import formats, ticks_layout
 from workbench.reports import html as page
-from workbench.reports import text, ticks_layout
 
 MIMIC = json.dumps(
     {
@@ -154,7 +154,7 @@ def test_a_mangled_file_gives_a_result_or_our_own_error(tmp_path, data):
         events = import_events(tmp_path / "file")
         report = build_report(folded(events))
         assert report.status == "finished"
-        assert "imported from" in text.render(report)
+        assert "imported from" in formats.render(report, "text")
         if len(pieces) % 8 == 0:
             assert "</html>" in page.render(report)
             write_parquet(blocks_of(events), tmp_path / "x.parquet")

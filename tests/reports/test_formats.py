@@ -14,8 +14,8 @@ from tests.stories import START, folded, job, opening
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Alert
 from workbench.reports import csv as spreadsheet
+from workbench.reports import formats
 from workbench.reports import html as page
-from workbench.reports import markdown
 
 NAME = "=<img src=x onerror=\"document.title='run'\">|[a](http://b) *c* `d`"
 
@@ -43,7 +43,7 @@ def nasty():
 
 
 def test_names_and_logs_stay_text_in_markdown(nasty):
-    parsed = Parsed(MarkdownIt("commonmark", {"html": True}).enable("table").render(markdown.render(nasty)))
+    parsed = Parsed(MarkdownIt("commonmark", {"html": True}).enable("table").render(formats.render(nasty, "md")))
     assert set(parsed.tags) <= {"h1", "h2", "p", "strong", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
     assert NAME in parsed.texts
 

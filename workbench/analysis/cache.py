@@ -4,9 +4,11 @@ A large fleet's run has a hundred thousand jobs, and nearly all belong to benchm
 through once, and not for every frame.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from workbench.analysis.hardware import Hardware
 from workbench.analysis.jobs import JobResult, job_results_of
 from workbench.state.fold import State
 from workbench.state.jobs import BenchmarkJobs
@@ -14,42 +16,52 @@ from workbench.state.jobs import BenchmarkJobs
 Derived = TypeVar("Derived")
 
 
+@dataclass(eq=False)
 class BenchmarkAnalysis:
-    def __init__(self, bench: str, jobs: Sequence[JobResult], definition: str | None = None) -> None:
-        self.bench = bench
-        self.definition = definition  # None for a command or an import
-        self.jobs = jobs
-        self._derived: dict[object, Any] = {}
+    bench: str
+    definition: str | None = None  # None for a command or an import
+    jobs: Sequence[JobResult] = ()  # the last attempt at each, which its speed is taken from
+    superseded: Sequence[JobResult] = ()  # the earlier attempts, whose faults still count
+    hardware: Hardware = field(default_factory=Hardware)
+    _derived: dict[object, Any] = field(default_factory=dict)
 
-    def derived(self, work: Callable[..., Derived], *context: object) -> Derived:
-        """Caches `work(self, *context)`, which may depend only on these jobs and on the hardware's inventory."""
-        if work not in self._derived:
-            self._derived[work] = work(self, *context)
-        result: Derived = self._derived[work]
+    def derived(self, work: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        """Caches `work(self, *arguments)`."""
+        key = work, *arguments
+        if key not in self._derived:
+            self._derived[key] = work(self, *arguments)
+        result: Derived = self._derived[key]
         return result
 
 
 class AnalysisCache:
-    """Keeps each finished benchmark's analysis for as long as its jobs get no new event."""
+    """Keeps each finished benchmark's analysis until its jobs get a new event, or the hardware changes."""
 
-    def __init__(self, neighbour: "AnalysisCache | None" = None) -> None:
-        """The `neighbour` may have been shown some of the same benchmarks."""
-        self._neighbour = neighbour
-        self._finished: dict[str, tuple[BenchmarkJobs, object, BenchmarkAnalysis]] = {}
+    def __init__(self, shared_cache: "AnalysisCache | None" = None) -> None:
+        """Reuse finished analyses from `shared_cache`."""
+        self._caches = (self, shared_cache) if shared_cache else (self,)
+        self._hardware = Hardware()
+        self._finished: dict[str, tuple[BenchmarkJobs, int, BenchmarkAnalysis]] = {}
 
     def analyses(self, state: State, *, live: bool) -> dict[str, BenchmarkAnalysis]:
         """Only benchmarks with a job appear."""
+        if not state.bench_jobs:
+            return {}
+        hardware = Hardware.of(state)
+        self._hardware = next((cache._hardware for cache in self._caches if cache._hardware == hardware), hardware)
         every = (self._analysis(bench, state, live=live) for bench in sorted(state.bench_jobs))
         return {analysis.bench: analysis for analysis in every if analysis.jobs}
 
     def _analysis(self, bench: str, state: State, *, live: bool) -> BenchmarkAnalysis:
         bench_jobs = state.bench_jobs[bench]
-        version = bench_jobs.events, state.hardware_events
-        for cache in filter(None, (self, self._neighbour)):
-            if (finished := cache._finished.get(bench)) and finished[0] is bench_jobs and finished[1] == version:
-                return finished[2]
+        for cache in self._caches:
+            if bench in cache._finished:
+                jobs, events, analysis = cache._finished[bench]
+                if jobs is bench_jobs and events == bench_jobs.events and analysis.hardware is self._hardware:
+                    return analysis
         entry = state.benchmarks.get(bench)
-        analysis = BenchmarkAnalysis(bench, job_results_of(bench_jobs, live=live), entry.definition if entry else None)
-        if all(node_job.end for job in analysis.jobs for node_job in job.node_jobs):
-            self._finished[bench] = bench_jobs, version, analysis
+        last, superseded = job_results_of(bench_jobs, live=live)
+        analysis = BenchmarkAnalysis(bench, entry.definition if entry else None, last, superseded, self._hardware)
+        if all(node_job.end for job in last for node_job in job.node_jobs):
+            self._finished[bench] = bench_jobs, bench_jobs.events, analysis
         return analysis

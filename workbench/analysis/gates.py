@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from workbench.analysis.compare.comparison import Comparison
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.node_names import join_truncated
-from workbench.analysis.results import Code, Report
+from workbench.analysis.results import Cause, Code, Finding, Report
 
 _NEED_MEASUREMENTS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference", "wrong_results")
 
@@ -21,14 +21,17 @@ class GateResult(NamedTuple):
 
 
 def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
-    """`any` stands for everything that keeps a node from passing."""
-    found: list[str] = [
-        each.code for each in report.findings if each.code in codes or ("any" in codes and each.severity != "info")
-    ]
-    if "any" in codes and (report.failed or report.failed_nodes("job_failed")):
-        found.append("a job failed")
-    if "any" in codes and not found:  # such as an acceptance run that ended early
-        found += (cause.code for node in report.nodes.values() for cause in node.causes)
+    """`any` stands for everything that keeps a node from passing, short of a warning that it was not checked."""
+    found: list[str] = [each.code for each in report.findings if each.code in codes]
+    if "any" in codes:
+        faults: list[Finding | Cause] = [
+            *report.findings,
+            *(cause for node in report.nodes.values() for cause in node.causes),
+        ]
+        warned = (each.code for each in faults if each.severity == "warning" and each.code != "not_checked")
+        every = (*(each.code for each in faults if each.severity == "error"), *warned)
+        found += ("a job failed" if code == "job_failed" else code for code in every)
+        found += ["a job failed"] if report.failed else []
     if found:
         return GateResult("tripped", (f"--fail-on tripped: {', '.join(dict.fromkeys(found))}",))
     if reason := _why_not_judged(report, codes):
@@ -39,15 +42,25 @@ def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
     return GateResult("passed")
 
 
+def why_unseen(report: Report) -> str | None:
+    """Why no gate may pass on this report: a node gave no reading, or a stretch of the events is lost."""
+    unseen = {name: reason for name, node in report.nodes.items() if (reason := node.unseen)}
+    return f"{join_truncated(list(unseen))}: {next(iter(unseen.values())).rstrip('.')}" if unseen else None
+
+
 def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
-    unread = [name for name, node in report.nodes.items() if "GPU readings" in node.unchecked]
-    if codes and unread and not report.benchmarks:
-        return f"the GPUs of {join_truncated(unread)} gave no reading"
-    if "any" not in codes and not any(code in codes for code in _NEED_MEASUREMENTS):
+    if not codes:
         return None
+    unread = [name for name, node in report.nodes.items() if not report.benchmarks and node.lacks("gpu_answers")]
+    if unread:
+        return f"the GPUs of {join_truncated(unread)} gave no reading"
+    return (_why_no_results(report, codes) if _needs_results(codes) else None) or why_unseen(report)
+
+
+def _why_no_results(report: Report, codes: Collection[str]) -> str | None:
     if "any" in codes and not report.benchmarks:  # a watch, which the GPUs' own reports can judge
         return None if any(node.inventory.gpu_count for node in report.nodes.values()) else "no GPU was seen"
-    unmeasured = [name for name, node in report.nodes.items() if "speed" in node.unchecked]
+    unmeasured = [name for name, node in report.nodes.items() if node.lacks("speed")]
     if len(unmeasured) == len(report.nodes):
         return "nothing was measured"
     if unmeasured:
@@ -55,6 +68,10 @@ def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
     if crashed := report.failed_nodes("job_failed"):
         return f"a job failed on {join_truncated(crashed)}"
     return None
+
+
+def _needs_results(codes: Collection[str]) -> bool:
+    return any(code in codes for code in ("any", *_NEED_MEASUREMENTS))
 
 
 def is_drop(ratio: Ratio, least: float) -> bool:

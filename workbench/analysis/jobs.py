@@ -36,25 +36,26 @@ class JobResult(msgspec.Struct, frozen=True, gc=False):
 
 
 def job_results(state: State, *, live: bool) -> dict[str, list[JobResult]]:
-    """By benchmark, in a fixed order. Unless the run is `live`, a job that never ended was cut short."""
-    return {
-        bench: jobs
-        for bench in sorted(state.bench_jobs)
-        if (jobs := job_results_of(state.bench_jobs[bench], live=live))
-    }
+    """By benchmark, in a fixed order, the last attempt at each job."""
+    every = {bench: job_results_of(state.bench_jobs[bench], live=live)[0] for bench in sorted(state.bench_jobs)}
+    return {bench: jobs for bench, jobs in every.items() if jobs}
 
 
-def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> list[JobResult]:
-    latest: dict[str, tuple[int, str]] = {}
-    for job, node_jobs in bench_jobs.jobs.items():
-        # A resumed run repeats a job that was cut short, and only the last attempt stands.
-        if latest_status := next(
-            (node_job.latest_status for node_job in node_jobs.values() if node_job.latest_status), None
-        ):
-            first = latest_status.retry_of or job
-            latest[first] = max(latest.get(first, (0, "")), (latest_status.attempt or 1, job))
-    jobs = (latest[first][1] for first in sorted(latest))
-    return _mark_other_units([result for job in jobs if (result := _job_result(job, bench_jobs.jobs[job], live=live))])
+def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> tuple[list[JobResult], list[JobResult]]:
+    """The last attempt at each job, and the earlier ones. Unless the run is `live`, an open one was cut short."""
+    last: dict[str, tuple[int, JobResult]] = {}
+    superseded = []
+    for job, by_node in bench_jobs.jobs.items():
+        if result := _job_result(job, by_node, live=live):
+            status = result.leader.latest_status or next(
+                filter(None, (each.latest_status for each in result.node_jobs))
+            )
+            first, attempt = status.retry_of or job, (status.attempt or 1, result)
+            if other := last.get(first):
+                earlier, attempt = sorted((other, attempt), key=lambda each: (each[0], each[1].job))
+                superseded.append(earlier[1])
+            last[first] = attempt
+    return _mark_other_units([last[first][1] for first in sorted(last)]), sorted(superseded, key=lambda each: each.job)
 
 
 def _mark_other_units(jobs: list[JobResult]) -> list[JobResult]:

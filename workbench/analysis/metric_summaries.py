@@ -16,16 +16,11 @@ class MetricSummary:
     rows: tuple[MetricResult, ...]  # the worst first
     median: float
     reference: float | None  # the median of the rows' own
+    norm: float | None  # likewise
 
     @property
     def worst(self) -> MetricResult:
         return self.rows[0]
-
-    def share(self, row: MetricResult) -> float | None:
-        """Of its reference, or with none of the median. Under 1 is worse."""
-        norm = row.reference or self.median
-        better, worse = (row.value, norm) if row.higher_is_better else (norm, row.value)
-        return better / worse if better >= 0 and worse > 0 else None
 
 
 def metric_summaries(rows: Iterable[MetricResult]) -> list[MetricSummary]:
@@ -39,6 +34,7 @@ def metric_summaries(rows: Iterable[MetricResult]) -> list[MetricSummary]:
             tuple(sorted(same, key=lambda row: row.value, reverse=not higher_is_better)),
             statistics.median(row.value for row in same),
             statistics.median(known) if (known := [row.reference for row in same if row.reference]) else None,
+            statistics.median(known) if (known := [row.norm for row in same if row.norm]) else None,
         )
         for (bench, key, _, higher_is_better), same in grouped.items()
     ]

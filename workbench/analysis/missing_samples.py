@@ -1,7 +1,6 @@
 """Where a benchmark lacks the GPU samples that its peak memory and energy rest on."""
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.node_names import natural_sort_key
 from workbench.state.jobs import JobState
 
@@ -9,11 +8,12 @@ _LEAST_SHARE = 0.8
 _AT_THE_EDGES = 3  # samples that may fall just outside a job
 
 
-def nodes_missing_samples(analysis: BenchmarkAnalysis, context: FindingContext) -> tuple[str, ...]:
+def nodes_missing_samples(analysis: BenchmarkAnalysis) -> tuple[str, ...]:
     node_jobs = [node_job for job in analysis.jobs if job.counts for node_job in job.node_jobs]
     if not any(node_job.usage for node_job in node_jobs):  # It ran on CPUs, or has no such figures.
         return ()
-    intervals_s = {name: each.interval_s for name, each in context.inventories.items() if not each.cpu_slots}
+    known = analysis.hardware.nodes.items()
+    intervals_s = {name: node.inventory.interval_s for name, node in known if node.inventory and not node.on_cpu}
     nodes = {node_job.node for node_job in node_jobs if _lacks_samples(node_job, intervals_s.get(node_job.node))}
     return tuple(sorted(nodes, key=natural_sort_key))
 

@@ -29,6 +29,11 @@ def fold_names(names: Iterable[str]) -> str:
     return ",".join(_folded(prefix, numbers, suffix.strip("\0")) for (prefix, suffix), numbers in groups.items())
 
 
+def fold_numbers(numbers: Iterable[int]) -> str:
+    """Such as `0-3,7`."""
+    return _folded("", [str(number) for number in sorted(numbers)], "").strip("[]")
+
+
 def _folded(prefix: str, numbers: Sequence[str], suffix: str) -> str:
     if len(numbers) == 1:
         return prefix + numbers[0] + suffix

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.rows import CollectiveRow
-
-SLOW_SHARE = 0.77
+from workbench.analysis.peer_groups import SLOW_LINK_SHARE
+from workbench.analysis.results import MetricResult
 
 
 @dataclass(frozen=True)
@@ -15,35 +14,38 @@ class PairMatrix:
     bench: str
     op: str
     nodes: tuple[str, ...]
-    busbw_gb_s: dict[frozenset[str], float]  # each pair's peak
-    usual_gb_s: float
+    pairs: dict[frozenset[str], MetricResult]  # each one's bus bandwidth at its largest size
 
-    def between(self, first: str, second: str) -> float | None:
-        return self.busbw_gb_s.get(frozenset((first, second)))
+    def between(self, first: str, second: str) -> MetricResult | None:
+        return self.pairs.get(frozenset((first, second)))
 
-    def is_slow(self, busbw_gb_s: float) -> bool:
-        return busbw_gb_s < SLOW_SHARE * self.usual_gb_s
+    @property
+    def norm_gb_s(self) -> float | None:
+        return max((pair.norm for pair in self.pairs.values() if pair.norm), default=None)
 
     def worst(self, count: int) -> tuple[str, ...]:
         """The nodes of the slowest pairs, for a matrix too large to show whole."""
-        ranked = sorted(self.busbw_gb_s, key=self.busbw_gb_s.__getitem__)
+        ranked = sorted(self.pairs, key=lambda pair: self.pairs[pair].value)
         chosen = set(list(dict.fromkeys(node for pair in ranked for node in sorted(pair)))[:count])
         return tuple(node for node in self.nodes if node in chosen)
 
 
-def pair_matrices(rows: Iterable[CollectiveRow]) -> tuple[PairMatrix, ...]:
+def is_slow(pair: MetricResult) -> bool:
+    return pair.share is not None and pair.share < SLOW_LINK_SHARE
+
+
+def pair_matrices(rows: Iterable[MetricResult]) -> tuple[PairMatrix, ...]:
     """One for each benchmark and operation in which some node had several partners."""
-    peaks: dict[tuple[str, str], dict[frozenset[str], float]] = defaultdict(dict)
+    sweeps: dict[tuple[str, str], dict[frozenset[str], MetricResult]] = defaultdict(dict)
     for row in rows:
-        if len(row.nodes) == 2 and row.busbw_gb_s is not None:
-            own, pair = peaks[row.bench, row.op], frozenset(row.nodes)
-            own[pair] = max(own.get(pair, 0), row.busbw_gb_s)
+        if len(row.others) == 1 and row.metric == "busbw_gb_s" and row.source == "collective":
+            own, pair = sweeps[row.bench, row.labels["op"]], frozenset((row.node, *row.others))
+            own[pair] = max(own.get(pair, row), row, key=lambda each: each.value)
     found = []
-    for (bench, op), own in peaks.items():
+    for (bench, op), own in sweeps.items():
         nodes = tuple(sorted({node for pair in own for node in pair}, key=natural_sort_key))
         if 2 * len(own) > len(nodes):
-            # The upper quartile, since with few nodes most pairs include the bad one.
-            found.append(PairMatrix(bench, op, nodes, own, sorted(own.values(), reverse=True)[(len(own) - 1) // 4]))
+            found.append(PairMatrix(bench, op, nodes, own))
     return tuple(found)
 
 

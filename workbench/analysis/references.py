@@ -5,12 +5,12 @@ from functools import lru_cache
 
 import msgspec
 
+from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.measurements import Measurement
 from workbench.catalog import options_of
 from workbench.catalog.reference import GPU_MODELS, GpuModel, ReferenceFigure, find_model
 from workbench.protocol.events import Device
 from workbench.protocol.labels import key_matches
-from workbench.state.fold import State
 
 _FULL_COLLECTIVE_BYTES = 1 << 30
 _PCIE_LANE_GB_S = {3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
@@ -21,20 +21,19 @@ _POWER_TOLERANCE = 0.03
 class References:
     """A user's figures come before the shipped ones, and one of 0 withdraws the shipped one."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._own = _decode(state.run.reference if state.run else None)
+    def __init__(self, analysis: BenchmarkAnalysis) -> None:
+        self._definition, self._hardware = analysis.definition, analysis.hardware
+        self._own = _decode(self._hardware.run.reference if self._hardware.run else None)
         self._found: dict[tuple[object, ...], ReferenceFigure | None] = {}
 
     def of(self, measurement: Measurement) -> ReferenceFigure | None:
         if measurement.kind not in ("metric", "collective"):
             return None
-        node = self._state.nodes.get(measurement.node)
-        if node is None or len(measurement.nodes) > 1 or not self._at_full_size(measurement):
+        node = self._hardware.node(measurement.node)
+        if len(measurement.nodes) > 1 or node.on_cpu or not self._at_full_size(measurement):
             return None
-        gpu = node.gpus.get(measurement.gpu) if measurement.gpu is not None else next(iter(node.gpus.values()), None)
-        device = gpu.device if gpu else None
-        if device is None or device.mig or (node.inventory and node.inventory.cpu_slots):
+        device = node.devices.get(min(node.devices, default=0) if measurement.gpu is None else measurement.gpu)
+        if device is None or device.mig or device.virtualization == "vgpu":
             return None
         if measurement.component == "network":
             return self._port_rate(measurement.node)
@@ -44,10 +43,12 @@ class References:
             self._found[key] = self._for_model(device, measurement)
         return self._found[key]
 
+    def is_sites(self, figure: ReferenceFigure) -> bool:
+        return any(figure in model.figures.values() for model in self._own)
+
     def _at_full_size(self, measurement: Measurement) -> bool:
-        state, start = self._state, measurement.jobs[0].leader.start
-        entry = state.benchmarks.get(measurement.bench)
-        if not (state.run and entry and start) or state.run.smoke:
+        run, start = self._hardware.run, measurement.jobs[0].leader.start
+        if not (run and start) or run.smoke:
             return False
         if measurement.kind == "collective":
             labels = dict(measurement.labels)
@@ -57,7 +58,7 @@ class References:
                 or labels.get("backend") != "nccl"
             ):
                 return False
-        return _is_full_size(entry.definition, start.config)
+        return _is_full_size(self._definition, start.config)
 
     def _for_model(self, device: Device, measurement: Measurement) -> ReferenceFigure | None:
         labels = dict(measurement.labels)
@@ -72,8 +73,8 @@ class References:
 
     def _port_rate(self, name: str) -> ReferenceFigure | None:
         """One GPU's share of the node's fastest ports."""
-        node = self._state.nodes[name]
-        rates = [port.latest.link_gbit or 0 for port in node.ports.values() if port.latest.status == "up"]
+        node = self._hardware.node(name)
+        rates = list(node.port_gbit.values())
         fastest = max(rates, default=0)
         if not fastest or not node.usable_gpus:
             return None

@@ -1,31 +1,26 @@
 """Builds the report from a state."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from workbench.analysis.benchmarks import benchmark_result, jobs_by_node, node_figures, own_jobs, without_broken_nodes
 from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.checks.jobs.completion import JobCoverage, job_shortfalls, unchecked_by_jobs
-from workbench.analysis.checks.site.expectations import (
-    Expectation,
-    acceptance_of,
-    missed_expectations,
-    stored_expectation,
-)
-from workbench.analysis.checks.table import find
-from workbench.analysis.measurements import measurements_of
+from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.gpu import presence
+from workbench.analysis.checks.jobs.correctness import Correctness
+from workbench.analysis.checks.node import availability
+from workbench.analysis.checks.site.expectation import Expectation, stored_expectation
+from workbench.analysis.metric_rows import metric_rows
 from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.results import BenchmarkResult, Formula, MetricResult, NodeResult, Report, RunStatus
+from workbench.analysis.peer_groups import FastDevices, PeerGroup, peer_groups
+from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, NodeResult, Report
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
-from workbench.analysis.unchecked import unchecked_hardware
-from workbench.analysis.untested import Untested
-from workbench.analysis.verdicts.node_verdict import Shortfall, findings_by_node, with_verdict, worst_verdict
+from workbench.analysis.verdicts.judging import faults_of, judge
+from workbench.analysis.verdicts.node_verdict import acceptance_of, faults_by_node, node_verdict, worst_verdict
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
 from workbench.state.fold import State
@@ -34,16 +29,23 @@ from workbench.state.fold import State
 class _Figures:
     """What one benchmark brings to the report, whatever its weight."""
 
-    def __init__(self, analysis: BenchmarkAnalysis) -> None:
-        jobs = analysis.jobs
+    def __init__(self, analysis: BenchmarkAnalysis, fast: FastDevices) -> None:
+        jobs, groups = analysis.jobs, analysis.derived(peer_groups, fast)
         self.nodes = node_figures(jobs)
-        self.result = msgspec.structs.replace(benchmark_result(jobs, self.nodes), definition=analysis.definition)
+        result = benchmark_result(jobs, self.nodes)
+        self.result = msgspec.structs.replace(
+            result,
+            definition=analysis.definition,
+            devices=_with_norms(result.devices, groups),
+            samples_missing_on=nodes_missing_samples(analysis),
+            wrong_results=bool(analysis.derived(Correctness).wrong),
+        )
+        self.metrics = analysis.derived(metric_rows, fast)
         # With no rates to say which group is a node's own, as in a pairwise sweep, all of its groups count.
         held = own_jobs(jobs) if self.nodes else jobs_by_node(jobs)
         self.unfinished = {node for node, own in held.items() if any(j.status not in ("ok", "skipped") for j in own)}
         self.ticks = [row_of(point, TicksRow) for job in jobs for point in job.leader.ticks]
         self.collectives = [row_of(row, CollectiveRow) for job in jobs for row in job.leader.collectives]
-        self.gives_no_rate = _gives_no_rate(analysis)
         self.mimic = [row_of(row, MimicRow) for job in jobs for row in job.leader.mimic]
 
 
@@ -55,28 +57,14 @@ def _gives_no_rate(analysis: BenchmarkAnalysis) -> bool:
     return bool(jobs) and all(job.status == "ok" and job.leader.metrics and not job.leader.rate for job in jobs)
 
 
-def _metric_rows(analysis: BenchmarkAnalysis, context: FindingContext) -> list[MetricResult]:
-    """Rates are listed with their benchmark."""
-    labels_of = cache(dict[str, str])  # shared, since a large fleet has many rows with the same labels
-    return [
-        MetricResult(
-            node=each.node,
-            gpu=each.gpu,
-            bench=each.bench,
-            metric=each.metric,
-            labels=labels_of(each.labels),
-            value=each.value,
-            unit=each.unit,
-            higher_is_better=each.higher_is_better,
-            reference=reference.value if (reference := context.references.of(each)) else None,
-            std=each.std,
-            observations=each.observations,
-            others=each.nodes[1:],
-            source=each.kind,
-        )
-        for each in analysis.derived(measurements_of)
-        if each.kind != "rate" and each.headline
-    ]
+def _with_norms(devices: Sequence[DeviceResult], groups: Sequence[PeerGroup]) -> tuple[DeviceResult, ...]:
+    rated = (group for group in groups if group.example.kind == "rate" and group.peer_norm)
+    norms = {(node, each.gpu): group.peer_norm for group in rated for each in group.measurements for node in each.nodes}
+    return tuple(
+        msgspec.structs.replace(device, norm=norm, share=device.perf / norm) if norm else device
+        for device in devices
+        for norm in [norms.get((device.node, device.gpu))]
+    )
 
 
 def build_report(
@@ -99,15 +87,13 @@ def build_report(
     analyses = AnalysisCache().analyses(state, live=live) if analyses is None else analyses
     names = list(dict.fromkeys([*(entry.bench for entry in entries if entry.selected), *analyses]))
     definitions = {entry.bench: entry.definition for entry in entries}
-    every = {
-        name: analyses.get(name) or BenchmarkAnalysis(name, (), definitions.get(name)) for name in [*names, *weights]
-    }
-    figures = {name: every[name].derived(_Figures) for name in names}
-    unrated = [name for name, weight in weights.items() if weight > 0 and every[name].derived(_Figures).gives_no_rate]
+    every = {name: analyses.get(name) or BenchmarkAnalysis(name, definitions.get(name)) for name in [*names, *weights]}
+    context = CheckContext(state, [analyses[name] for name in names if name in analyses], live, expected)
+    figures: dict[str, _Figures] = {name: every[name].derived(_Figures, context.fast) for name in names}
+    unrated = [name for name, weight in weights.items() if weight > 0 and every[name].derived(_gives_no_rate)]
     weights = {name: weight for name, weight in weights.items() if weight > 0 and name not in unrated}
-    context = FindingContext(state, [analyses[name] for name in names if name in analyses])
-    findings = find(context)
-    broken = {each.node for each in findings if each.node and each.code in ("gpu_lost", "node_down")}
+    absences = faults_of(context, presence.answers, availability.answers)
+    context.broken = broken = {each.part.node or "" for each in absences if each.code in ("gpu_lost", "node_down")}
 
     known = state.known_nodes()
     members = state.run.nodes if state.run and state.run.nodes else tuple(known)
@@ -116,8 +102,6 @@ def build_report(
     scores = {node: node_score(by_node[node], weights, formula) for node in members if weights and node in known}
     benchmarks = _benchmarks(state, figures, weights, formula, live=live)
     for name, result in benchmarks.items():
-        if missing := every[name].derived(nodes_missing_samples, context):
-            benchmarks[name] = result = msgspec.structs.replace(result, samples_missing_on=missing)
         if broken and result.fail:
             benchmarks[name] = without_broken_nodes(result, every[name].jobs, broken)
     smoke = bool(state.run.smoke if state.run else None)
@@ -127,7 +111,8 @@ def build_report(
         simulated=state.simulated,
         comparable=not (smoke or state.simulated or changed),
         suite=state.run.suite if state.run else None,
-        status=_status(state, live=live),
+        purpose=state.run.purpose if state.run else None,
+        status=context.status,
         smoke=smoke,
         started=state.start if state.events and state.start > 0 else None,
         duration_s=round(state.time - state.start, 3) if state.events else 0.0,
@@ -141,56 +126,33 @@ def build_report(
                 unfinished=tuple(name for name, own in figures.items() if node in own.unfinished),
                 inventory=row_of(inventory, Inventory) if (inventory := known[node].inventory) else Inventory(),
                 usable_gpus=known[node].usable_gpus,
+                verdict="warn",  # until it has been judged
             )
             for node in sorted(known, key=natural_sort_key)
         },
         ticks=tuple(row for own in figures.values() for row in own.ticks),
         collectives=tuple(row for own in figures.values() for row in own.collectives),
         mimic=tuple(row for own in figures.values() for row in own.mimic),
-        metrics=tuple(context.from_each(_metric_rows)),
+        metrics=tuple(row for own in figures.values() for row in own.metrics),
         scaling=tuple(scaling_results(benchmarks, every)),
-        findings=findings,
         problems=tuple(_problems(state, unrated, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )
-    missed = missed_expectations(report, scores, expected) if expected and not live else None
-    return _with_verdicts(report, context, broken, missed)
+    context.report, context.scores = report, scores
+    return _judged(report, context)
 
 
-def _with_verdicts(
-    report: Report, context: FindingContext, broken: Set[str], missed: Mapping[str, Sequence[Shortfall]] | None
-) -> Report:
-    state = context.state
-    accepting = state.run is not None and state.run.purpose == "accept"
-    coverages = [analysis.derived(JobCoverage, context) for analysis in context.analyses]
-    shortfalls = job_shortfalls(coverages, broken, report.status, must_finish=accepting)
-    unchecked = unchecked_by_jobs(coverages, report.nodes, accepting=accepting)
-    not_started = [name for name, result in report.benchmarks.items() if name not in state.bench_jobs]
-    findings, nodes = findings_by_node(report.findings), {}
-    untested = Untested(report, state) if accepting else None
-    for name, result in report.nodes.items():
-        own = [*shortfalls.get(name, ()), *(missed[name] if missed else ())]
-        gaps = [
-            *unchecked_hardware(state.nodes[name], wants_gpus=bool(state.run and state.run.purpose)),
-            *unchecked[name],
-            *(not_started if report.status != "running" and "speed" not in unchecked[name] else ()),
-        ]
-        result = msgspec.structs.replace(result, unchecked=tuple(gaps))
-        if untested and result.inventory != Inventory():
-            explained = name in shortfalls or any(each.severity == "error" for each in findings.get(name, ()))
-            own += untested.shortfalls(name, result, explained=explained)
-            result = msgspec.structs.replace(result, unchecked=(*gaps, *untested.unchecked(result)))
-        nodes[name] = with_verdict(result, state.nodes[name], findings.get(name, ()), own)
-    acceptance = None if missed is None else acceptance_of(nodes)
-    return msgspec.structs.replace(report, nodes=nodes, verdict=worst_verdict(nodes), acceptance=acceptance)
-
-
-def _status(state: State, *, live: bool) -> RunStatus:
-    if state.run_end:
-        return state.run_end.status
-    if state.run is None:
-        return "watched"
-    return "running" if live else "interrupted"
+def _judged(report: Report, context: CheckContext) -> Report:
+    judgement = judge(context)
+    faults = faults_by_node(judgement.faults)
+    nodes = {
+        name: msgspec.structs.replace(node, **node_verdict(judgement.records[name], faults[name])._asdict())
+        for name, node in report.nodes.items()
+    }
+    acceptance = acceptance_of(nodes) if context.expected and not context.live else None
+    return msgspec.structs.replace(
+        report, nodes=nodes, findings=judgement.findings, verdict=worst_verdict(nodes), acceptance=acceptance
+    )
 
 
 def _benchmarks(

@@ -14,6 +14,7 @@ RunStatus: TypeAlias = Literal["watched", "running", "finished", "interrupted"]
 Severity: TypeAlias = Literal["error", "warning", "info"]
 Action: TypeAlias = Literal["replace", "fix", "retest"]
 Verdict: TypeAlias = Literal["pass", "warn", "fail"]
+Source: TypeAlias = Literal["site", "catalogue", "siblings", "peers", "self"]
 Code: TypeAlias = Literal[
     "slow_gpu",
     "slow_node",
@@ -42,8 +43,11 @@ Code: TypeAlias = Literal[
     "below_reference",
     "wrong_results",
     "straggler",
+    "fast_gpu",
+    "not_checked",
+    "gpu_unsupported",
 ]
-CauseCode: TypeAlias = Code | Literal["job_failed", "not_tested", "expectation"]
+CauseCode: TypeAlias = Code | Literal["job_failed", "expectation", "setup"]
 FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
 
 
@@ -67,6 +71,40 @@ class Score(Result, kw_only=True, frozen=True):
     broken_nodes: tuple[str, ...] = ()  # lost a GPU or went down; `weight_covered` and `missing` are of the others
 
 
+class Subject(msgspec.Struct, frozen=True, gc=False):
+    """A node or one of its parts, with its identity. A GPU or CPU slot goes by `gpu`, and any other by `name`."""
+
+    kind: Literal["node", "gpu", "cpu_slot", "port"]
+    gpu: int | None = None
+    name: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    uuid: str | None = None  # a port's GUID
+    pci_bus_id: str | None = None
+    firmware: str | None = None
+
+
+class CheckRecord(msgspec.Struct, frozen=True, gc=False):
+    """What one check saw on one subject. A measurement's `check` is its benchmark."""
+
+    check: str
+    subject: Subject
+    outcome: Literal["ok", "fault", "unchecked"]
+    title: str  # as a node's `unchecked` lists it
+    reason: str | None
+    bench: str | None
+    metric: str | None
+    partner: str | None  # the other node of a pair
+    observed: float | None
+    expected: float | None
+    unit: str | None
+    source: Source | None  # of `expected`
+    start: float
+    end: float
+    ongoing: bool = True
+    codes: tuple[CauseCode, ...] = ()  # of its findings
+
+
 class Finding(msgspec.Struct, frozen=True):
     """`message` is the evidence, and `remedy` what to try next. `others` are further nodes that it is about."""
 
@@ -83,14 +121,10 @@ class Finding(msgspec.Struct, frozen=True):
     action: Action | None = None  # every warning and error has one
     part: Component | None = None  # what was slow
     cause: Code | None = None  # the finding at the same place that explains this one
-
-
-class GpuIdentity(msgspec.Struct, frozen=True):
-    gpu: int
-    model: str | None = None
-    serial: str | None = None
-    uuid: str | None = None
-    pci_bus_id: str | None = None
+    check: str | None = None  # None for a remark on the work
+    subject: Subject | None = None
+    ongoing: bool = True  # it held when it was last looked for
+    xid: int | None = None
 
 
 class Cause(Result, kw_only=True, frozen=True):
@@ -99,7 +133,8 @@ class Cause(Result, kw_only=True, frozen=True):
     code: CauseCode
     severity: Severity
     action: Action
-    gpus: tuple[GpuIdentity, ...]
+    gpus: tuple[Subject, ...]
+    parts: tuple[Subject, ...] = ()  # those other than GPUs
     evidence: tuple[str, ...]
     remedy: str
     start: float | None = None
@@ -107,10 +142,7 @@ class Cause(Result, kw_only=True, frozen=True):
 
     @property
     def summary(self) -> str:
-        if self.code == "expectation":
-            return " ".join(self.evidence)
-        more = f" In all, {len(self.gpus)} GPUs: {', '.join(str(each.gpu) for each in self.gpus)}."
-        return self.evidence[0] + (more if len(self.gpus) > 1 else "")
+        return " ".join(self.evidence) if self.code == "expectation" else self.evidence[0]
 
 
 class MetricResult(Result, kw_only=True, frozen=True, gc=False):
@@ -129,6 +161,9 @@ class MetricResult(Result, kw_only=True, frozen=True, gc=False):
     observations: int
     others: tuple[str, ...]
     source: str  # the kind of event that it comes from
+    norm: float | None = None  # its reference, raised by peers that do better
+    norm_source: Source | None = None
+    share: float | None = None  # of `norm`; under 1 is worse
 
 
 class ScalingResult(Result, kw_only=True, frozen=True):
@@ -141,14 +176,14 @@ class ScalingResult(Result, kw_only=True, frozen=True):
     efficiency: float
 
 
-class NodeVerdict(Result, kw_only=True, frozen=True):
+class NodeAcceptance(Result, kw_only=True, frozen=True):
     verdict: Literal["PASS", "FAIL"]
     reasons: tuple[str, ...]
 
 
 class Acceptance(Result, kw_only=True, frozen=True):
     verdict: Literal["PASS", "FAIL"]
-    nodes: dict[str, NodeVerdict]
+    nodes: dict[str, NodeAcceptance]
 
 
 class DeviceResult(Result, kw_only=True, frozen=True):
@@ -157,6 +192,8 @@ class DeviceResult(Result, kw_only=True, frozen=True):
     perf: float
     std: float | None
     observations: int
+    norm: float | None = None  # what its peers reach
+    share: float | None = None  # of `norm`
 
 
 class BenchmarkResult(Result, kw_only=True, frozen=True):
@@ -186,6 +223,7 @@ class BenchmarkResult(Result, kw_only=True, frozen=True):
     definition: str | None = None  # None for a command or an import
     failed_on: tuple[str, ...] = ()  # broken nodes whose failures do not count in `status`
     samples_missing_on: tuple[str, ...] = ()  # nodes for which its peak memory and energy rest on too few samples
+    wrong_results: bool = False  # a device computed wrongly in it, in any attempt
 
 
 class NodeResult(Result, kw_only=True, frozen=True):
@@ -195,11 +233,22 @@ class NodeResult(Result, kw_only=True, frozen=True):
     unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
     inventory: Inventory
     usable_gpus: int | None = None  # those that CUDA_VISIBLE_DEVICES and Slurm leave to benchmarks
-    verdict: Verdict = "pass"
+    verdict: Verdict
     action: Action | None = None
     reasons: tuple[str, ...] = ()  # a line for each of `causes`
     causes: tuple[Cause, ...] = ()
     unchecked: tuple[str, ...] = ()  # what could not be read, or had too little data
+    checks: tuple[CheckRecord, ...] = ()  # `--json` prints them only with `--checks`
+
+    def lacks(self, *checks: str) -> bool:
+        """Whether one of these checks could not be made."""
+        return any(each.outcome == "unchecked" and each.check in checks for each in self.checks)
+
+    @property
+    def unseen(self) -> str | None:
+        """Why no gate can rest on it: it gave no reading, or a stretch of its events was lost."""
+        blind = (each for each in self.checks if each.codes and each.check in ("readings", "whole_time"))
+        return next((each.reason for each in blind), None)
 
 
 class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
@@ -208,6 +257,7 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     simulated: bool
     comparable: bool
     suite: str | None
+    purpose: Literal["health", "accept"] | None = None
     status: RunStatus
     smoke: bool
     started: float | None

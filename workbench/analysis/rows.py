@@ -16,6 +16,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     cpu_model: str | None = None
     cpu_count: int | None = None
     cpu_slots: int | None = None
+    cpu_slots_given: bool | None = None
     mem_total_bytes: int | None = None
     gpu_count: int | None = None
     gpu_model: str | None = None
@@ -25,6 +26,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     pci_gpu_count: int | None = None
     nvswitch_count: int | None = None
     pci_adapters: tuple[str, ...] | None = None
+    other_accelerators: tuple[str, ...] | None = None
     gpus_hidden: bool | None = None
     kernel_log: bool | None = None
     driver: str | None = None

@@ -39,8 +39,9 @@ def run_live_session(
     gates: Gates | None = None,
     baseline: Baseline | None = None,
     style: str = "text",
+    checks: bool = False,
 ) -> Report:
-    printer = Printer(json=json, style=style)
+    printer = Printer(json=json, style=style, checks=checks)
     with _signals(session):
         try:
             if json or not on_terminal():

@@ -87,6 +87,7 @@ fail_on = option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on th
 gates = together(
     fail_on, option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file.")
 )
+checks = flag("--checks", "List every check: its outcome, the figure seen, and the figure expected.")
 report_format = option(
     "--format",
     "style",

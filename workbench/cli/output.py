@@ -17,7 +17,7 @@ from workbench.analysis.results import Report
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Event, as_row
 from workbench.protocol.text import one_line
-from workbench.reports.formats import render
+from workbench.reports.formats import render, without_checks
 from workbench.reports.progress import Progress
 
 if TYPE_CHECKING:
@@ -118,10 +118,11 @@ def gate_exit_code(result: "GateResult") -> int:
 class Printer:
     """Events as they come and the report at the end, as JSON Lines or as text."""
 
-    def __init__(self, *, json: bool, style: str = "text", quiet: bool = False) -> None:
+    def __init__(self, *, json: bool, style: str = "text", checks: bool = False, quiet: bool = False) -> None:
         """Where the report is for a program to read, progress goes to stderr. With `quiet` there is none."""
         self._progress = None if json else Progress()
         self._style = style
+        self._checks = checks
         self._quiet = quiet
         self.failure: InputError | None = None
 
@@ -138,12 +139,13 @@ class Printer:
 
     def report(self, report: Report) -> None:
         if self._progress is None:
-            print_json([report])
+            print_json([report if self._checks else without_checks(report)])
         elif self._style != "text":
-            sys.stdout.buffer.write(render(report, self._style).encode())
+            sys.stdout.buffer.write(render(report, self._style, checks=self._checks).encode())
         else:
-            from workbench.reports.text import print_report
+            from workbench.reports.report_page import report_page
+            from workbench.reports.text import print_page
 
             if not self._quiet:
                 print()
-            print_report(report, sys.stdout)
+            print_page(report_page(report, checks=self._checks), sys.stdout)

@@ -9,7 +9,9 @@ import click
 from workbench.cli import options
 from workbench.cli.output import ignore_broken_pipe, print_json, write_file
 from workbench.protocol.errors import InputError
-from workbench.reports.page import Page, print_page, render
+from workbench.reports.formats import render_page
+from workbench.reports.page import Page
+from workbench.reports.text import print_page
 
 Result = TypeVar("Result", contravariant=True)
 
@@ -62,7 +64,7 @@ def show(
     def text() -> str:
         if style == "junit":
             return formats.as_junit(result, least or 1.0)
-        return formats.as_csv(result) if style == "csv" else render(formats.page_of(result), style)
+        return formats.as_csv(result) if style == "csv" else render_page(formats.page_of(result), style)
 
     if output is not None:
         write_file(output, text(), force=force)

@@ -38,6 +38,7 @@ run_options = options.together(
     options.flag("--smoke", "Shrink everything, to see that it works. Not comparable."),
     options.flag("--pairwise", "Run collectives on every pair of nodes only."),
     options.gates,
+    options.checks,
     options.baseline,
     click.option("--resume", type=options.PATH, metavar="REC", help="Run what is left of this recording, into it."),
     options.connection_options,
@@ -74,6 +75,7 @@ class RunRequest:
     pairwise: bool
     fail_on: Sequence[str]
     expect: Path | None
+    checks: bool
     baseline: Path | None
     resume: Path | None
     nodes: str | None
@@ -152,7 +154,13 @@ def run_suite(request: RunRequest, work: RunPlan | ResumableRun, *, style: str =
         if estimate and on_terminal() and not request.json:  # where the screen is about to cover it
             session.notices.put(estimate)
         report = run_live_session(
-            session, json=request.json, leave_after_run=True, gates=gates, baseline=baseline, style=style
+            session,
+            json=request.json,
+            leave_after_run=True,
+            gates=gates,
+            baseline=baseline,
+            style=style,
+            checks=request.checks,
         )
     return RunOutcome(report, gates, session.error, session.interrupted)
 
@@ -170,7 +178,8 @@ def _target(request: RunRequest, earlier: ResumableRun | None) -> Target:
     if earlier and nodes is None and request.selector is None and request.launch != "slurm":
         inventories = list(earlier.inventories.values())
         if earlier.plan.run.embedded:
-            cpu_slots = cpu_slots or inventories[0].cpu_slots
+            slots, was_given = inventories[0].cpu_slots or 0, inventories[0].cpu_slots_given
+            cpu_slots = cpu_slots or (slots if was_given or slots > 1 else None)
         else:
             nodes = ",".join(inventory.address or "" for inventory in inventories)
     return Target(

@@ -39,4 +39,5 @@ class Coverage:
             cause = "it was not running then, or could not keep its history"
         else:
             cause = "it was not running then, or its memory does not reach that far back. --history DIR keeps days"
-        return Gap(message=f"Its agent has nothing from {local_time(start)} to {local_time(moment)}: {cause}.")
+        message = f"Its agent has nothing from {local_time(start)} to {local_time(moment)}: {cause}."
+        return Gap(message=message, unwatched_s=round(moment - start, 3))

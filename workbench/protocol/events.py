@@ -75,6 +75,7 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     cpu_model: str | None = None
     cpu_count: Int | None = None
     cpu_slots: Int | None = None
+    cpu_slots_given: bool | None = None  # by --cpu-slots, which says that it is meant to have no GPU
     mem_total_bytes: Int | None = None
     gpu_count: Int | None = None
     gpu_model: str | None = None
@@ -84,6 +85,7 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     pci_gpu_count: Int | None = None  # GPUs on the PCI bus, whether or not the driver lists them
     nvswitch_count: Int | None = None  # NVSwitches on the PCI bus
     pci_adapters: tuple[str, ...] | None = None  # the PCI addresses of adapters that should have an RDMA device
+    other_accelerators: tuple[str, ...] | None = None  # the maker of each on the PCI bus that is not NVIDIA's
     gpus_hidden: bool | None = None  # a cgroup or a container keeps some of the node's GPUs from the agent
     kernel_log: bool | None = None  # whether the agent can read it
     driver: str | None = None
@@ -438,6 +440,7 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
     message: str
     count: Int | None = None
     code: GapCode | None = None
+    unwatched_s: float | None = None  # set where nothing was lost, but its agent has no samples for so long
 
     @property
     def is_damage(self) -> bool:

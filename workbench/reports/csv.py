@@ -51,13 +51,24 @@ def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
     for finding in report.findings:
         fields = _scalars(asdict(finding))
         yield "finding", {"name": fields.pop("code")} | fields
+    for name, node in report.nodes.items():
+        for record in node.checks or ():
+            fields, subject = _scalars(asdict(record)), record.subject
+            yield (
+                "check",
+                {"name": fields.pop("check"), "node": name, "gpu": subject.gpu, "part": subject.name} | fields,
+            )
     yield from (("problem", {"message": problem}) for problem in report.problems)
 
 
 def _scalars(fields: dict[str, Any]) -> dict[str, Any]:
     """Lists of words are joined, and other lists are left to the recording."""
     joined = {key: " ".join(fields[key]) for key in ("nodes", "notes", "missing", "others") if key in fields}
-    return {key: value for key, value in (fields | joined).items() if not isinstance(value, tuple | dict)}
+    return {
+        key: value
+        for key, value in (fields | joined).items()
+        if key != "subject" and not isinstance(value, tuple | dict)
+    }
 
 
 def _cell(value: object) -> object:

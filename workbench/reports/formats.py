@@ -1,8 +1,15 @@
-"""The formats of a report. Each is a module with `render(report) -> str`, loaded only when it is asked for."""
+"""The formats of a report and of a page. Each is a module that is loaded only when it is asked for."""
 
 import importlib
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from workbench.analysis.results import Report
+
+if TYPE_CHECKING:
+    from workbench.reports.page import Page
 
 FORMATS = {
     "text": "text",
@@ -15,6 +22,23 @@ FORMATS = {
 }
 
 
-def render(report: Report, style: str) -> str:
-    text: str = importlib.import_module(f"workbench.reports.{FORMATS[style]}").render(report)
+def render(report: Report, style: str, *, checks: bool = False) -> str:
+    """`checks` adds a row for every check record. HTML and JUnit always have them, in groups."""
+    from workbench.reports.report_page import report_page
+
+    if style in ("text", "md"):
+        return render_page(report_page(report, checks=checks), style)
+    module = importlib.import_module(f"workbench.reports.{FORMATS[style]}")
+    text: str = module.render(without_checks(report) if style == "csv" and not checks else report)
+    return text
+
+
+def without_checks(report: Report) -> Report:
+    """For output that was not asked for with `--checks`. The JSON then has no such key."""
+    return replace(report, nodes={name: replace(node, checks=UNSET) for name, node in report.nodes.items()})
+
+
+def render_page(page: "Page", style: str) -> str:
+    """As text, md or html."""
+    text: str = importlib.import_module(f"workbench.reports.{FORMATS[style]}").render_page(page)
     return text

@@ -11,7 +11,9 @@ from workbench.analysis.results import Report
 from workbench.analysis.sweeps import collective_sweeps, mimic_sweeps, ticks_sweeps
 from workbench.protocol import VERSION
 from workbench.protocol.text import plain
-from workbench.reports import phrases, plots, summary, verdict
+from workbench.reports import phrases, plots, report_page, verdict
+from workbench.reports.checks import grouped_checks_table
+from workbench.reports.page import Page
 from workbench.reports.scales import Axis
 from workbench.reports.strips import percent_across, strips
 from workbench.reports.tables import inventory_table, report_tables
@@ -37,6 +39,10 @@ def fill(template: str, charts: Iterable[plots.Plot], **values: object) -> str:
     )
 
 
+def render_page(page: Page) -> str:
+    return fill("page.html", page.plots, page=page)
+
+
 def render(report: Report) -> str:
     rows = verdict.rows(report)
     return fill(
@@ -50,12 +56,13 @@ def render(report: Report) -> str:
         unchecked=verdict.unchecked(report),
         no_proof=verdict.NO_PROOF,
         during=lambda cause: phrases.during(cause, report),
-        heading=summary.heading(report),
-        score=summary.score_line(report),
+        heading=report_page.heading(report),
+        score=report_page.score_lines(report),
         caveats=phrases.caveats(report),
-        details=summary.score_details(report),
-        remarks={title: lines for title, lines in summary.remarks(report).items() if title != "Findings"},
+        details=report_page.score_details(report),
+        remarks={title: lines for title, lines in report_page.remarks(report).items() if title != "Findings"},
         tables=[*report_tables(report), *filter(lambda table: table.rows, [inventory_table(report)])],
+        checks=grouped_checks_table(report),
         strips=strips(report),
         marks=[(percent_across(share / 100), share) for share in range(20, 121, 20)],
     )

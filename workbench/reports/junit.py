@@ -9,6 +9,7 @@ from workbench.analysis.gates import GateResult, is_drop
 from workbench.analysis.results import NodeResult, Report
 from workbench.protocol.text import plain
 from workbench.reports import units
+from workbench.reports.checks import check_cells, grouped
 
 
 class JunitCase(NamedTuple):
@@ -28,8 +29,10 @@ def _case(name: str, node: NodeResult) -> JunitCase:
     lines = [f"{each.severity} {each.code}: {' '.join(each.evidence)} {each.remedy}" for each in node.causes]
     if node.unchecked:
         lines.append(f"Not checked: {', '.join(node.unchecked)}.")
-    failure = f"{node.action}: {node.reasons[0]}" if node.verdict == "fail" else None
-    return JunitCase(name, failure, "\n".join(lines))
+    lines += [" | ".join(check_cells(records)).rstrip(" |") for _, records in grouped({name: node.checks})]
+    # A node that could not be judged must not look green in CI.
+    failed = [each for each in node.causes if each.severity == "error" or each.code == "not_checked"]
+    return JunitCase(name, f"{failed[0].action}: {failed[0].summary}" if failed else None, "\n".join(lines))
 
 
 def ratio_case(name: str, ratio: Ratio, least: float, details: Sequence[str] = ()) -> JunitCase:

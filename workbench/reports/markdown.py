@@ -1,44 +1,44 @@
-"""A report as Markdown."""
+"""A page as Markdown."""
 
 import re
 from collections.abc import Iterator
 
-from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
-from workbench.reports import phrases, summary, verdict
-from workbench.reports.tables import ReportTable, report_tables
+from workbench.reports.page import Page
+from workbench.reports.tables import ReportTable
 
 # An underscore inside a word is no emphasis. A colon before // and a dot after www would make links.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|#~&!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=^\d)[.)]")
 
 
-def render(report: Report) -> str:
-    return "\n".join(_lines(report)) + "\n"
+def render_page(page: Page) -> str:
+    return "\n".join(_lines(page)) + "\n"
 
 
 def escaped(text: str) -> str:
     return _SPECIAL.sub(lambda found: f"\\{found[0]}", one_line(text).strip())
 
 
-def _lines(report: Report) -> Iterator[str]:
-    simulated = "SIMULATED: " if report.simulated else ""
-    yield from (
-        f"# {simulated}{verdict.headline(report)}",
-        "",
-        *(f"- {escaped(line)}" for line in verdict.lines(report)),
-        "",
-    )
-    yield from (f"## {escaped(summary.heading(report))}", "")
-    yield " · ".join(f"**{each}**" for each in (summary.score_line(report), *phrases.caveats(report)))
-    yield from ("", *(f"- {escaped(line)}" for line in summary.score_details(report)))
-    for title, lines in summary.remarks(report).items():
-        yield from ("", f"## {title}", "")
-        for line in lines:
-            first, *rest = plain(line).split("\n")
+def _lines(page: Page) -> Iterator[str]:
+    if page.headline:
+        yield from (f"# {escaped(page.headline)}", "", *(f"- {escaped(line)}" for line in page.verdicts), "")
+    yield from (f"{'##' if page.headline else '#'} {escaped(page.title)}", "")
+    yield from (f"- **{escaped(line)}**" for line in page.conclusions)
+    yield from (f"- {escaped(line)}" for line in page.cautions)
+    charts = {page.chart.title: page.chart.text_lines()} if page.chart else {}
+    for title, lines in {**charts, **page.text_charts}.items():
+        # Indented, not fenced: nothing in a name can end such a block.
+        yield from ("", f"## {escaped(title)}", "", *(f"    {one_line(line)}" for line in lines))
+    for title, items in page.sections.items():
+        yield from ("", f"## {escaped(title)}", "")
+        for item in items:
+            first, *rest = plain(item).split("\n")
             yield f"- {escaped(first)}"
             yield from (f"  - {escaped(more)}" for more in rest if more.strip())
-    for table in report_tables(report):
+    for table in page.tables:
         yield from ("", f"## {escaped(table.title)}", "", *table_lines(table))
+    if page.notes:
+        yield from ("", "## Notes", "", *(f"- {escaped(line)}" for line in page.notes))
 
 
 def table_lines(table: ReportTable) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from workbench.analysis.results import Cause, Finding, Report, Score, Status
+from workbench.analysis.results import BenchmarkResult, Cause, Finding, Report, Score, Status
 from workbench.protocol.events import Alert, Event, Gap, Job, Log, Node, Note, Run
 from workbench.reports import units
 
@@ -20,6 +20,13 @@ MARKS: dict[Status, str] = {
 SEVERITY_MARKS = {"info": "i", "warning": "!", "error": "✗"}
 
 _DAY_S = 86400
+
+
+def status(result: BenchmarkResult) -> tuple[str, Status]:
+    """Its mark and word, and the status whose colour they take. Finished jobs may have computed wrongly."""
+    if result.wrong_results and result.status == "ok":
+        return f"{MARKS['failed']} wrong", "failed"
+    return f"{MARKS[result.status]} {result.status}", result.status
 
 
 def hardware(report: Report) -> str:

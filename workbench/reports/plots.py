@@ -79,17 +79,18 @@ def with_outliers_named(
     tolerance: float,
     least: float = 0.0,
     only_above: bool = False,
+    norm: float | None = None,
 ) -> tuple[Line, ...]:
     """Lines that should be alike share a colour and a `label`. Those far from the others get their own.
 
-    Far is a mean that differs from the median by the fraction `tolerance`, and by `least`.
+    Far is a mean that differs by the fraction `tolerance`, and by `least`, from `norm` or else from the median.
     """
     drawn = [(name, points, statistics.fmean(y for _, y in points)) for name, points in named if points]
-    median = statistics.median(mean for _, _, mean in drawn) if drawn else 0.0
+    usual_mean = norm or (statistics.median(mean for _, _, mean in drawn) if drawn else 0.0)
     furthest: dict[str, float] = {}
     for name, _, mean in drawn:
-        if (mean - median if only_above else abs(mean - median)) > max(tolerance * abs(median), least):
-            furthest[name] = max(furthest.get(name, 0.0), abs(mean - median))
+        if (mean - usual_mean if only_above else abs(mean - usual_mean)) > max(tolerance * abs(usual_mean), least):
+            furthest[name] = max(furthest.get(name, 0.0), abs(mean - usual_mean))
     colours = [each for each in _OUTLIER_COLOURS if each != colour][:_NAMED_LINES]
     own = dict(zip(sorted(furthest, key=lambda name: -furthest[name]), colours, strict=False))
     shared = label or ("others" if own else "")

@@ -1,6 +1,5 @@
 """Every device's result as a dot on one scale, with the outliers named."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -52,26 +51,27 @@ def _strips(report: Report) -> Iterator[Strip]:
 
     for summary in metric_summaries(report.metrics):
         dots = [
-            dot(row.bench, "+".join((row.node, *row.others[:1])), row.gpu, row.value, share)
+            dot(row.bench, "+".join((row.node, *row.others[:1])), row.gpu, row.value, row.share)
             for row in summary.rows
-            if (share := summary.share(row)) is not None
+            if row.share is not None
         ]
-        if summary.median and (len(dots) > 1 or summary.reference):
+        if summary.norm and dots:
             labels = [value for name, value in summary.worst.labels.items() if name not in ("backend", "bytes")]
             title = " ".join((f"{summary.bench}:", summary.worst.metric, *labels))
-            yield _strip(title, summary.reference, summary.median, summary.worst.unit, dots)
+            by_reference = summary.worst.norm_source in ("site", "catalogue")
+            yield _strip(title, summary.norm, summary.worst.unit, dots, by_reference=by_reference)
     for name, result in report.benchmarks.items():
-        if len(result.devices) > 1 and (median := statistics.median(device.perf for device in result.devices)):
-            dots = [dot(name, each.node, each.gpu, each.perf, each.perf / median) for each in result.devices]
-            yield _strip(name, None, median, result.unit, dots)
+        judged = [each for each in result.devices if each.norm]
+        if dots := [dot(name, each.node, each.gpu, each.perf, each.share or 0.0) for each in judged]:
+            yield _strip(name, judged[0].norm, result.unit, dots, by_reference=False)
 
 
-def _strip(title: str, reference: float | None, median: float, unit: str | None, dots: Sequence[Dot]) -> Strip:
+def _strip(title: str, norm: float | None, unit: str | None, dots: Sequence[Dot], *, by_reference: bool) -> Strip:
     ranked = sorted(dots)
     outliers = [f"{dot.place} {dot.share:.0%}" for dot in ranked if dot.outlying]
     more = f" and {len(outliers) - _MOST_NAMED:,} more" if len(outliers) > _MOST_NAMED else ""
     # Of many, the worst and an even sample of the rest.
     step = max(1, len(ranked) // _MOST_DOTS)
     shown = ranked[:_MOST_DOTS] + ranked[_MOST_DOTS::step]
-    norm = f"{'reference' if reference else 'median'} {units.number(reference or median)} {unit or ''}".strip()
-    return Strip(title, norm, reference is not None, shown[::-1], ", ".join(outliers[:_MOST_NAMED]) + more)
+    words = f"{'reference' if by_reference else 'peers'} {units.number(norm)} {unit or ''}".strip()
+    return Strip(title, words, by_reference, shown[::-1], ", ".join(outliers[:_MOST_NAMED]) + more)

@@ -1,26 +1,31 @@
 """A report's tables as plain cells, for any format to lay out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.metric_summaries import MetricSummary, metric_summaries
 from workbench.analysis.node_names import join_truncated
-from workbench.analysis.pairs import PairMatrix, pair_matrices
-from workbench.analysis.results import Report
+from workbench.analysis.pairs import PairMatrix, is_slow, pair_matrices
+from workbench.analysis.results import BenchmarkResult, MetricResult, Report
 from workbench.analysis.sweeps import (
     CollectiveSweep,
     MimicPoint,
     MimicSweep,
+    TicksPoint,
+    TicksSweep,
     collective_sweeps,
     mimic_sweeps,
     ticks_sweeps,
 )
-from workbench.reports import units
-from workbench.reports.phrases import MARKS
+from workbench.reports import phrases, units
 
 MIMIC_HEADINGS = (
     *("model", "dataset", "nodes", "link", "mimic", "framework", "overhead", "scaling"),
     *("size", "reduced", "missed", "scaled", "runs"),
 )
+BENCHMARK_HEADINGS = ("benchmark", "status", "n", "fail", "rate", "unit", "std", "score", "weight", "share")
+TICKS_HEADINGS = ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory", "compiling", "")
+COLLECTIVE_HEADINGS = ("benchmark", "operation", "backend", "ranks", "latency", "peak busbw", "at", "worst", "wrong")
 METRIC_HEADINGS = ("benchmark", "metric", "unit", "better", "median", "worst", "on", "reference", "of it")
 _WORST_NODES = 16
 _MATRIX_NODES = 12
@@ -58,33 +63,31 @@ def report_tables(report: Report) -> list[ReportTable]:
             _ticks(report),
             _collectives(report),
         ),
-        *map(_pairs, pair_matrices(report.collectives)),
+        *map(_pairs, pair_matrices(report.metrics)),
         _mimic(report),
     )
     return [table.trimmed() for table in tables if table.rows]
 
 
 def _benchmarks(report: Report) -> ReportTable:
-    return ReportTable(
-        "Benchmarks",
-        ("benchmark", "status", "n", "fail", "rate", "unit", "std", "score", "weight", "share"),
-        tuple(
-            (
-                name,
-                f"{MARKS[result.status]} {result.status}",
-                str(result.n),
-                str(result.fail) if result.fail else units.UNKNOWN,
-                units.number(result.perf),
-                result.unit or units.UNKNOWN,
-                units.fraction(result.std),
-                units.number(result.score),
-                f"{result.weight:g}",
-                units.fraction(result.share),
-            )
-            for name, result in report.benchmarks.items()
-            if result.status != "skipped" or result.weight  # The others are only listed with their reason.
-        ),
-        labels=2,
+    # Those that were skipped and have no weight are only listed with their reason.
+    listed = {name: each for name, each in report.benchmarks.items() if each.status != "skipped" or each.weight}
+    rows = tuple(benchmark_cells(name, result, scored=report.score is not None) for name, result in listed.items())
+    return ReportTable("Benchmarks", BENCHMARK_HEADINGS, rows, labels=2)
+
+
+def benchmark_cells(name: str, result: BenchmarkResult, *, scored: bool) -> tuple[str, ...]:
+    return (
+        name,
+        phrases.status(result)[0],
+        str(result.n),
+        str(result.fail) if result.fail else units.UNKNOWN,
+        units.number(result.perf),
+        result.unit or units.UNKNOWN,
+        units.fraction(result.std),
+        units.number(result.score if scored else None),
+        f"{result.weight:g}" if scored else units.UNKNOWN,
+        units.fraction(result.share),
     )
 
 
@@ -127,10 +130,11 @@ def _scaling(report: Report) -> ReportTable:
 
 
 def _resources(report: Report) -> ReportTable:
+    """Of work that has a rate. A hardware test uses what it is told to, and an acceptance run is not about cost."""
     measured = {
         name: result
         for name, result in report.benchmarks.items()
-        if result.peak_memory_mib is not None or result.energy_j is not None
+        if result.perf and report.purpose != "accept" and (result.peak_memory_mib or result.energy_j)
     }
     has_gaps = any(result.samples_missing_on for result in measured.values())
     headings = ["benchmark", "peak memory", "energy", "items/J"]
@@ -163,66 +167,58 @@ def _nodes(report: Report) -> ReportTable:
 
 
 def _ticks(report: Report) -> ReportTable:
-    return ReportTable(
-        "Ticks",
-        ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory", "compiling", ""),
-        tuple(
-            (
-                sweep.bench,
-                sweep.mode,
-                f"{point.batch:,}",
-                units.number(point.ticks_per_s),
-                units.number(point.slowest_ticks_per_s if point.devices > 1 else None),
-                units.number(point.bytes_per_s),
-                units.format_int(point.peak_mb, " MiB"),
-                units.microseconds(point.compile_s and point.compile_s * 1e6),
-                "best" if point is sweep.best else "",
-            )
-            for sweep in ticks_sweeps(report.ticks)
-            for point in sweep.points
-        ),
-        labels=2,
+    rows = tuple(ticks_cells(sweep, point) for sweep in ticks_sweeps(report.ticks) for point in sweep.points)
+    return ReportTable("Ticks", TICKS_HEADINGS, rows, labels=2)
+
+
+def ticks_cells(sweep: TicksSweep, point: TicksPoint) -> tuple[str, ...]:
+    return (
+        sweep.bench,
+        sweep.mode,
+        f"{point.batch:,}",
+        units.number(point.ticks_per_s),
+        units.number(point.slowest_ticks_per_s if point.devices > 1 else None),
+        units.number(point.bytes_per_s),
+        units.format_int(point.peak_mb, " MiB"),
+        units.microseconds(point.compile_s and point.compile_s * 1e6),
+        "◀ best" if point is sweep.best else "",
     )
 
 
 def _collectives(report: Report) -> ReportTable:
     sweeps = collective_sweeps(report.collectives)
-    dtypes, places = (len({getattr(sweep, key) for sweep in sweeps}) > 1 for key in ("dtype", "in_place"))
+    return ReportTable("Collectives", COLLECTIVE_HEADINGS, tuple(collective_cells(each, sweeps) for each in sweeps), 3)
 
-    def operation(sweep: CollectiveSweep) -> str:
-        words = [sweep.op, str(sweep.dtype)] if dtypes else [sweep.op]
-        return " ".join([*words, "out of place"] if places and not sweep.in_place else words)
 
-    return ReportTable(
-        f"Collectives ({', '.join(dict.fromkeys(sweep.backend or units.UNKNOWN for sweep in sweeps))})",
-        ("benchmark", "operation", "ranks", "latency", "peak busbw", "at", "worst", "wrong"),
-        tuple(
-            (
-                sweep.bench,
-                operation(sweep),
-                units.format_int(sweep.ranks),
-                units.microseconds(sweep.points[0].time_us if sweep.points[0].bytes <= _LATENCY_BYTES else None),
-                f"{units.number(peak.busbw_gb_s)} GB/s",
-                units.size(peak.bytes),
-                units.number(peak.worst_busbw_gb_s if peak.worst_busbw_gb_s != peak.busbw_gb_s else None),
-                units.format_int(sweep.wrong),
-            )
-            for sweep in sweeps
-            if (peak := sweep.peak)
-        ),
-        labels=2,
+def collective_cells(sweep: CollectiveSweep, beside: Sequence[CollectiveSweep]) -> tuple[str, ...]:
+    """Its type and its buffers are named only where they differ from those of a sweep `beside` it."""
+    operation, peak, smallest = [sweep.op], sweep.peak, sweep.points[0]
+    if any(other.dtype != sweep.dtype for other in beside):
+        operation.append(str(sweep.dtype))
+    if not sweep.in_place and any(other.in_place != sweep.in_place for other in beside):
+        operation.append("out of place")
+    return (
+        sweep.bench,
+        " ".join(operation),
+        sweep.backend or units.UNKNOWN,
+        units.format_int(sweep.ranks),
+        units.microseconds(smallest.time_us if smallest.bytes <= _LATENCY_BYTES else None),
+        f"{units.number(peak.busbw_gb_s)} GB/s",
+        units.size(peak.bytes),
+        units.number(peak.worst_busbw_gb_s if peak.worst_busbw_gb_s != peak.busbw_gb_s else None),
+        f"✗ {sweep.wrong:,}" if sweep.wrong else units.format_int(sweep.wrong),
     )
 
 
 def _pairs(matrix: PairMatrix) -> ReportTable:
     nodes = matrix.worst(_MATRIX_NODES)
 
-    def cell(value: float | None) -> str:
-        return "· " if value is None else units.number(value) + ("!" if matrix.is_slow(value) else " ")
+    def cell(pair: MetricResult | None) -> str:
+        return "· " if pair is None else units.number(pair.value) + ("!" if is_slow(pair) else " ")
 
     part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" if len(nodes) < len(matrix.nodes) else ""
     return ReportTable(
-        f"{matrix.bench} {matrix.op}: peak busbw in GB/s{part} (! is slow)",
+        f"{matrix.bench} {matrix.op}: busbw at the largest size in GB/s{part} (! is slow)",
         ("", *(f"{node} " for node in nodes)),
         tuple((node, *(cell(matrix.between(node, other)) for other in nodes)) for node in nodes),
     )

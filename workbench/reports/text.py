@@ -1,4 +1,4 @@
-"""A report for a terminal or a text file."""
+"""A page in a terminal or a text file."""
 
 import io
 from typing import TextIO
@@ -8,10 +8,9 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from workbench.analysis.results import Report
 from workbench.protocol.text import one_line, plain
-from workbench.reports import phrases, summary, verdict
-from workbench.reports.tables import ReportTable, report_tables
+from workbench.reports.page import Page
+from workbench.reports.tables import ReportTable
 
 _MARK_STYLES = {"✓": "green", "✗": "bold red", "○": "yellow", "■": "yellow"}
 _VERDICT_STYLES = {"PASS": "bold green", "WARN": "bold yellow", "FAIL": "bold red"}
@@ -22,39 +21,39 @@ def console_for(file: TextIO) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, width=None if file.isatty() else _UNLIMITED)
 
 
-def render(report: Report) -> str:
+def render_page(page: Page) -> str:
     text = io.StringIO()
-    print_report(report, text)
+    print_page(page, text)
     return text.getvalue()
 
 
-def print_report(report: Report, file: TextIO) -> None:
+def print_page(page: Page, file: TextIO) -> None:
+    """The conclusions and the verdict come last, where a terminal leaves the reader."""
     console = console_for(file)
-    print_verdict(report, console)
-    console.print()
-    console.print(Text(one_line(summary.heading(report)), "bold"))
-    for table in report_tables(report):
+    console.print(Text(one_line(page.title), "bold"))
+    for table in page.tables:
         print_table(table, console)
-    for title, lines in summary.remarks(report).items():
-        console.print(Text(f"\n{title}", "bold red" if title == "Failures" else "bold"))
+    for title, lines in page.text_charts.items():
+        console.print(Text(f"\n{one_line(title)}", "bold"))
         for line in lines:
-            first, *rest = plain(line).split("\n")
+            console.print(f"  {one_line(line)}", soft_wrap=True)
+    for title, items in page.sections.items():
+        console.print(Text(f"\n{one_line(title)}", "bold"))
+        for item in items:
+            first, *rest = plain(item).split("\n")
             console.print(Padding(Text(first), (0, 0, 0, 2), expand=False))
             for more in rest:
-                console.print(Text(f"    │ {more}", "" if title == "Findings" else "dim"), soft_wrap=True)
-    if report.suite == "health" and not report.benchmarks:
-        return
-    flags = (Text(f"  {flag}", "bold yellow") for flag in phrases.caveats(report))
-    console.print(Text.assemble("\n", (summary.score_line(report), "bold"), *flags))
-    for line in summary.score_details(report):
-        console.print(Padding(Text(one_line(line)), (0, 0, 0, 2), expand=False))
-
-
-def print_verdict(report: Report, console: Console) -> None:
-    simulated = "  SIMULATED" if report.simulated else ""
-    for line in (verdict.headline(report) + simulated, *verdict.lines(report)):
-        word, _, rest = one_line(line).partition(" ")
-        console.print(Text.assemble((word, _VERDICT_STYLES.get(word.rstrip(":"), "")), f" {rest}"))
+                console.print(Text(f"    │ {more}"), soft_wrap=True)
+    if page.notes or page.cautions or page.conclusions:
+        console.print()
+    for lines, style in ((page.notes, ""), (page.cautions, "yellow"), (page.conclusions, "bold")):
+        for line in lines:
+            console.print(Text(one_line(line), style))
+    if page.headline:
+        console.print()
+        for line in (*page.verdicts, page.headline):
+            word, _, rest_of_line = one_line(line).partition(" ")
+            console.print(Text.assemble((word, _VERDICT_STYLES.get(word.rstrip(":"), "")), f" {rest_of_line}"))
 
 
 def print_table(table: ReportTable, console: Console) -> None:
@@ -67,4 +66,6 @@ def print_table(table: ReportTable, console: Console) -> None:
         cells = [Text(cell, _MARK_STYLES.get(cell[:1], "") if number else "dim") for cell in row]
         for index, cell in enumerate(cells):
             cell.align("left" if index < table.labels else "right", widths[index])
-        console.print(gap + gap.join(cells), soft_wrap=True)
+        line = gap + gap.join(cells)
+        line.rstrip()
+        console.print(line, soft_wrap=True)

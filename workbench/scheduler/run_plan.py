@@ -53,7 +53,7 @@ def plan_run(suite: Suite, *, smoke: bool = False, repeat: int = 1, grace_s: flo
         repeat=repeat,
         version=VERSION,
         suite_file=suite.path,
-        purpose="accept" if suite.name == "accept" else None,
+        purpose="accept" if suite.accepts else None,
     )
     return RunPlan(
         run,

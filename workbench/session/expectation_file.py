@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from workbench.analysis.checks.site.expectations import Expectation
+from workbench.analysis.checks.site.expectation import Expectation
 from workbench.catalog import options_of
 from workbench.catalog.collectives import OPERATIONS
 from workbench.protocol.errors import InputError

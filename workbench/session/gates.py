@@ -6,8 +6,8 @@ from typing import get_args
 
 import msgspec
 
-from workbench.analysis.checks.site.expectations import Expectation, stored_expectation
-from workbench.analysis.gates import GateResult, findings_gate
+from workbench.analysis.checks.site.expectation import Expectation, stored_expectation
+from workbench.analysis.gates import GateResult, findings_gate, why_unseen
 from workbench.analysis.results import Code, Report
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Benchmark, Run
@@ -43,4 +43,6 @@ class Gates:
         result = findings_gate(report, self._codes)
         if self.expected and report.acceptance and report.acceptance.verdict == "FAIL":
             return GateResult("tripped", result.messages)
+        if self.expected and result.outcome == "passed" and (reason := why_unseen(report)):
+            return GateResult("unjudged", (f"--expect cannot judge: {reason}.",))
         return result

@@ -27,6 +27,14 @@ class ConditionStats(msgspec.Struct, array_like=True, gc=False):
     def clock_mhz(self) -> float:
         return self.clock_sum_mhz / self.count
 
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.first, self.last
+
+    def held_at(self, number: int) -> bool:
+        """Whether it was last seen in the sample of this number, such as the latest."""
+        return self.last_number == number
+
     def lasts(self, samples: int, streak_s: float, least: int = 1) -> bool:
         """Whether it held for `streak_s` on end, or often. In a watch of a few `samples`, most of them is enough."""
         if self.count < least:
@@ -85,6 +93,11 @@ class CounterRise(msgspec.Struct, array_like=True, gc=False):
     total: float = 0.0
     readings: int = 0
     rises: ConditionStats | None = None  # the readings that were above the one before
+
+    @property
+    def is_rising(self) -> bool:
+        """Whether it rose at its latest reading."""
+        return self.rises is not None and self.rises.held_at(self.readings)
 
     def add(self, value: float | None, time: float, readings: int = 1) -> None:
         """`readings` of the same value, the first of them at `time`."""

@@ -48,7 +48,7 @@ class State(msgspec.Struct):
     run_end: Run | None = None
     benchmarks: dict[str, Benchmark] = {}
     nodes: dict[str, NodeState] = {}
-    hardware_events: int = 0
+    gap: Gap | None = None  # the first that concerns every node
     histories: dict[Place, History] = {}
     bench_jobs: dict[str, BenchmarkJobs] = {}  # by benchmark
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
@@ -113,7 +113,9 @@ class State(msgspec.Struct):
         if isinstance(event, Alert) and event.code in HARDWARE_ALERTS:
             self.node(event.node).add_alert(event)
         elif isinstance(event, Gap) and event.node:
-            self.node(event.node).has_gap = True
+            self.node(event.node).add_gap(event)
+        elif isinstance(event, Gap):
+            self.gap = self.gap or event
         match event:
             case Note():
                 notes = self.notes.setdefault(event.bench, {})
@@ -124,10 +126,8 @@ class State(msgspec.Struct):
                 self.jobs_of(event.bench).add(event)
             case Node():
                 self.node(event.node).add_status(event)
-                self.hardware_events += event.boot is not None
             case Device():
                 self.node(event.node).gpu(event.gpu).device = event
-                self.hardware_events += 1
             case Benchmark():
                 self.benchmarks[event.bench] = event
             case Run(status="running"):

@@ -108,7 +108,7 @@ class GpuHealth(msgspec.Struct, array_like=True):
 
     def still_shows(self, fault: str) -> bool:
         """Whether the latest diagnostics have this fault."""
-        return fault in self.diagnoses and self.diagnoses[fault].last_number == self.diagnosed
+        return fault in self.diagnoses and self.diagnoses[fault].held_at(self.diagnosed)
 
     def _add_absence(self, sample: Gpu) -> None:
         stats = mark(self.faults, sample.status, sample.time, self.samples)

@@ -1,8 +1,10 @@
 """What is known of each node, its GPUs and its RDMA ports."""
 
+import math
+
 import msgspec
 
-from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Host, Node, Port
+from workbench.protocol.events import Alert, Device, Diagnostics, Gap, Gpu, Host, Node, Port
 from workbench.protocol.throttling import HARDWARE_SLOWDOWNS
 from workbench.state import outside_jobs
 from workbench.state.conditions import ConditionStats, CounterRise, add_counters, mark
@@ -53,6 +55,7 @@ def happened_at(alert: Alert) -> float:
 class GpuState(msgspec.Struct):
     device: Device | None = None
     sample: Gpu | None = None
+    first_diagnostics: Diagnostics | None = None
     diagnostics: Diagnostics | None = None
     health: GpuHealth = msgspec.field(default_factory=GpuHealth)
     outside_jobs: list[JobActivity] = []
@@ -65,8 +68,8 @@ class GpuState(msgspec.Struct):
 
 
 class PortState(msgspec.Struct):
+    first: Port
     latest: Port
-    first_time: float
     readings: int = 0
     fastest_gbit: float | None = None
     peak_bytes_s: float = 0.0  # in either direction
@@ -94,7 +97,7 @@ class NodeState(msgspec.Struct):
     ports: dict[str, PortState] = {}
     xids: dict[str, Xid] = {}  # by kind, GPU and number
     alerts: dict[str, Alert] = {}  # the agent's latest of each other code, at each GPU and port
-    has_gap: bool = False  # some of its events were lost, or its agent does not remember them
+    gap: Gap | None = None  # the gravest: events that were lost, or else the longest time that was not watched
 
     @property
     def usable_gpus(self) -> int | None:
@@ -115,14 +118,17 @@ class NodeState(msgspec.Struct):
         if event.boot is not None:
             self.inventory = event
 
+    def add_gap(self, gap: Gap) -> None:
+        self.gap = max(self.gap or gap, gap, key=lambda each: each.unwatched_s or math.inf)
+
     def add_signal(self, event: Diagnostics | Port, since: float, readings: int) -> None:
         """`event` is the last of `readings` in a row, from `since` on, that show the same state and counts."""
         if isinstance(event, Diagnostics):
             gpu = self.gpu(event.gpu)
-            gpu.diagnostics = event
+            gpu.first_diagnostics, gpu.diagnostics = gpu.first_diagnostics or event, event
             gpu.health.add_diagnostics(event, since, readings)
         elif event.port in self.ports or len(self.ports) < _MAX_PORTS:
-            self.ports.setdefault(event.port, PortState(event, since)).add(event, since, readings)
+            self.ports.setdefault(event.port, PortState(event, event)).add(event, since, readings)
 
     def add_alert(self, alert: Alert) -> None:
         if alert.code in ("xid", "sxid"):

@@ -42,7 +42,7 @@ def load_suite(
         path = _find(name_or_path)
         reader = SuiteReader()
         written = reader.read(path)
-        warnings = reader.warnings
+        warnings, accepts = reader.warnings, _has_acceptance_rules(written)
         configs, redacted, changes = _resolve(written, path.absolute().parent, overrides, warnings)
         selection = Selection(configs, select, exclude)
         for complaint in selection.unmatched():
@@ -72,8 +72,16 @@ def load_suite(
         name=_encodable(path.stem),
         entries=tuple(entries),
         warnings=tuple(map(_encodable, warnings)),
+        accepts=accepts,
         path=name_or_path if name_or_path in bundled_suites() else _encodable(str(path.absolute())),
     )
+
+
+def _has_acceptance_rules(written: Tree) -> bool:
+    settings = written.get("_suite") or {}
+    if settings not in ({}, {"rules": "accept"}):
+        raise InputError(f"_suite is {repr_short(settings)}; it takes only `rules: accept`")
+    return bool(settings)
 
 
 def _find(name_or_path: str) -> Path:

@@ -23,6 +23,7 @@ class Suite(msgspec.Struct, frozen=True, kw_only=True):
     entries: tuple[Entry, ...]  # in file order, with the disabled ones and without templates
     warnings: tuple[str, ...]
     path: str | None = None
+    accepts: bool = False  # its runs are judged by the acceptance rules
 
     @property
     def weights(self) -> dict[str, float]:

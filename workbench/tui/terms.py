@@ -10,7 +10,7 @@ TERMS = {
     "algbw": "the message's size over its time",
     "mimic": "a training step's allreduces alone, replayed with no compute",
     "98%": "the test's lowest share of its reference",
-    "~98%": "of the peers' median",
+    "~98%": "of what its peers reach",
     "plain figure": "no reference and no peer to compare with",
     "overhead": "how much longer the framework takes than the mimic",
 }

@@ -19,6 +19,14 @@ _GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
 _SWITCH, _INFINIBAND, _ETHERNET = "0x0680", "0x0207", "0x0200"
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+# By vendor and class.
+_OTHER_MAKERS: dict[tuple[str | None, str], str] = {
+    ("0x1002", "0x0302"): "AMD",
+    ("0x1002", "0x0380"): "AMD",
+    ("0x1002", "0x1200"): "AMD",
+    ("0x1da3", "0x1200"): "Intel Gaudi",
+    ("0x8086", "0x0380"): "Intel",
+}
 
 
 class Bus(msgspec.Struct, frozen=True):
@@ -66,6 +74,13 @@ def with_links(device: Device, sysfs: Path) -> Device:
         path_pcie_gen=slowest.generation if slowest else None,
         path_pcie_width=slowest.width if slowest else None,
     )
+
+
+def other_accelerators(sysfs: Path) -> tuple[str, ...] | None:
+    """The maker of each GPU or accelerator that is not NVIDIA's. Display adapters are left out."""
+    devices = sorted((sysfs / "bus/pci/devices").glob("*"))
+    kinds = ((read_text(each / "vendor"), (read_text(each / "class") or "")[:6]) for each in devices)
+    return tuple(_OTHER_MAKERS[kind] for kind in kinds if kind in _OTHER_MAKERS) or None
 
 
 def gpus_hidden(listed: int, on_bus: int | None, environ: Mapping[str, str], dev: Path = Path("/dev")) -> bool:

@@ -8,13 +8,13 @@ import subprocess
 import msgspec
 import pynvml
 import pytest
+from workbench.analysis.unchecked import unchecked_hardware
 
 from tests.agent.telemetry.watching import until
 from tests.harness import ROOT, shared
 from tests.standin.driver import UNKNOWN, StandIn, build
 from tests.stories import folded
 from workbench.analysis.report import build_report
-from workbench.analysis.unchecked import unchecked_hardware
 from workbench.protocol.events import Diagnostics, Node
 
 

@@ -1,19 +1,21 @@
 """Faults that an agent reported from before anyone was watching."""
 
-from collections.abc import Iterator
-
-from workbench.analysis.checks.context import FindingContext
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
 from workbench.protocol.times import spoken_duration
+from workbench.state.nodes import NodeState
 
 
-def remembered(context: FindingContext, *codes: AlertCode) -> Iterator[tuple[str, Alert]]:
-    """Each with its node."""
-    for name, node in sorted(context.state.nodes.items()):
-        for alert in node.alerts.values():
-            if alert.code in codes and alert.age_s is not None:
-                yield name, alert
+def remembered(node: NodeState, *codes: AlertCode, gpu: int | None = None, port: str | None = None) -> Alert | None:
+    """The gravest at that GPU or port."""
+    if not node.alerts:
+        return None
+    alerts = (
+        alert
+        for alert in node.alerts.values()
+        if alert.code in codes and alert.age_s is not None and (alert.gpu, alert.port) == (gpu, port)
+    )
+    return min(alerts, key=lambda alert: alert.level == "info", default=None)
 
 
 def how_long_before(alert: Alert) -> str:

@@ -1,49 +1,54 @@
-"""Findings: pure functions of the state. Each rule is a function in a file here, and a line in `_RULES`."""
+"""Every check. A new one is a module in this package and a line here, with its row in docs/checks.md."""
 
-from collections.abc import Callable, Iterable
-from typing import get_args
+from workbench.analysis.checks.gpu import memory, nvlink, pcie, presence, throttling, use, xids
+from workbench.analysis.checks.jobs import bottlenecks, completion, correctness, noise, outside_jobs
+from workbench.analysis.checks.network import rdma_ports, transport
+from workbench.analysis.checks.node import availability, gpu_count, mismatch
+from workbench.analysis.checks.site import expected_figures
+from workbench.analysis.checks.speed import measured
 
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.checks.gpu import memory, nvlink, pcie, presence, throttling
-from workbench.analysis.checks.jobs import bottlenecks, correctness, outside_jobs, validity
-from workbench.analysis.checks.network import rdma_ports
-from workbench.analysis.checks.network.slow_ports import with_slow_ports
-from workbench.analysis.checks.node import availability
-from workbench.analysis.checks.speed import below_reference, slow_links, slow_parts
-from workbench.analysis.node_names import natural_sort_key
-from workbench.analysis.results import Finding, Severity
-from workbench.analysis.verdicts.causes import explained
-
-_RULES: tuple[Callable[[FindingContext], Iterable[Finding]], ...] = (
-    presence.absences,
-    presence.missing,
-    presence.xids,
+CHECKS = (
+    availability.answers,
+    availability.readings,
+    availability.whole_time,
+    availability.free,
+    presence.answers,
+    gpu_count.gpu_count,
+    gpu_count.gpu_access,
+    throttling.thermal,
+    throttling.power_supply,
+    throttling.power_limit,
     memory.ecc,
     memory.row_remap,
-    throttling.thermal,
-    throttling.power,
-    pcie.degraded,
-    nvlink.nvlink,
-    rdma_ports.rdma_ports,
+    memory.retired_pages,
+    memory.remapped_corrected,
+    pcie.link,
+    pcie.speed,
+    pcie.replays,
+    xids.recovery_action,
+    nvlink.links,
+    nvlink.errors,
+    nvlink.fabric,
+    xids.kernel_log,
+    xids.xid,
+    rdma_ports.adapters,
+    rdma_ports.link,
+    rdma_ports.errors,
     outside_jobs.stragglers,
-    outside_jobs.busy,
-    slow_parts.slow_parts,
-    slow_links.slow_links,
-    below_reference.below_reference,
+    use.in_use,
+    use.foreign_load,
+    measured.was_measured,
+    measured.against_norm,
+    measured.had_reference,
     correctness.wrong_results,
-    availability.nodes_down,
-    availability.skipped_as_busy,
-    slow_links.socket_fallbacks,
-    validity.foreign_load,
-    validity.noise,
-    validity.mismatches,
-    bottlenecks.input_bound,
-    bottlenecks.ticks_bound,
+    transport.transport,
+    mismatch.software,
+    completion.finished,
+    completion.whole_suite,
+    expected_figures.validity,
+    expected_figures.gpus,
+    expected_figures.figures,
 )
 
-
-def find(context: FindingContext) -> tuple[Finding, ...]:
-    """Sorted by severity, then by node and GPU."""
-    order = get_args(Severity)
-    found = explained([with_slow_ports(finding, context) for rule in _RULES for finding in rule(context)])
-    return tuple(sorted(found, key=lambda f: (order.index(f.severity), natural_sort_key(f.node or ""), f.gpu or 0)))
+# These describe the work, and judge no part. Their findings are `info`.
+REMARKS = (measured.fast_gpus, noise.noisy, bottlenecks.input_bound, bottlenecks.ticks_bound)

@@ -30,6 +30,10 @@ def drop_in(measurement: Measurement) -> Drop | None:
     return max(filter(None, drops), key=lambda drop: drop.depth, default=None)
 
 
+def _leading_below(speeds: list[float], threshold: float) -> list[float]:
+    return list(itertools.takewhile(lambda speed: speed < threshold, speeds))
+
+
 def _drop(trace: Trace, *, higher_is_better: bool) -> Drop | None:
     series = trace.series()
     values = [value or 0.0 for value in series.values]
@@ -41,8 +45,8 @@ def _drop(trace: Trace, *, higher_is_better: bool) -> Drop | None:
     noise = 1.05 * statistics.median(abs(second - first) for first, second in itertools.pairwise(speeds))
     for start in range(length, len(speeds) - length + 1):
         level = statistics.median(speeds[:start])
-        bar = level - max(LEAST_DROP * level, _DEVIATIONS * noise)
-        low = list(itertools.takewhile(bar.__gt__, speeds[start:]))
+        threshold = level - max(LEAST_DROP * level, _DEVIATIONS * noise)
+        low = _leading_below(speeds[start:], threshold)
         if len(low) >= length:
             end = start + len(low)
             before, during = statistics.median(values[:start]), statistics.median(values[start:end])

@@ -1,9 +1,8 @@
 """Which of many peers is behind the others by more than noise explains.
 
-Values are compared as logarithms, with higher better. The norm is the fastest consistent group, so that a slow majority
-is still behind. A subject is tested in each trial (one measurement on one model of device), and on its average over
-all trials. It is named if its gap is too large for a healthy fleet's scatter, or, by Student's t, for the scatter that
-its own peers show. Both thresholds grow with the number of comparisons.
+Values are compared as logarithms, with higher better. A subject is tested in each trial (one measurement on one model
+of device), and on its average over all trials. It is named if its gap is too large for a healthy fleet's scatter, or,
+by Student's t, for the scatter that its own peers show. Both thresholds grow with the number of comparisons.
 """
 
 import math
@@ -15,6 +14,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from workbench.analysis.stats.norm import GROUP_WIDTH, fastest_group
 from workbench.analysis.stats.student_t import t_quantile
 
 Subject = TypeVar("Subject", bound=Hashable)
@@ -25,8 +25,6 @@ _FALSE_ALARMS = 0.005  # for a whole fleet, in each of the tests
 # Healthy GPUs differ by at least this much, even where a few peers happen to agree more closely.
 _LEAST_TRIAL_SCATTER = 0.008
 _LEAST_LASTING_SCATTER = 0.004
-_GROUP_WIDTH = 0.08
-_CLEAR_LEAD = 0.25
 
 
 class LogValue(msgspec.Struct, frozen=True, gc=False):
@@ -38,11 +36,6 @@ class Slowdown(NamedTuple):
     trial: int
     size: float  # positive is behind
 
-    @property
-    def share(self) -> float:
-        """As a fraction of the peers' value."""
-        return 1 - math.exp(-self.size)
-
 
 @dataclass(frozen=True)
 class Straggler(Generic[Subject]):
@@ -52,20 +45,15 @@ class Straggler(Generic[Subject]):
     gaps: Sequence[Slowdown]
 
 
-def fastest_group(logs: Sequence[float], width: float = _GROUP_WIDTH) -> list[float]:
-    """Those within `width` of the fastest sixth, so that a few lucky ones are no norm unless their lead is clear."""
-    ranked = sorted(logs, reverse=True)
-    anchor = math.ceil(len(ranked) / 6) - 1
-    fewest = 1 if len(ranked) <= 16 else 2
-    lead = max(_CLEAR_LEAD, 2 * width)
-    anchor = next((index for index in range(fewest - 1, anchor) if ranked[index] - ranked[index + 1] > lead), anchor)
-    return [value for value in ranked if value >= ranked[anchor] - width]
-
-
 class PeerComparison(Generic[Subject]):
     """How far each subject is behind its peers. `least_scatter` is for work that varies more than a GPU's does."""
 
-    def __init__(self, values: Mapping[Subject, LogValue], least_scatter: float = _LEAST_TRIAL_SCATTER) -> None:
+    def __init__(
+        self,
+        values: Mapping[Subject, LogValue],
+        least_scatter: float = _LEAST_TRIAL_SCATTER,
+        width: float = GROUP_WIDTH,
+    ) -> None:
         self.values = values if len(values) > 1 else {}
         self.least_scatter = least_scatter
         self.norm = self.scatter = self.usual_error = self._limit = self._sum = self._squares = 0.0
@@ -74,8 +62,8 @@ class PeerComparison(Generic[Subject]):
             return
         self.usual_error = statistics.median([each.error for each in values.values()])
         healthy = max(HEALTHY_SCATTER, least_scatter, self.usual_error)
-        group = fastest_group([each.log for each in values.values()], max(_GROUP_WIDTH, 5 * healthy))
-        self.norm = statistics.median(group)
+        group = fastest_group([each.log for each in values.values()], max(width, 5 * healthy))
+        self.norm = statistics.median_high(group)
         self.scatter = 1.4826 * statistics.median([abs(value - self.norm) for value in group])
         # The peers that a subject is held against are those that are not clearly out themselves.
         self._limit = max(3 * healthy, 4 * self.scatter)

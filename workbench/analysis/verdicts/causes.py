@@ -1,54 +1,49 @@
 """Links a slow result to the fault that explains it, so that one cause is shown, and acted on, once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from workbench.analysis.results import Code, Finding
-from workbench.catalog.base import Component
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.components import COMPONENTS, HELD_BACK
+from workbench.analysis.results import Code
 
 SYMPTOMS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference")
-_HELD_BACK: tuple[Code, ...] = ("thermal_throttle", "power_throttle", "foreign_load")
-# The likeliest first.
-_CAUSES: dict[Component, tuple[Code, ...]] = {
-    "compute": _HELD_BACK,
-    "memory": _HELD_BACK,
-    "pcie": ("pcie_degraded", "foreign_load"),
-    "nvlink": ("nvlink", "pcie_degraded", "foreign_load"),
-    "network": ("rdma_port", "socket_fallback", "pcie_degraded", "nvlink"),
-}
+_SAMPLING_S = 2.0  # by which a cause may be seen after its symptom ended, or before it began
 
 
-def explained(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """A symptom takes its cause's action and remedy. A slow group is dropped where one member is known to be bad."""
-    by_node: dict[str | None, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if finding.severity != "info" and not (finding.others and finding.code in SYMPTOMS):
-            by_node[finding.node].append(finding)
-    for finding in findings:
-        if finding.code not in (*SYMPTOMS, "straggler"):
-            yield finding
-        elif finding.others:
-            members = (finding.node, *finding.others)
-            if not any(_slows_its_group(other, finding) for node in members for other in by_node[node]):
-                yield finding
-        elif cause := _cause(finding, by_node[finding.node]):
-            message = f"{finding.message} Cause: {cause.message}"
-            yield replace(finding, message=message, remedy=cause.remedy, action=cause.action, cause=cause.code)
-        else:
-            yield finding
+def explained(faults: Sequence[Fault]) -> list[Fault]:
+    """Sets each symptom's cause, and leaves out the faults that another on the same node makes needless."""
+    by_node: dict[str | None, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        if fault.severity != "info" and not (fault.others and fault.code in SYMPTOMS):
+            by_node[fault.part.node].append(fault)
+    for fault in faults:
+        if fault.code in (*SYMPTOMS, "straggler") and not fault.others:
+            fault.cause = _cause(fault, by_node[fault.part.node])
+    return [fault for fault in faults if not _is_needless(fault, by_node)]
 
 
-def _cause(symptom: Finding, on_node: Sequence[Finding]) -> Finding | None:
-    here = [other for other in on_node if None in (other.gpu, symptom.gpu) or other.gpu == symptom.gpu]
-    if symptom.code == "straggler":  # a watch may be long, and hold faults that have nothing to do with it
-        here = [other for other in here if other.start <= symptom.end and other.end >= symptom.start]
-    faults = (other for code in _CAUSES[symptom.part or "compute"] for other in here if other.code == code)
-    return next(faults, None)
+def _cause(symptom: Fault, on_node: Sequence[Fault]) -> Fault | None:
+    gpu = symptom.part.subject.gpu
+    here = [other for other in on_node if gpu is None or other.part.subject.gpu in (None, gpu)]
+    causes = COMPONENTS[symptom.component or "compute"].causes
+    return next((other for code in causes for other in here if other.code == code and _overlap(other, symptom)), None)
 
 
-def _slows_its_group(finding: Finding, symptom: Finding) -> bool:
-    if symptom.code == "slow_node":
-        return finding.code in (*SYMPTOMS, *_HELD_BACK, *_CAUSES["network"])
-    return finding.code in ("slow_link", *_CAUSES["network"])
+def _overlap(cause: Fault, symptom: Fault) -> bool:
+    has_begun = cause.start <= symptom.end + _SAMPLING_S
+    return has_begun and (cause.ongoing or cause.end >= symptom.start - _SAMPLING_S)
+
+
+def _is_needless(fault: Fault, by_node: dict[str | None, list[Fault]]) -> bool:
+    on_node = by_node[fault.part.node]
+    if fault.code == "not_checked":  # The node fails anyway, and that is likely why.
+        return any(other.severity == "error" and other.code not in ("not_checked", "expectation") for other in on_node)
+    if fault.check == "recovery_action":  # The Xid's own finding quotes the advice.
+        return any(other.xid and other.severity == "error" and other.part is fault.part for other in on_node)
+    if fault.others and fault.code in SYMPTOMS:  # One member of the slow group is known to be bad.
+        codes = ("slow_link", *COMPONENTS["network"].causes)
+        if fault.code == "slow_node":
+            codes += (*SYMPTOMS, *HELD_BACK)
+        return any(other.code in codes for node in (fault.part.node, *fault.others) for other in by_node[node])
+    return False

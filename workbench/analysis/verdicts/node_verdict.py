@@ -2,56 +2,63 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, get_args
 
-from msgspec.structs import replace
-
-from workbench.analysis.results import Action, Cause, CauseCode, Finding, GpuIdentity, NodeResult, Verdict
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.node_names import fold_numbers
+from workbench.analysis.results import (
+    Acceptance,
+    Action,
+    Cause,
+    CauseCode,
+    CheckRecord,
+    NodeAcceptance,
+    NodeResult,
+    Verdict,
+)
 from workbench.analysis.verdicts.causes import SYMPTOMS
-from workbench.state.nodes import NodeState
 
 _MOST_EVIDENCE = 12
 _VERDICTS: tuple[Verdict, ...] = ("fail", "warn", "pass")
+_ACTIONS = get_args(Action)
 _EXPLAINS_A_FAILED_JOB: tuple[CauseCode, ...] = ("gpu_lost", "node_down", "gpu_stalled", "wrong_results")
-_REMEDIES: dict[CauseCode, str] = {
-    "job_failed": "Read the job's error under Failures, and run it again.",
-    "not_tested": "Run it again, to the end.",
-    "expectation": "Compare it with the node that the expectation came from.",
-}
 
 
-class Shortfall(NamedTuple):
-    """A reason to fail a node that is not a finding."""
+class NodeVerdict(NamedTuple):
+    """The fields of a `NodeResult` that follow from its checks."""
 
-    code: CauseCode
-    message: str
-    action: Action = "retest"
-    gpu: int | None = None
-    remedy: str | None = None  # in place of its code's usual one
+    verdict: Verdict
+    action: Action | None
+    reasons: tuple[str, ...]
+    causes: tuple[Cause, ...]
+    unchecked: tuple[str, ...]
+    checks: tuple[CheckRecord, ...]
 
 
-def findings_by_node(findings: Iterable[Finding]) -> dict[str, list[Finding]]:
+def faults_by_node(faults: Iterable[Fault]) -> dict[str, list[Fault]]:
     """Those that count in a verdict."""
-    by_node: dict[str, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if finding.severity != "info" and finding.node:
-            for node in (finding.node, *finding.others):
-                by_node[node].append(finding)
+    by_node: dict[str, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        if fault.severity != "info" and fault.part.node:
+            for node in (fault.part.node, *fault.others):
+                by_node[node].append(fault)
     return by_node
 
 
-def with_verdict(
-    result: NodeResult, node: NodeState, findings: Sequence[Finding], shortfalls: Sequence[Shortfall]
-) -> NodeResult:
-    if not findings and not shortfalls:
-        return result
-    causes = sorted(_causes(node, findings, shortfalls), key=_urgency)
-    return replace(
-        result,
-        verdict="fail" if causes[0].severity == "error" else "warn",
-        action=causes[0].action,
-        reasons=tuple(cause.summary for cause in causes),
-        causes=tuple(causes),
+def node_verdict(records: Sequence[CheckRecord], faults: Sequence[Fault]) -> NodeVerdict:
+    """With no fault it passes. The check `readings` gives one to a node of which nothing was seen."""
+    causes = sorted(map(_cause, _by_cause(faults)), key=_urgency)
+    verdict: Verdict = "pass"
+    if causes:
+        verdict = "fail" if causes[0].severity == "error" else "warn"
+    return NodeVerdict(
+        verdict,
+        causes[0].action if causes else None,
+        tuple(cause.summary for cause in causes),
+        tuple(causes),
+        tuple(dict.fromkeys([record.title for record in records if record.outcome == "unchecked"])),
+        tuple(records),
     )
 
 
@@ -59,66 +66,97 @@ def worst_verdict(nodes: Mapping[str, NodeResult]) -> Verdict | None:
     return min((node.verdict for node in nodes.values()), key=_VERDICTS.index, default=None)
 
 
+def acceptance_of(nodes: Mapping[str, NodeResult]) -> Acceptance:
+    """The nodes' verdicts as `--expect` words them: a warning still passes."""
+    judged = {}
+    for name, node in nodes.items():
+        errors = (cause for cause in node.causes if cause.severity == "error")
+        causes = sorted(errors, key=lambda cause: cause.code != "expectation")
+        lines = (cause.evidence if cause.code == "expectation" else (cause.summary,) for cause in causes)
+        judged[name] = NodeAcceptance(verdict="FAIL" if causes else "PASS", reasons=tuple(chain.from_iterable(lines)))
+    passed = bool(judged) and all(node.verdict == "PASS" for node in judged.values())
+    return Acceptance(verdict="PASS" if passed else "FAIL", nodes=judged)
+
+
 def _urgency(cause: Cause) -> tuple[bool, bool, int]:
     """A missed expectation comes after the faults that may explain it."""
-    return cause.severity != "error", cause.code == "expectation", get_args(Action).index(cause.action)
+    return cause.severity != "error", cause.code == "expectation", _ACTIONS.index(cause.action)
 
 
-def _causes(node: NodeState, findings: Sequence[Finding], shortfalls: Sequence[Shortfall]) -> Iterable[Cause]:
-    groups: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        unexplained = finding.code in SYMPTOMS and finding.cause is None
-        groups[finding.part if unexplained else finding.cause or finding.code].append(finding)
-    consequences: dict[object, list[Shortfall]] = defaultdict(list)
-    explanation = next((code for code in _EXPLAINS_A_FAILED_JOB if code in groups), None)
-    for shortfall in shortfalls:
-        explained = explanation and shortfall.code != "expectation"
-        consequences[explanation if explained else shortfall.code].append(shortfall)
-    for key, same in groups.items():
-        yield _of_findings(node, same, consequences.pop(key, []))
-    for alike in consequences.values():
-        first = min(alike, key=lambda each: get_args(Action).index(each.action))
-        yield Cause(
-            code=first.code,
-            severity="error",
-            action=first.action,
-            gpus=_identities(node, (each.gpu for each in alike)),
-            evidence=_limited([each.message for each in alike]),
-            remedy=first.remedy or _REMEDIES[first.code],
-        )
+def _by_cause(faults: Sequence[Fault]) -> Iterable[list[Fault]]:
+    codes = {fault.code for fault in faults}
+    explanation = next((code for code in _EXPLAINS_A_FAILED_JOB if code in codes), None)
+    groups: dict[object, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        if fault.cause:
+            groups[fault.cause.code].append(fault)
+        elif fault.code in SYMPTOMS:
+            groups[fault.component, "slow"].append(fault)
+        else:
+            groups[explanation if explanation and fault.code == "job_failed" else fault.code].append(fault)
+    return groups.values()
 
 
-def _of_findings(node: NodeState, findings: Sequence[Finding], consequences: Sequence[Shortfall]) -> Cause:
-    def rank(finding: Finding) -> tuple[bool, bool, int, bool]:
-        action = get_args(Action).index(finding.action or "retest")
-        return finding.cause is not None, finding.severity != "error", action, finding.code == "below_reference"
+def _cause(faults: Sequence[Fault]) -> Cause:
+    def rank(fault: Fault) -> tuple[bool, bool, int, bool]:
+        follows = fault.cause is not None or fault.code == "job_failed"
+        return follows, fault.severity != "error", _ACTIONS.index(fault.action), fault.code == "below_reference"
 
-    first, *_ = ranked = sorted(findings, key=rank)
-    is_error = consequences or any(finding.severity == "error" for finding in findings)
-    messages = [finding.message.partition(" Cause: ")[0] for finding in ranked]
+    first, *_ = ranked = sorted(faults, key=rank) if faults[0].code != "expectation" else faults
+    acted_on = min(ranked, key=rank)
+    alike: dict[tuple[object, ...], list[Fault]] = defaultdict(list)
+    for fault in ranked:
+        is_of_a_gpu = fault.part.subject.gpu is not None and fault.code != "expectation"
+        kind = fault.check, fault.code, fault.severity, fault.bench, fault.xid, fault.remedy
+        alike[kind if is_of_a_gpu else (fault.message,)].append(fault)
+    timed = [fault for fault in faults if fault.code != "job_failed"] or faults  # A job starts before it fails.
+    subjects = sorted({fault.part.subject for fault in faults}, key=lambda each: (each.gpu or 0, each.name or ""))
     return Cause(
         code=first.code,
-        severity="error" if is_error else "warning",
-        action=first.action or "retest",
-        gpus=_identities(node, (finding.gpu for finding in findings)),
-        evidence=_limited([*messages, *(each.message for each in consequences)]),
-        remedy=first.remedy,
-        start=min(finding.start for finding in findings),
-        end=max(finding.end for finding in findings),
+        severity="error" if any(fault.severity == "error" for fault in faults) else "warning",
+        action=acted_on.action or "retest",
+        gpus=tuple(each for each in subjects if each.gpu is not None),
+        parts=tuple(each for each in subjects if each.name is not None),
+        evidence=_limited([_said_once(same) for same in alike.values()]),
+        remedy=_remedy([fault for fault in ranked if rank(fault)[0] == rank(first)[0] and fault.code == first.code]),
+        start=min(fault.start for fault in timed),
+        end=max(fault.end for fault in timed),
     )
 
 
+def _said_once(alike: Sequence[Fault]) -> str:
+    """One GPU's sentence stands for all that have the same fault."""
+    others = _gpus(alike) - {alike[0].part.subject.gpu}
+    if not others:
+        return alike[0].message
+    message = alike[0].message if alike[0].message.endswith(".") else f"{alike[0].message}."
+    return f"{message} Likewise GPU{'s' if len(others) > 1 else ''} {fold_numbers(others)}."
+
+
+def _remedy(faults: Sequence[Fault]) -> str:
+    """The first one's, and then that of any part which the first does not cover."""
+    by_part = {fault.part: fault for fault in reversed(faults)}
+    by_remedy: dict[str, list[Fault]] = defaultdict(list)
+    for fault in faults:
+        if by_part[fault.part] is fault:
+            by_remedy[fault.remedy].append(fault)
+    sentences = []
+    for same in by_remedy.values():
+        gpus = _gpus(same)
+        remedy = same[0].remedy_for(sorted(gpus))
+        if len(gpus) > 1:
+            remedy = f"For each of GPUs {fold_numbers(gpus)}: {remedy}"
+        elif gpus and len(by_remedy) > 1:
+            remedy = f"For GPU {fold_numbers(gpus)}: {remedy}"
+        sentences.append(remedy)
+    return " ".join(sentences)
+
+
+def _gpus(faults: Iterable[Fault]) -> set[int]:
+    return {fault.part.subject.gpu for fault in faults if fault.part.subject.gpu is not None}
+
+
 def _limited(messages: Sequence[str]) -> tuple[str, ...]:
-    distinct = list(dict.fromkeys(messages))
-    if len(distinct) <= _MOST_EVIDENCE:
-        return tuple(distinct)
-    return (*distinct[:_MOST_EVIDENCE], f"And {len(distinct) - _MOST_EVIDENCE} more.")
-
-
-def _identities(node: NodeState, gpus: Iterable[int | None]) -> tuple[GpuIdentity, ...]:
-    identities = []
-    for index in sorted({gpu for gpu in gpus if gpu is not None}):
-        device = node.gpus[index].device if index in node.gpus else None
-        known = (device.model, device.serial, device.uuid, device.pci_bus_id) if device else ()
-        identities.append(GpuIdentity(index, *known))
-    return tuple(identities)
+    if len(messages) <= _MOST_EVIDENCE:
+        return tuple(messages)
+    return (*messages[:_MOST_EVIDENCE], f"And {len(messages) - _MOST_EVIDENCE} more.")

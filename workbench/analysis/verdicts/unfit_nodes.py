@@ -1,10 +1,11 @@
 """The nodes that would spoil a job on several nodes for the others."""
 
 from workbench.analysis.cache import AnalysisCache
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.checks.gpu.presence import absences
-from workbench.analysis.checks.table import find
-from workbench.analysis.results import Finding
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.gpu import presence
+from workbench.analysis.components import COMPONENTS
+from workbench.analysis.verdicts.judging import faults_of, judge
 from workbench.state.fold import State
 
 
@@ -12,13 +13,14 @@ def unfit_nodes(state: State) -> dict[str, str]:
     """The reason, by node. An acceptance run keeps out every node that has failed, and any other run a lost GPU's."""
     if state.run and state.run.purpose == "accept":
         analyses = AnalysisCache().analyses(state, live=True)
-        findings = [each for each in find(FindingContext(state, list(analyses.values()))) if _spoils_others(each)]
+        faults = list(filter(_spoils_others, judge(CheckContext(state, list(analyses.values()), live=True)).faults))
     else:
-        findings = [each for each in absences(FindingContext(state, ())) if each.code == "gpu_lost"]
-    errors = [each for each in findings if each.severity == "error"]
-    return {each.node: each.message for each in reversed(errors) if each.node}
+        faults = [each for each in faults_of(CheckContext(state), presence.answers) if each.code == "gpu_lost"]
+    return {each.part.node: each.message for each in reversed(faults) if each.severity == "error" and each.part.node}
 
 
-def _spoils_others(finding: Finding) -> bool:
-    """Slow arithmetic or memory does not slow a network test. Of a slow group, no member is known to be at fault."""
-    return finding.part not in ("compute", "memory") and not finding.others
+def _spoils_others(fault: Fault) -> bool:
+    """Of a slow group, no member is known to be at fault."""
+    if fault.others or fault.code in ("job_failed", "not_checked", "gpu_unsupported"):
+        return False
+    return fault.component is None or COMPONENTS[fault.component].spoils_others

@@ -1,7 +1,6 @@
-"""Each device's result in each test, as a share of its reference or else of its peers' median."""
+"""Each device's result in each test, as a share of its norm."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +9,12 @@ from typing import Literal
 import msgspec
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.measurements import Measurement, measurements_of
+from workbench.analysis.measurements import Measurement
+from workbench.analysis.normal import Normal
+from workbench.analysis.peer_groups import FastDevices, fast_devices, peer_groups, share_of_norm
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
 from workbench.protocol.events import JobStatus
+from workbench.state.fold import State
 from workbench.state.history import Place
 
 # A figure with no reference stands for its test only if it is below this, so that a column keeps to one norm.
@@ -29,7 +30,7 @@ class Figure(msgspec.Struct, frozen=True, gc=False):
     value: float
     unit: str | None
     norm: float | None
-    norm_is: Literal["reference", "median"] | None
+    norm_is: Literal["reference", "peers"] | None
     share: float | None  # under 1 is worse
 
 
@@ -77,16 +78,16 @@ class HardwareTable:
     findings: Mapping[tuple[str, str, int | None], Finding] = field(default_factory=dict)
 
 
-def hardware_table(report: Report, context: FindingContext) -> HardwareTable:
-    analyses = {analysis.bench: analysis for analysis in context.analyses}
-    every = (analyses.get(bench, BenchmarkAnalysis(bench, ())).derived(_column, context) for bench in report.benchmarks)
+def hardware_table(report: Report, state: State, analyses: Mapping[str, BenchmarkAnalysis]) -> HardwareTable:
+    fast = frozenset(fast_devices(analyses.values()))
+    every = (analyses.get(bench, BenchmarkAnalysis(bench)).derived(_column, fast) for bench in report.benchmarks)
     columns = tuple(
         column for column in every if column.figures or report.benchmarks[column.bench].status not in ("ok", "skipped")
     )
     if not columns:
         return HardwareTable()
     nodes = [HardwareRow(name, None, next(iter(node.causes), None)) for name, node in report.nodes.items()]
-    gpus = [row for name, node in report.nodes.items() for row in _device_rows(name, node.causes, context)]
+    gpus = [row for name, node in report.nodes.items() for row in _device_rows(name, node.causes, state)]
 
     def badness(row: HardwareRow) -> tuple[int, float]:
         shares = [f.share for each in columns if (f := each.figure(row.node, row.gpu)) and f.share is not None]
@@ -113,11 +114,11 @@ def _urgency(cause: Cause | None) -> int:
     """Errors, warnings, what was not tested, and what passes. A run that was cut short leaves every node untested."""
     if cause is None:
         return 3
-    return 2 if cause.code == "not_tested" else int(cause.severity != "error")
+    return 2 if cause.code == "not_checked" else int(cause.severity != "error")
 
 
-def _device_rows(name: str, causes: Sequence[Cause], context: FindingContext) -> Iterator[HardwareRow]:
-    node = context.state.nodes[name]
+def _device_rows(name: str, causes: Sequence[Cause], state: State) -> Iterator[HardwareRow]:
+    node = state.nodes[name]
     slots = node.inventory.cpu_slots if node.inventory else None
     devices: Sequence[int | None] = range(slots) if slots else sorted(node.gpus)
     for gpu in devices or (None,):
@@ -125,19 +126,14 @@ def _device_rows(name: str, causes: Sequence[Cause], context: FindingContext) ->
         yield HardwareRow(name, gpu, next(own, None) if causes else None)
 
 
-def _column(analysis: BenchmarkAnalysis, context: FindingContext) -> BenchmarkColumn:
-    peers: dict[object, list[Measurement]] = defaultdict(list)
-    for each in analysis.derived(measurements_of):
-        if each.component and each.headline:
-            model = context.model(each.node, each.gpu)
-            peers[each.metric, each.labels, each.unit, len(each.nodes), model].append(each)
+def _column(analysis: BenchmarkAnalysis, fast: FastDevices) -> BenchmarkColumn:
     figures: dict[Place, list[Figure]] = defaultdict(list)
-    for group in peers.values():
-        median = statistics.median(each.value for each in group) if len(group) > 1 else None
-        for each in group:
-            figure = _figure(each, median, context)
-            for node in each.nodes:
-                figures[node, each.gpu].append(figure)
+    for group in analysis.derived(peer_groups, fast):
+        for each, _, expected in group.rows():
+            if each.component and each.headline:
+                figure = _figure(each, expected)
+                for node in each.nodes:
+                    figures[node, each.gpu].append(figure)
     worst = {place: _worst(own) for place, own in figures.items()}
     by_node: dict[str, list[Figure]] = defaultdict(list)
     for (node, _), figure in worst.items():
@@ -155,14 +151,14 @@ def _column(analysis: BenchmarkAnalysis, context: FindingContext) -> BenchmarkCo
     )
 
 
-def _figure(measured: Measurement, median: float | None, context: FindingContext) -> Figure:
-    reference = context.references.of(measured)
-    norm = reference.value if reference else median
-    share = None if norm is None else measured.share_of(norm)
-    if norm is None or share == math.inf:
+def _figure(measured: Measurement, expected: Normal | None) -> Figure:
+    share = share_of_norm(measured, expected)
+    if expected is None or share is None:
         return Figure(measured.metric, measured.labels, measured.gpu, measured.value, measured.unit, None, None, None)
-    norm_is: Literal["reference", "median"] = "reference" if reference else "median"
-    return Figure(measured.metric, measured.labels, measured.gpu, measured.value, measured.unit, norm, norm_is, share)
+    norm_is: Literal["reference", "peers"] = "reference" if expected.source in ("site", "catalogue") else "peers"
+    return Figure(
+        measured.metric, measured.labels, measured.gpu, measured.value, measured.unit, expected.value, norm_is, share
+    )
 
 
 def _worst(figures: Sequence[Figure]) -> Figure:

@@ -35,7 +35,7 @@ def _used_pct(sample: Gpu | Host) -> float | None:
 
 METRICS = (
     HeatMetric("Utilization", "%", True, lambda gpu: gpu.util_pct, lambda host: host.cpu_pct, high=100),
-    HeatMetric("Rate against the median", "%", True, low=70, high=105),
+    HeatMetric("Rate against its peers", "%", True, low=70, high=105),
     HeatMetric("Temperature", "°C", False, lambda gpu: gpu.temp_c, lambda host: host.temp_c, low=25, high=95),
     HeatMetric("Power", " W", True, lambda gpu: gpu.power_w),
     HeatMetric("Memory used", "%", False, _used_pct, _used_pct, high=100),
@@ -63,15 +63,13 @@ class HeatMapModel:
         self.metric = metric
         self._marked, self._verdicts = results.marked, results.report.nodes
         latest = results.report.benchmarks.get(results.latest_rated or "")
-        rates = {(each.node, each.gpu): each.perf for each in latest.devices} if latest and not metric.of_gpu else {}
+        devices = latest.devices if latest and not metric.of_gpu else ()
+        rates = {(each.node, each.gpu): 100 * each.share for each in devices if each.share is not None}
         self._values = {node.name: _values(node, rates, metric) for node in nodes}
         known = sorted([value for own in self._values.values() for value in own if value is not None])
-        self._middle = statistics.median(known) if known else 0.0
-        self._scale = 100 / self._middle if metric.of_gpu is None and self._middle else 1.0
-        self._span = ((metric.high or (known[-1] if known else 1) * self._scale) - metric.low) or 1
+        self._span = ((metric.high or (known[-1] if known else 1)) - metric.low) or 1
         self._sign = -1 if metric.low_is_worse else 1
-        summary = {"min": known[0], "median": self._middle, "max": known[-1]} if known else {}
-        self.summary = {word: value * self._scale for word, value in summary.items()}
+        self.summary = {"min": known[0], "median": statistics.median(known), "max": known[-1]} if known else {}
         self._plain: dict[float | None, Cell] = {}  # by reading, of which a fleet has far fewer than it has GPUs
         self._found = {node for node, _ in self._marked}
         self.nodes = sorted(nodes, key=self._node_badness, reverse=True) if worst_first else nodes
@@ -114,8 +112,8 @@ class HeatMapModel:
         finding = self._marked.get((node.name, index))
         if raw is None:
             return Cell(None, 0.0, _trouble(node, gpu), finding)
-        share = min(1.0, max(0.0, (raw * self._scale - self.metric.low) / self._span))
-        return Cell(raw * self._scale, share, None, finding)
+        share = min(1.0, max(0.0, (raw - self.metric.low) / self._span))
+        return Cell(raw, share, None, finding)
 
 
 def _trouble(node: NodeView, gpu: GpuView | None) -> str | None:

@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.measurements import measurements_of
+from workbench.analysis.metric_rows import metric_rows
 from workbench.analysis.metric_summaries import MetricSummary, metric_summaries
-from workbench.analysis.results import Report
+from workbench.analysis.peer_groups import FastDevices
 from workbench.state.history import Series
 
 Item = TypeVar("Item")
@@ -32,13 +33,13 @@ def rate_series(analysis: BenchmarkAnalysis) -> tuple[PlaceSeries, ...]:
     return tuple(PlaceSeries(job.nodes[0], job.gpu, job.leader.trace.series()) for job in _sampled(jobs))
 
 
-def charted_metrics(analysis: BenchmarkAnalysis, report: Report) -> list[ChartedMetric]:
+def charted_metrics(analysis: BenchmarkAnalysis, fast: FastDevices) -> list[ChartedMetric]:
     """Those of `metric` events. Sweeps have charts of their own."""
     measured = [each for each in analysis.derived(measurements_of) if each.kind == "metric"]
     if not measured:
         return []
     traces = {(each.node, each.gpu, each.metric, each.labels, each.unit): each.traces for each in measured}
-    rows = (row for row in report.metrics if row.bench == analysis.bench and row.source == "metric")
+    rows = (row for row in analysis.derived(metric_rows, fast) if row.source == "metric")
     return [
         ChartedMetric(
             summary,

@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from workbench.analysis.cache import AnalysisCache
-from workbench.analysis.checks.context import FindingContext
 from workbench.analysis.compare.baseline import Baseline, BaselineOverlay
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.pairs import PairMatrix, pair_matrices
+from workbench.analysis.peer_groups import fast_devices
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Finding, Report
 from workbench.analysis.sweeps import (
@@ -192,16 +192,17 @@ class SnapshotBuilder:
             return self._results
         analyses = self._cache.analyses(state, live=ongoing and state.run_end is None)
         report = build_report(state, live=ongoing, analyses=analyses)
+        fast = frozenset(fast_devices(analyses.values()))
         in_order = [analyses[bench] for bench in report.benchmarks if bench in analyses]
         self._results = Results(
             report=report,
             spans=spans(analyses.values(), report),
             rates={bench: analysis.derived(rate_series) for bench, analysis in analyses.items()},
-            metrics=tuple(each for analysis in in_order for each in analysis.derived(charted_metrics, report)),
-            hardware=hardware_table(report, FindingContext(state, in_order)),
+            metrics=tuple(each for analysis in in_order for each in analysis.derived(charted_metrics, fast)),
+            hardware=hardware_table(report, state, analyses),
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
-            pairs=pair_matrices(report.collectives),
+            pairs=pair_matrices(report.metrics),
             mimic=mimic_sweeps(report.mimic),
             overlay=self._baseline.overlay_for(state) if self._baseline else None,
         )

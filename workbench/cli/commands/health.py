@@ -23,11 +23,14 @@ _FAST_SAMPLES = ("--interval", "0.25")  # for an agent that we start
 @click.command()
 @options.connection_options
 @options.report_format
+@options.checks
 @options.fail_on
 @click.option("--record", type=options.PATH, metavar="PATH", help="Save what was read as a recording.")
 @options.force
 @options.json
-def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **connection: Any) -> None:
+def health(
+    style: str, checks: bool, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **connection: Any
+) -> None:
     """Give each node a verdict within seconds, from what its hardware reports. Nothing is run.
 
     Exits 1 if a node fails, and 3 if one is unreachable and none fails otherwise.
@@ -39,7 +42,7 @@ def health(style: str, fail_on: Sequence[str], record: Path | None, force: bool,
         events, state = read_health(fleet)
     report = build_report(state)
     with ignore_broken_pipe():
-        Printer(json=json, style=style, quiet=True).report(report)
+        Printer(json=json, style=style, checks=checks, quiet=True).report(report)
     if record:
         recorder = Recorder(record, force=force)
         recorder.add(events)

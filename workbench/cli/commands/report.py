@@ -9,7 +9,7 @@ import click
 from click.exceptions import Exit
 
 from workbench import api
-from workbench.analysis.checks.site.expectations import expectation_from
+from workbench.analysis.checks.site.known_good import expectation_from
 from workbench.analysis.results import Formula
 from workbench.cli import options
 from workbench.cli.commands.watch import since_option, until_option
@@ -25,6 +25,7 @@ from workbench.session.gates import Gates
 @since_option
 @until_option
 @options.report_format
+@options.checks
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write it to a file.")
 @options.weights
 @options.formula
@@ -45,6 +46,7 @@ def report(
     since: str | None,
     until: str | None,
     style: str,
+    checks: bool,
     output: Path | None,
     suite: str | None,
     formula: Formula | None,
@@ -80,8 +82,8 @@ def report(
     if write_expect is not None:
         write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
     if output is not None:
-        write_file(output, render(result, style), force=force)
+        write_file(output, render(result, style, checks=checks), force=force)
     if json or output is None:
         with ignore_broken_pipe():
-            Printer(json=json, style=style, quiet=True).report(result)
+            Printer(json=json, style=style, checks=checks, quiet=True).report(result)
     raise Exit(gate_exit_code(gates.judge(result)))

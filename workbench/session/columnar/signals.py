@@ -25,7 +25,9 @@ def _add_kind(state: State, rows: Rows, kind: str, place: str) -> None:
     traffic = pl.max_horizontal("rx_bytes_s", "tx_bytes_s", 0.0).alias("traffic")
     frame = in_groups(rows.scan(kind).select("row", "time", traffic, group_of(NODE, place), reading=hash_of(*watched)))
     row = pl.col("row")
-    found = stretches(frame, changes("reading"), row.last(), row.first().alias("order"), pl.col("traffic").max())
+    # The state keeps each part's first event whole, so that one is a stretch of its own.
+    starts = changes("reading") | changes().shift(fill_value=False)
+    found = stretches(frame, starts, row.last(), row.first().alias("order"), pl.col("traffic").max())
     events = rows.events(kind, found["row"])
     for number, first, count, peak_bytes_s in tuples(found.sort("order"), "row", "first", "count", "traffic"):
         event = events[number]

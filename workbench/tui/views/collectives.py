@@ -10,20 +10,24 @@ from textual.containers import Horizontal
 
 from workbench.analysis.pairs import PairMatrix
 from workbench.analysis.sweeps import CollectivePoint, CollectiveSweep
-from workbench.reports import units
+from workbench.reports import tables, units
 from workbench.reports.plots import TIMES, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.matrix import Matrix
+from workbench.tui.widgets.report_table import ReportRows, Shape
 from workbench.tui.widgets.table import Column, Table
 
 
-class Sweeps(Table[CollectiveSweep]):
+class Sweeps(ReportRows[CollectiveSweep]):
+    SHAPE = Shape(
+        tables.COLLECTIVE_HEADINGS, 3, {"wrong": 1, "worst": 2, "at": 3, "backend": 3, "latency": 4}, "peak busbw"
+    )
+
     def items(self, frame: Frame) -> Sequence[CollectiveSweep]:
         self.title("Sweeps")
         return plots.collective_sweeps(frame)
@@ -31,31 +35,8 @@ class Sweeps(Table[CollectiveSweep]):
     def empty(self, frame: Frame) -> str:
         return frame.hint("collectives")
 
-    def columns(self, frame: Frame, items: Sequence[CollectiveSweep]) -> Sequence[Column]:
-        return [
-            Column("bench", "benchmark", 12, grow=1, most=24),
-            Column("op", "operation", 14),
-            Column("ranks", "ranks", 5, right=True),
-            Column("backend", "backend", 7, rank=3),
-            Column("dtype", "dtype", 8, rank=2),
-            Column("place", "", 12, rank=1 if len({sweep.in_place for sweep in items}) > 1 else 4),
-            Column("peak", "peak busbw", 12, right=True),
-            Column("at", "at", 8, right=True, rank=3),
-            Column("wrong", "wrong", 5, right=True, rank=1),
-        ]
-
-    def cells(self, frame: Frame, item: CollectiveSweep, widths: dict[str, int]) -> dict[str, Text | str]:
-        return {
-            "bench": safe_text(item.bench, "bold"),
-            "op": safe_text(item.op),
-            "ranks": units.format_int(item.ranks),
-            "backend": safe_text(item.backend or units.UNKNOWN),
-            "dtype": safe_text(item.dtype or units.UNKNOWN),
-            "place": Text("in place" if item.in_place else "out of place", frame.palette.muted),
-            "peak": Text(f"{units.number(item.peak.busbw_gb_s)} GB/s", frame.palette.accent),
-            "at": units.size(item.peak.bytes),
-            "wrong": Text(units.format_int(item.wrong), f"bold {frame.palette.bad}" if item.wrong else ""),
-        }
+    def row(self, item: CollectiveSweep) -> Sequence[str]:
+        return tables.collective_cells(item, self._items)
 
 
 class Sizes(Table[CollectivePoint]):

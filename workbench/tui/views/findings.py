@@ -5,7 +5,7 @@ from typing import ClassVar
 from rich.text import Text
 from textual.app import ComposeResult
 
-from workbench.analysis.results import GpuIdentity
+from workbench.analysis.results import Subject
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
 from workbench.tui.verdict import passing_lines
@@ -39,7 +39,7 @@ class FindingsView(View):
         return title, [first, safe_text(f"Try: {row.remedy}", frame.palette.accent), *further, *parts]
 
 
-def _identity(gpu: GpuIdentity) -> str:
+def _identity(gpu: Subject) -> str:
     known = [each for each in (gpu.serial and f"serial {gpu.serial}", gpu.pci_bus_id, gpu.uuid) if each]
     return f"GPU {gpu.gpu}: {', '.join(known)}" if known else ""
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
-from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
@@ -12,20 +11,23 @@ from textual.containers import Horizontal
 from workbench.analysis.sweeps import MimicPoint, MimicSweep
 from workbench.reports import plots, tables
 from workbench.tui.frame import Frame
-from workbench.tui.glyphs import safe_text
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.mimic_step import StepTimeline
-from workbench.tui.widgets.table import Column, Table
+from workbench.tui.widgets.report_table import ReportRows, Shape
 
 _STEP_ROWS = 6
 Setup = tuple[MimicSweep, MimicPoint]
-# The width and the rank of each of the report's columns.
-_SHAPES = ((9, 0), (8, 1), (5, 0), (10, 0), (8, 0), (9, 0), (8, 0), (7, 2), (8, 3), (8, 4), (6, 4), (8, 5), (4, 5))
 
 
-class Setups(Table[Setup]):
+class Setups(ReportRows[Setup]):
+    SHAPE = Shape(
+        tables.MIMIC_HEADINGS,
+        2,
+        {"dataset": 1, "scaling": 2, "size": 3, "reduced": 4, "missed": 4, "scaled": 5, "runs": 5},
+    )
+
     def items(self, frame: Frame) -> Sequence[Setup]:
         self.title("Setups")
         return [(sweep, point) for sweep in frame.results.mimic if frame.matches(sweep.name) for point in sweep.points]
@@ -33,14 +35,8 @@ class Setups(Table[Setup]):
     def empty(self, frame: Frame) -> str:
         return frame.hint("mimic results")
 
-    def columns(self, frame: Frame, items: Sequence[Setup]) -> Sequence[Column]:
-        return [
-            Column(heading, heading, width, right=index > 1, rank=rank, grow=int(index < 2), most=18)
-            for index, (heading, (width, rank)) in enumerate(zip(tables.MIMIC_HEADINGS, _SHAPES, strict=True))
-        ]
-
-    def cells(self, frame: Frame, item: Setup, widths: dict[str, int]) -> dict[str, Text | str]:
-        return dict(zip(tables.MIMIC_HEADINGS, map(safe_text, tables.mimic_cells(*item)), strict=True))
+    def row(self, item: Setup) -> Sequence[str]:
+        return tables.mimic_cells(*item)
 
 
 class MimicResults(View):

@@ -22,6 +22,7 @@ from workbench.tui.glyphs import left_right, safe_text
 from workbench.tui.views.base import View
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.chart import Chart
+from workbench.tui.widgets.checks import Checks
 from workbench.tui.widgets.device_details import DeviceDetails, details_width, selected_device
 
 _GIB = 2**30
@@ -107,15 +108,21 @@ class NodeDetail(View):
         "↑ ↓": "the host and each GPU",
         "PgUp PgDn": "other nodes",
         "c": "the next charts, where not all fit",
+        "x": "its checks, or its charts again",
         "Tab": "scroll the details",
     }
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("c", "next_charts", "Charts")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "next_charts", "Charts"),
+        Binding("x", "toggle_checks", "Checks"),
+    ]
     _groups: Sequence[Group] = ()  # of the charts in sight
     _skipped = 0
+    _shows_checks = False
     _opened_on: object = None
 
     def compose(self) -> ComposeResult:
         yield Selector()
+        yield Checks()
         with Horizontal():
             yield DeviceDetails()
             with Grid():
@@ -123,6 +130,8 @@ class NodeDetail(View):
                     yield Chart(partial(self._plot, index))
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
+        self.query_one(Checks).display = self._shows_checks
+        self.query_one(Horizontal).display = not self._shows_checks
         self.query_one(DeviceDetails).styles.width = details_width(width)
         if (frame.place, frame.cause) != self._opened_on and _cause(frame):
             self._skipped = 0
@@ -137,6 +146,9 @@ class NodeDetail(View):
             chart.display = index < shown
             # The first chart takes the whole row where the last row would otherwise be half empty.
             chart.styles.column_span = across if index == 0 and shown % across else 1
+
+    def action_toggle_checks(self) -> None:
+        self._shows_checks = not self._shows_checks
 
     def action_next_charts(self) -> None:
         self._skipped += len(self._groups)

@@ -10,7 +10,7 @@ from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 
-_OUTLYING = 0.05  # of the median; healthy GPUs scatter by under 2%
+_OUTLYING = 0.05  # of the norm; healthy GPUs scatter by under 2%
 
 
 def rates(frame: Frame, bench: str | None) -> Plot:
@@ -20,7 +20,7 @@ def rates(frame: Frame, bench: str | None) -> Plot:
     series = frame.results.rates.get(bench, ())
     if not series and (own := next((each for each in frame.results.metrics if each.summary.bench == bench), None)):
         return metric(frame, own)
-    lines = _over_time(frame, series)
+    lines = _over_time(frame, series, next((each.norm for each in result.devices), None))
     title, axis = f"{bench}, {result.unit or 'rate'}", frame.clock.axis(lines)
     if result.n > 1:
         title += " per job"
@@ -35,7 +35,7 @@ def rates(frame: Frame, bench: str | None) -> Plot:
 
 def metric(frame: Frame, charted: ChartedMetric) -> Plot:
     summary = charted.summary
-    lines = _over_time(frame, charted.series)
+    lines = _over_time(frame, charted.series, summary.norm)
     axis = frame.clock.axis(lines, least_s=2)
     few = all(len(line.points) < 3 for line in lines)
     if summary.reference and lines:
@@ -52,9 +52,9 @@ def place_name(node: str, gpu: int | None) -> str:
     return node if gpu is None else f"{node}:{gpu}"
 
 
-def _over_time(frame: Frame, series: Sequence[PlaceSeries]) -> tuple[Line, ...]:
+def _over_time(frame: Frame, series: Sequence[PlaceSeries], norm: float | None) -> tuple[Line, ...]:
     named = [(place_name(each.node, each.gpu), frame.clock.points(each.series)) for each in series]
-    return plots.with_outliers_named(named, "", 1, tolerance=_OUTLYING)
+    return plots.with_outliers_named(named, "", 1, tolerance=_OUTLYING, norm=norm)
 
 
 def _level(value: float, name: str, axis: Axis) -> Line:

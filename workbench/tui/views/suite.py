@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from workbench.analysis.results import FAILURES, BenchmarkResult
-from workbench.reports import phrases, summary, units
+from workbench.reports import phrases, report_page, units
 from workbench.reports.plots import Plot
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
@@ -66,7 +66,7 @@ class SuiteResults(View):
         if len(result.devices) > 1:
             width, height = self.query_one("#details").content_size
             room, ranked = max(1, height - len(lines) - len(result.notes)), _slowest_first(result)
-            lines += ranking(ranked[:room], result.perf or 0, ranked[-1].value, width, palette)
+            lines += ranking(ranked[:room], result.devices[0].norm or 0, ranked[-1].value, width, palette)
         if not lines:
             waiting = result.status in ("pending", "running")
             lines = [
@@ -84,7 +84,7 @@ def _score(frame: Frame) -> tuple[str, list[Text]]:
         (figure.value, f"bold {palette.warn}"), f"  {figure.detail}", *((f"  {flag}", palette.warn) for flag in flags)
     )
     running = ["From the rates so far, without what has not started."]
-    details = running if report.status == "running" else summary.score_details(report)
+    details = running if report.status == "running" else report_page.score_details(report)
     return figure.title, [headline, *(safe_text(line, palette.muted) for line in details)]
 
 

@@ -8,20 +8,22 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from workbench.analysis.sweeps import TicksPoint, TicksSweep
-from workbench.reports import units
+from workbench.reports import tables
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
 from workbench.tui.views import plots
 from workbench.tui.views.base import View
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.explanation import Explanation
-from workbench.tui.widgets.table import Column, Table
+from workbench.tui.widgets.report_table import ReportRows, Shape
 from workbench.tui.widgets.text_panel import TextPanel
 
 Row = tuple[TicksSweep, TicksPoint]
 
 
-class Points(Table[Row]):
+class Points(ReportRows[Row]):
+    SHAPE = Shape(tables.TICKS_HEADINGS, 2, {"peak memory": 1, "": 1, "slowest device": 2, "compiling": 3}, "ticks/s")
+
     def items(self, frame: Frame) -> Sequence[Row]:
         self.title("Sweep, median over devices")
         return [(sweep, point) for sweep in plots.ticks_sweeps(frame) for point in sweep.points]
@@ -29,32 +31,8 @@ class Points(Table[Row]):
     def empty(self, frame: Frame) -> str:
         return frame.hint("ticks sweep")
 
-    def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
-        return [
-            Column("bench", "benchmark", 9, grow=1, most=20),
-            Column("mode", "mode", 8),
-            Column("batch", "B", 6, right=True),
-            Column("ticks", "ticks/s", 9, right=True),
-            Column("slowest", "slowest", 9, right=True, rank=2),
-            Column("bytes", "bytes/s", 9, right=True),
-            Column("memory", "peak memory", 11, right=True, rank=1),
-            Column("devices", "devices", 7, right=True, rank=3),
-            Column("best", "", 6, rank=1),
-        ]
-
-    def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
-        sweep, point = item
-        return {
-            "bench": safe_text(sweep.bench),
-            "mode": safe_text(sweep.mode, frame.palette.muted),
-            "batch": f"{point.batch:,}",
-            "ticks": Text(units.number(point.ticks_per_s), frame.palette.accent),
-            "slowest": units.number(point.slowest_ticks_per_s),
-            "bytes": units.number(point.bytes_per_s),
-            "memory": units.format_int(point.peak_mb, " MiB"),
-            "devices": f"{point.devices:,}",
-            "best": Text("◀ best" if point is sweep.best else "", frame.palette.good),
-        }
+    def row(self, item: Row) -> Sequence[str]:
+        return tables.ticks_cells(*item)
 
 
 class TicksSweeps(View):

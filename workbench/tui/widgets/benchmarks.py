@@ -6,12 +6,18 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from workbench.analysis.results import BenchmarkResult
-from workbench.reports import phrases, units
+from workbench.reports import phrases, tables, units
 from workbench.tui.frame import Frame, Seek
 from workbench.tui.glyphs import meter, safe_text
 from workbench.tui.widgets.table import Column, Table
 
 Row = tuple[str, BenchmarkResult]
+_SCORE_COLUMNS = (
+    Column("score", "score", 9, right=True, rank=3),
+    Column("weight", "weight", 6, right=True, rank=1),
+    Column("share", "share", 6, right=True, rank=2),
+    Column("share meter", "", 8, rank=5, grow=1, most=30),
+)
 
 
 class Benchmarks(Table[Row]):
@@ -48,29 +54,25 @@ class Benchmarks(Table[Row]):
             *([Column("base", "of base", 7, right=True)] if frame.results.overlay else ()),
             Column("n", "ok", 9, right=True, rank=5),
             *(energy if any(result.energy_j or result.peak_memory_mib for result in results) else ()),
-            Column("score", "score", 9, right=True, rank=3),
-            Column("weight", "weight", 6, right=True, rank=1),
-            Column("share", "share", 6, right=True, rank=2),
-            Column("share meter", "", 8, rank=5, grow=1, most=30),
+            *(_SCORE_COLUMNS if frame.report.score else ()),
         ]
 
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         (name, result), palette = item, frame.palette
         base = frame.results.overlay.rates.get(name) if frame.results.overlay else None
+        shared = tables.benchmark_cells(name, result, scored=frame.report.score is not None)
+        cells = dict(zip(tables.BENCHMARK_HEADINGS, shared, strict=True))
         return {
+            **cells,
             "base": units.fraction(result.perf / base if result.perf and base else None),
             "name": safe_text(name, palette.muted if result.status == "pending" else "bold"),
-            "status": Text(f"{phrases.MARKS[result.status]} {result.status}", palette.status(result.status)),
-            "rate": Text(units.number(result.perf), palette.accent if result.perf else ""),
+            "status": Text(cells["status"], palette.status(phrases.status(result)[1])),
+            "rate": Text(cells["rate"], palette.accent if result.perf else ""),
             "unit": safe_text(result.unit or "", palette.muted),
-            "std": units.fraction(result.std),
             "n": f"{result.n - result.fail}/{result.n}" if result.n and result.status != "running" else units.UNKNOWN,
             "memory": units.format_int(result.peak_memory_mib, " MiB"),
             "energy": units.energy(result.energy_j),
             "efficiency": units.number(result.items_per_j),
-            "score": units.number(result.score),
-            "weight": f"{result.weight:g}",
-            "share": units.fraction(result.share),
             "share meter": meter(result.share, widths.get("share meter", 0), palette.secondary, palette)
             if result.weight
             else "",

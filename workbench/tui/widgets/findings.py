@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from workbench.analysis.results import Action, Cause, CauseCode, Finding, GpuIdentity, Report, Severity
+from workbench.analysis.results import Action, Cause, CauseCode, Finding, Report, Severity, Subject
 from workbench.reports import phrases, units, verdict
 from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice
 from workbench.tui.glyphs import safe_text
@@ -21,7 +21,7 @@ class FindingRow:
     """One cause on one node, or a finding that counts in no verdict."""
 
     node: str | None
-    gpus: tuple[GpuIdentity, ...]
+    gpus: tuple[Subject, ...]
     code: CauseCode
     severity: Severity
     action: Action | None
@@ -65,7 +65,7 @@ def _of_cause(node: str, cause: Cause, index: int, count: int) -> FindingRow:
 def _of_finding(finding: Finding) -> FindingRow:
     return FindingRow(
         node=finding.node,
-        gpus=() if finding.gpu is None else (GpuIdentity(finding.gpu),),
+        gpus=() if finding.gpu is None else (Subject("gpu", finding.gpu),),
         code=finding.code,
         severity=finding.severity,
         action=finding.action,

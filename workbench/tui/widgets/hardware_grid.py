@@ -23,10 +23,10 @@ _CELL_WIDTH = 6
 
 
 def share_text(figure: Figure) -> str:
-    """`~` marks a share of the peers' median. With nothing to compare with, it is the figure itself."""
+    """`~` marks a share of what its peers reach. With nothing to compare with, it is the figure itself."""
     if figure.share is None:
         return units.short(figure.value)
-    return f"{'~' if figure.norm_is == 'median' else ''}{min(figure.share, 9.99):.0%}"
+    return f"{'~' if figure.norm_is == 'peers' else ''}{min(figure.share, 9.99):.0%}"
 
 
 class HardwareGrid(Table[HardwareRow]):

@@ -1,13 +1,12 @@
 """NVLinks that are down or noisy, and a fabric that did not come up."""
 
 import re
-from collections.abc import Iterator
 
-from workbench.analysis.checks.context import FindingContext, GpuRecord
-from workbench.analysis.results import Finding, Severity
+from workbench.analysis.checks.base import OK, Fault, Outcome, unchecked
+from workbench.analysis.checks.parts import GpuPart, gpu_check
+from workbench.analysis.normal import normal
+from workbench.analysis.results import Severity
 from workbench.protocol.times import spoken_duration
-from workbench.state.conditions import ConditionStats
-from workbench.state.nodes import NodeState
 
 _ERROR_RISES = 2  # in consecutive readings
 _ERRORS = 10
@@ -16,6 +15,7 @@ _ON_A_BASEBOARD = re.compile(r"SXM|HBM|\b(?:H20|H200|H800|G?B[23]00)\b")
 _WHOLE_BASEBOARD = 8
 _MAY_BE_A_GUEST = "Unless this is a virtual machine without NVLink, check Fabric Manager and reset the node's GPUs."
 _RESET = "Drain the node and reset its GPUs. If that does not cure it, report the GPU, its bridge or its baseboard."
+_UNREAD = unchecked("Its driver does not report it.")
 _FABRIC = {
     "not started": "has not joined its NVLink fabric",
     "starting": "is still waiting to join its NVLink fabric",
@@ -24,30 +24,45 @@ _FABRIC = {
 }
 
 
-def nvlink(context: FindingContext) -> Iterator[Finding]:
-    for record in context.gpus():
-        health = record.health
-        if health.still_shows("fabric"):
-            state = health.evidence["fabric"].fabric or ""
-            what = _FABRIC.get(state, f"reports its NVLink fabric as {state}")
-            remedy = "Check that Fabric Manager runs, and that its version is the driver's: CUDA fails without it."
-            yield _finding(record, "error", health.diagnoses["fabric"], what, remedy)
-        elif "nvlinks_down" in health.diagnoses and (finding := _down(record, context.state.nodes[record.node])):
-            yield finding
-        errors = health.counters.get("nvlink_errors")
-        if errors and errors.rises and errors.rises.longest >= _ERROR_RISES and errors.total >= _ERRORS:
-            span = spoken_duration(errors.rises.last - errors.rises.first)
-            yield _finding(
-                record, "error", errors.rises, f"keeps counting NVLink errors: {errors.total:,.0f} in {span}"
-            )
+@gpu_check("nvlinks", "NVLink")
+def links(gpu: GpuPart) -> Outcome | None:
+    up, down = gpu.diagnostics.nvlinks_up, len(gpu.diagnostics.nvlinks_down or ())
+    fault = _down(gpu) if "nvlinks_down" in gpu.health.diagnoses and not gpu.health.still_shows("fabric") else None
+    if up is None:
+        return _UNREAD.with_faults(fault)
+    return Outcome(up, normal(own=up + down), "links").with_faults(fault) if up or fault else None
 
 
-def _down(record: GpuRecord, node: NodeState) -> Finding | None:
-    health = record.health
-    stats, shown = health.diagnoses["nvlinks_down"], health.evidence["nvlinks_down"]
+@gpu_check("nvlink_errors", "NVLink errors")
+def errors(gpu: GpuPart) -> Outcome | None:
+    counter = gpu.health.counters.get("nvlink_errors")
+    if counter is None:
+        return _UNREAD if gpu.diagnostics.nvlinks_up else None
+    outcome, rises = Outcome(counter.total, None, "while watched"), counter.rises
+    if rises is None or rises.longest < _ERROR_RISES or counter.total < _ERRORS:
+        return outcome
+    what = f"keeps counting NVLink errors: {counter.total:,.0f} in {spoken_duration(rises.last - rises.first)}"
+    return outcome.with_faults(gpu.fault("nvlink", "error", what, _RESET, rises.span, ongoing=counter.is_rising))
+
+
+@gpu_check("nvlink_fabric", "NVLink fabric")
+def fabric(gpu: GpuPart) -> Outcome | None:
+    state = gpu.diagnostics.fabric
+    if state is None or state == "none":
+        return _UNREAD if state is None and gpu.diagnostics.nvlinks_up else None
+    if state == "ok":
+        return OK
+    what = _FABRIC.get(state, f"reports its NVLink fabric as {state}")
+    remedy = "Check that Fabric Manager runs, and that its version is the driver's: CUDA fails without it."
+    return OK.with_faults(gpu.fault("nvlink", "error", what, remedy, gpu.health.diagnoses["fabric"].span))
+
+
+def _down(gpu: GpuPart) -> Fault | None:
+    health = gpu.health
+    span, shown = health.diagnoses["nvlinks_down"].span, health.evidence["nvlinks_down"]
     down = shown.nvlinks_down or ()
     was_never_up = not health.most_nvlinks_up and shown.nvlinks_up is not None
-    severity = _severity_with_no_link(record, node) if was_never_up else "error"
+    severity = _severity_with_no_link(gpu) if was_never_up else "error"
     if severity is None:
         return None
     total = len(down) + (shown.nvlinks_up or 0)
@@ -55,23 +70,18 @@ def _down(record: GpuRecord, node: NodeState) -> Finding | None:
     if shown.nvlinks_up != 0:
         which += f" (link{'s' if len(down) > 1 else ''} {', '.join(map(str, down))})"
     if health.still_shows("nvlinks_down"):
-        return _finding(record, severity, stats, f"has {which}", _RESET if severity == "error" else _MAY_BE_A_GUEST)
-    return _finding(record, "warning", stats, f"had {which}, and they came back")
+        return gpu.fault("nvlink", severity, f"has {which}", _RESET if severity == "error" else _MAY_BE_A_GUEST, span)
+    return gpu.fault("nvlink", "warning", f"had {which}, and they came back", _RESET, span, ongoing=False)
 
 
-def _severity_with_no_link(record: GpuRecord, node: NodeState) -> Severity | None:
+def _severity_with_no_link(gpu: GpuPart) -> Severity | None:
     """A card with no bridge has none up. So may a virtual machine that is given only some of a baseboard's GPUs."""
-    device = node.gpus[record.gpu].device
-    if device is None or _TAKES_A_BRIDGE.search(device.model or ""):
+    model = gpu.device.model
+    if gpu.state.device is None or _TAKES_A_BRIDGE.search(model or ""):
         return None
-    alike = [gpu for gpu in node.gpus.values() if gpu.device and gpu.device.model == device.model]
-    if any(gpu.health.most_nvlinks_up for gpu in alike):
+    alike = [each for each in gpu.node_state.gpus.values() if each.device and each.device.model == model]
+    if any(each.health.most_nvlinks_up for each in alike):
         return "error"
-    if len(alike) == 1 or not _ON_A_BASEBOARD.search(device.model or ""):
+    if len(alike) == 1 or not _ON_A_BASEBOARD.search(model or ""):
         return None
     return "error" if len(alike) >= _WHOLE_BASEBOARD else "warning"
-
-
-def _finding(record: GpuRecord, severity: Severity, stats: ConditionStats, what: str, remedy: str = _RESET) -> Finding:
-    message = f"{record.name} {what}."
-    return Finding("nvlink", severity, message, remedy, stats.first, stats.last, record.node, record.gpu, action="fix")

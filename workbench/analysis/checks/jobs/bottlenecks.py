@@ -2,12 +2,13 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.checks.context import FindingContext, place_of
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.jobs import JobResult
-from workbench.analysis.results import Code, Finding
+from workbench.analysis.results import Code
 from workbench.analysis.rows import TicksRow, row_of
 from workbench.analysis.sweeps import TicksSweep, ticks_sweeps
 
@@ -18,11 +19,12 @@ _SCALING = 0.75
 _STILL_GAINING = 0.15
 
 
-def input_bound(context: FindingContext) -> list[Finding]:
-    return context.from_each(_input_bound)
+def input_bound(context: CheckContext) -> Iterator[Fault]:
+    remedy = "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
+    return (context.remark("input_bound", message, remedy, jobs) for message, jobs in context.from_each(_input_bound))
 
 
-def _input_bound(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
+def _input_bound(analysis: BenchmarkAnalysis) -> list[tuple[str, list[JobResult]]]:
     waiting = [
         (busy, job)
         for job in analysis.jobs
@@ -36,24 +38,21 @@ def _input_bound(analysis: BenchmarkAnalysis, context: FindingContext) -> list[F
     busy, jobs = statistics.median(busy for busy, _ in waiting), [job for _, job in waiting]
     share = f" in {len(jobs)} of {len(analysis.jobs)} jobs" if len(jobs) < len(analysis.jobs) else ""
     message = f"{analysis.bench} kept the GPU busy only {busy:.0f}% of the time{share}: it waits for the host."
-    remedy = "The CPU or the data loader sets this pace, not the GPU. Try more loader workers or a larger batch."
-    return [Finding("input_bound", "info", message, remedy, *context.span(jobs), *place_of(jobs), analysis.bench)]
+    return [(message, jobs)]
 
 
-def ticks_bound(context: FindingContext) -> list[Finding]:
+def ticks_bound(context: CheckContext) -> Iterator[Fault]:
     # A simulated sweep's bound would be a fact about the simulator.
-    return [] if context.state.simulated else context.from_each(_ticks_bounds)
+    return (context.remark(*found) for found in ([] if context.state.simulated else context.from_each(_ticks_bounds)))
 
 
-def _ticks_bounds(analysis: BenchmarkAnalysis, context: FindingContext) -> list[Finding]:
+def _ticks_bounds(analysis: BenchmarkAnalysis) -> list[tuple[Code, str, str, list[JobResult]]]:
     swept, found = [job for job in analysis.jobs if job.leader.ticks], []
     for sweep in ticks_sweeps(row_of(point, TicksRow) for job in swept for point in job.leader.ticks):
         if verdict := _bound(sweep, swept):
             code, why, remedy = verdict
             best = f"{sweep.mode} ticks are best at B = {sweep.best.batch}, with {sweep.best.bytes_per_s:,.0f} bytes/s"
-            place = place_of(swept) if len(swept) == 1 else (None, None)
-            message = f"In {analysis.bench}, {best}. {why}"
-            found.append(Finding(code, "info", message, remedy, *context.span(swept), *place, analysis.bench))
+            found.append((code, f"In {analysis.bench}, {best}. {why}", remedy, swept))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Jobs that workbench did not start: a GPU that holds one back, and a GPU that one has not let go of."""
+"""Jobs that workbench did not start, and the GPUs that hold them back."""
 
 import statistics
 from collections import defaultdict
@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.gpu_holder import gpu_holder
-from workbench.analysis.results import Finding
+from workbench.analysis.checks.base import OK, Fault, Outcome, Part, fleet_check
+from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.parts import GpuPart
 from workbench.protocol.throttling import LOADED_PCT
 from workbench.protocol.times import spoken_duration
 from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner
@@ -21,8 +21,7 @@ _ALL_ALONG_S, _STILL_S, _ENDED_S, _MAY_BE_PLANNED_S = 5.0, 10.0, 60.0, 300.0
 
 
 class _Member(NamedTuple):
-    node: str
-    gpu: int
+    gpu: GpuPart
     job: JobActivity
 
 
@@ -59,35 +58,23 @@ class _Lag:
         return (first.number + 1 - buckets_behind) * width_s
 
 
-def stragglers(context: FindingContext) -> Iterator[Finding]:
-    worst: dict[tuple[str | None, int | None], Finding] = {}
+@fleet_check("straggler", "pace within its job")
+def stragglers(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
+    """Of a GPU's lags in several jobs, the longest is named."""
+    lags: dict[GpuPart, list[Fault]] = defaultdict(list)
     for members in _jobs(context):
-        for finding in _stragglers_of(members):
-            other = worst.setdefault((finding.node, finding.gpu), finding)
-            if finding.end - finding.start > other.end - other.start:
-                worst[finding.node, finding.gpu] = finding
-    yield from worst.values()
+        for gpu, fault in _stragglers_of(members):
+            lags[gpu] += [fault] if fault else []
+    for gpu, faults in lags.items():
+        yield gpu, OK.with_faults(max(faults, key=lambda fault: fault.end - fault.start, default=None))
 
 
-def busy(context: FindingContext) -> Iterator[Finding]:
-    if context.state.run is None or context.state.run.purpose != "health":
-        return
-    for name, node in sorted(context.state.nodes.items()):
-        for index, gpu in sorted(node.gpus.items()):
-            if gpu.sample and (holder := gpu_holder(gpu.sample)):
-                message, time = f"{name} GPU {index} is in use by {holder}.", gpu.sample.time
-                remedy = "If no job should be running there, stop that process."
-                yield Finding("gpu_busy", "warning", message, remedy, time, time, name, index, action="retest")
-
-
-def _jobs(context: FindingContext) -> Iterator[list[_Member]]:
+def _jobs(context: CheckContext) -> Iterator[list[_Member]]:
     """The GPUs of one model that work on one job."""
     groups: dict[object, list[_Member]] = defaultdict(list)
-    for name, node in sorted(context.state.nodes.items()):
-        for index, gpu in sorted(node.gpus.items()):
-            for job in gpu.outside_jobs:
-                owner = job.owner.slurm_job or job.owner
-                groups[owner, gpu.device.model if gpu.device else None].append(_Member(name, index, job))
+    for gpu in context.gpus:
+        for job in gpu.state.outside_jobs:
+            groups[job.owner.slurm_job or job.owner, gpu.device.model].append(_Member(gpu, job))
     for members in groups.values():
         if members[0].job.owner.slurm_job:
             yield members
@@ -102,9 +89,9 @@ def _jobs(context: FindingContext) -> Iterator[list[_Member]]:
         yield launch
 
 
-def _stragglers_of(members: Sequence[_Member]) -> Iterator[Finding]:
+def _stragglers_of(members: Sequence[_Member]) -> Iterator[tuple[GpuPart, Fault | None]]:
     members = [member for member in members if member.job.samples > 1]
-    peers = len({(member.node, member.gpu) for member in members}) - 1
+    peers = len({member.gpu for member in members}) - 1
     if peers < 1:
         return
     width_s = _common_width_s([member.job for member in members])
@@ -120,16 +107,18 @@ def _stragglers_of(members: Sequence[_Member]) -> Iterator[Finding]:
             what = f"was {lag.own:.0f}% busy, against {lag.usual:.0f}%"
             remedy = "The others probably wait for it. Check that rank's data loading, CPU and share of the work."
         else:
+            yield member.gpu, None
             continue
         job = member.job
         start, end = max(job.first, lag.start(width_s)), min(job.last, (lag.behind[-1].number + 1) * width_s)
         start = min(start, end)
         others = "the other GPU" if peers == 1 else f"the other {peers} GPUs"
-        message = (
-            f"{member.node} GPU {member.gpu} {what} on {others} of {_job_name(job.owner)}, "
-            f"for {spoken_duration(end - start)}."
+        what += f" on {others} of {_job_name(job.owner)}, for {spoken_duration(end - start)}"
+        ongoing = lag.is_open and job.last >= member.gpu.sample.time
+        yield (
+            member.gpu,
+            member.gpu.fault("straggler", "warning", what, remedy, (start, end), action="retest", ongoing=ongoing),
         )
-        yield Finding("straggler", "warning", message, remedy, start, end, member.node, member.gpu, action="retest")
 
 
 def _common_width_s(jobs: Sequence[JobActivity]) -> int:

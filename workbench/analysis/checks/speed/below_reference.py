@@ -1,53 +1,66 @@
 """Parts that fall short of what their model is known to reach. It needs no peer, so a uniformly bad fleet fails."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from workbench.analysis.cache import BenchmarkAnalysis
-from workbench.analysis.checks.context import FindingContext
-from workbench.analysis.checks.speed.slow_parts import REMEDIES
-from workbench.analysis.measurements import measurements_of
-from workbench.analysis.results import Finding
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.speed.slow_parts import Slowness
+from workbench.analysis.measurements import Measurement
+from workbench.analysis.peer_groups import MEETS_REFERENCE_SHARE, PeerGroup
+from workbench.analysis.results import Severity
+from workbench.catalog.reference import ReferenceFigure
+from workbench.protocol.events import Device
 
-WARNING_SHARE, ERROR_SHARE = 0.9, 0.75
-
-
-def below_reference(context: FindingContext) -> Iterator[Finding]:
-    """One for each part of a device: its worst."""
-    named: set[tuple[object, ...]] = set()
-    for _, finding in sorted(context.from_each(_shortfalls), key=lambda each: each[0]):
-        if (place := (finding.node, finding.gpu, finding.part)) not in named:
-            named.add(place)
-            yield finding
+_ERROR_SHARE = 0.75
+_Short = tuple[float, Measurement, ReferenceFigure, PeerGroup]
 
 
-def _shortfalls(analysis: BenchmarkAnalysis, context: FindingContext) -> list[tuple[float, Finding]]:
-    found = []
-    for each in analysis.derived(measurements_of):
-        reference = context.references.of(each) if each.component and not each.failed else None
-        if each.component is None or reference is None or (share := each.share_of(reference.value)) >= WARNING_SHARE:
-            continue
-        message = (
-            f"{context.name_of(each.node, each.gpu)} reached {each.value:.4g} {each.unit} in {each.title}, "
-            f"{share:.0%} of the reference of {reference.value:.4g} ({reference.source})."
-        )
-        if not reference.confirmed:
-            message += " workbench's own test has not confirmed that figure on this model."
-        if each.component == "network" and len(context.inventories) == 2:
-            message += " With only two nodes, either may be at fault."
-        action, remedy = REMEDIES[each.component]
-        if action == "replace":
-            remedy = "Check its clocks, power limit and ECC mode; if they are normal, return it."
-        finding = Finding(
-            "below_reference",
-            "error" if share < ERROR_SHARE else "warning",
-            message,
-            remedy,
-            *context.span(each.jobs),
-            node=each.node,
-            gpu=each.gpu,
-            bench=each.bench,
-            action="retest" if action == "replace" and share >= ERROR_SHARE else action,
-            part=each.component,
-        )
-        found.append((share, finding))
-    return found
+def below_reference(context: CheckContext) -> Iterator[Slowness]:
+    """One for each component of a device: its worst."""
+    short: dict[tuple[object, ...], list[_Short]] = defaultdict(list)
+    for group in context.peer_groups:
+        for each, reference in zip(group.measurements, group.references, strict=True):
+            if reference and each.component and not each.failed:
+                share = each.share_of(reference.value)
+                if share < reference.warning_share:
+                    short[each.node, each.gpu, each.component].append((share, each, reference, group))
+    for same in short.values():
+        yield _fault(context, *min(same, key=lambda each: each[0])), [each for _, each, _, _ in same]
+
+
+def _fault(
+    context: CheckContext, share: float, each: Measurement, reference: ReferenceFigure, group: PeerGroup
+) -> Fault:
+    what = (
+        f"reached {each.value:.4g} {each.unit} in {each.title}, "
+        f"{share:.0%} of the reference of {reference.value:.4g} ({reference.source})"
+    )
+    if not reference.confirmed:
+        what += ". workbench's own test has not confirmed that figure on this model"
+    if each.component == "network" and len(context.nodes) == 2:
+        what += ". With only two nodes, either may be at fault"
+    is_error = share < _ERROR_SHARE
+    action, remedy = group.traits.action, group.traits.remedy
+    if action == "replace":
+        action = "replace" if is_error else "retest"
+        remedy = "Check its clocks, power limit and ECC mode; if they are normal, return it."
+    if _may_be_built_so(each, group) and not reference.confirmed:
+        is_error, action = False, "retest"
+        remedy = f"If the machine is built so, declare that normal: give {each.key} in a --reference file."
+    part, span = context.part(each.node, each.gpu), context.span(each.jobs)
+    severity: Severity = "error" if is_error else "warning"
+    fault = part.fault("below_reference", severity, what, remedy, span, action=action, bench=each.bench)
+    fault.component = each.component
+    return fault
+
+
+def _may_be_built_so(measurement: Measurement, group: PeerGroup) -> bool:
+    """All its peers share the shortfall, in a guest or on a PCIe link whose path to the CPU is hidden."""
+    devices = group.analysis.hardware.node(measurement.node).devices
+    device = devices.get(measurement.gpu or 0) or Device(gpu=0)
+    is_guest = device.virtualization in ("passthrough", "vgpu")
+    is_hidden = measurement.component == "pcie" and device.virtualization is not None and device.path_pcie_gen is None
+    is_shared = group.peer_norm is None or measurement.share_of(group.peer_norm) >= MEETS_REFERENCE_SHARE
+    # A guest's own arithmetic and memory are the card's, whatever the host is.
+    return is_shared and (is_hidden or (is_guest and group.traits.action != "replace"))

@@ -1,11 +1,30 @@
-"""A report's prose, for any format to lay out."""
+"""A report as a page, and its prose."""
 
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
-from workbench.reports import phrases, units
+from workbench.reports import phrases, units, verdict
+from workbench.reports.checks import checks_table
+from workbench.reports.page import Page
+from workbench.reports.tables import report_tables
 from workbench.reports.verdict import MOST_ROWS, NodeRow, rows
 
 _NAMED = 6
+
+
+def report_page(report: Report, *, checks: bool = False) -> Page:
+    flags = phrases.caveats(report) if report.benchmarks else []
+    score = "  ".join([*score_lines(report), *flags])
+    return Page(
+        title=heading(report),
+        tone=report.verdict,
+        conclusions=[],
+        cautions=[],
+        tables=[*report_tables(report), *([checks_table(report)] if checks else [])],
+        notes=[],
+        sections=remarks(report) | ({score: score_details(report)} if score else {}),
+        headline=verdict.headline(report) + ("  SIMULATED" if report.simulated else ""),
+        verdicts=verdict.lines(report),
+    )
 
 
 def heading(report: Report) -> str:
@@ -22,13 +41,14 @@ def heading(report: Report) -> str:
     return " · ".join(filter(None, parts))
 
 
-def score_line(report: Report) -> str:
+def score_lines(report: Report) -> list[str]:
+    """There is none where nothing has a weight."""
     score = report.score
     if score is None:
-        return "No Score: nothing here has a weight" if report.suite else "No Score: no suite was run"
+        return []
     if score.value_of_measured is None:
-        return "No Score: no weighted benchmark gave a result"
-    return f"Score {units.number(score.value)} ({score.formula})"
+        return ["No Score: no weighted benchmark gave a result"]
+    return [f"Score {units.number(score.value)} ({score.formula})"]
 
 
 def score_details(report: Report) -> list[str]:

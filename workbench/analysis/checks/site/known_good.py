@@ -1,0 +1,66 @@
+"""The expectation that `--write-expect` makes from a known-good run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from workbench.analysis.checks.site.expectation import Expectation
+from workbench.analysis.checks.site.reached import metrics_by_node, peaks_by_node, rates_by_node
+from workbench.analysis.results import MetricResult, Report
+from workbench.protocol.errors import InputError
+from workbench.protocol.labels import metric_key
+
+
+def expectation_from(report: Report, margin: float) -> Expectation:
+    """What the worst node of a known-good run reached, less a margin."""
+    rates, peaks = rates_by_node(report), peaks_by_node(report)
+    metrics = metrics_by_node(report)
+    # Not those that were left out of the run.
+    nodes = {name: node for name, node in report.nodes.items() if rates[name] or peaks[name] or metrics[name]}
+    models = {node.inventory.gpu_model if node.usable_gpus else None for node in nodes.values()}
+    model = models.pop() if models else None
+    score = report.score.worst_value if report.score and report.score.value_of_measured else None
+
+    def lowered(value: float) -> float:
+        return min(value, float(f"{value * (1 - margin):.4g}"))
+
+    def least(by_node: dict[str, dict[str, float]]) -> dict[str, float]:
+        own = [by_node[name] for name in nodes]
+        shared = [key for key in (own[0] if own else ()) if all(each.get(key) for each in own)]
+        return {key: lowered(min(each[key] for each in own)) for key in shared}
+
+    expected = Expectation(
+        gpu_count=min((node.usable_gpus or 0 for node in nodes.values()), default=0) or None,
+        gpu_model=model if model and ", " not in model and not models else None,
+        formula=report.score.formula if report.score else "plus-one",
+        score=lowered(score) if score else None,
+        rates=least(rates),
+        busbw_gb_s={key: value for key, value in least(peaks).items() if key not in report.benchmarks},
+        metrics=_limits([metrics[name] for name in nodes], margin),
+        allow_not_comparable=not report.comparable,
+        allow_simulated=report.simulated,
+    )
+    if report.failed or report.status != "finished" or not expected.has_figures:
+        raise InputError(
+            "That run failed, was cut short or measured nothing: write expectations from a known-good one."
+        )
+    return expected
+
+
+def _limits(by_node: Sequence[Sequence[MetricResult]], margin: float) -> dict[str, float]:
+    """For each metric that every node has, its worst value with a margin. Collectives have `busbw_gb_s`."""
+    rows: dict[str, list[MetricResult]] = defaultdict(list)
+    holders: Counter[str] = Counter()
+    for own in by_node:
+        keyed = [
+            (f"{row.bench}/{metric_key(row.metric, row.labels)}", row) for row in own if row.source != "collective"
+        ]
+        holders.update({key for key, _ in keyed})
+        for key, row in keyed:
+            rows[key].append(row)
+    limits = {}
+    for key, same in rows.items():
+        if holders[key] == len(by_node):
+            pick, sign = (min, -1) if same[0].higher_is_better else (max, 1)
+            worst = pick(row.value for row in same)
+            limits[key] = pick(worst, float(f"{worst + sign * margin * abs(worst):.4g}"))
+    return limits
