@@ -13,6 +13,7 @@ from workbench.cli.commands.watch import watch
 from workbench.protocol.events import KINDS
 from workbench.recording.columns import columns
 from workbench.session.gates import Gates
+from workbench.analysis.checks.table import CHECKS
 from workbench.suite.loading import load_suite
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -88,10 +89,20 @@ def test_every_column_is_listed_with_its_type_and_kinds():
     assert listed == {(kind, name): type_of(columns()[name]) for kind, name in fields}
 
 
+def test_every_check_has_a_row():
+    tables = re.findall(r"(?ms)^\| Check \|.*?\n\n", (ROOT / "docs" / "checks.md").read_text())
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", "".join(tables))) == {check.name for check in CHECKS}
+
+
+def test_the_architectures_examples_are_real_code():
+    source = "".join(path.read_text() for path in (ROOT / "workbench" / "analysis" / "checks").rglob("*.py"))
+    assert [code in source for code in blocks(ROOT / "docs" / "architecture.md", "python")] == [True, True]
+
+
 def test_the_files_load(tmp_path):
     for page, load in (
         ("suites.md", lambda path: load_suite(str(path))),
-        ("findings.md", lambda path: Gates(expect=path)),
+        ("gates.md", lambda path: Gates(expect=path)),
     ):
         (tmp_path / "x.yaml").write_text(blocks(ROOT / "docs" / page, "yaml")[0])
         assert load(tmp_path / "x.yaml")

@@ -4,7 +4,6 @@ They stay out of the recording, which is kept forever, while they are only good 
 """
 
 import hashlib
-import inspect
 import os
 import struct
 import tempfile
@@ -17,11 +16,10 @@ from typing import BinaryIO, NamedTuple, cast
 import msgspec
 import platformdirs
 
-from workbench.protocol.events import Event
+import workbench
 from workbench.recording.blocks import Span
 from workbench.recording.journal import journal_path
 from workbench.session.replay.checkpoints import Checkpoint, Checkpoints
-from workbench.state.fold import State
 
 _TRAILER = struct.Struct("<II")  # the length and CRC-32 of the table of contents before it
 _CACHE_BYTES = 2 << 30
@@ -98,12 +96,9 @@ def _path(recording: Path) -> Path:
 
 @cache
 def _code() -> bytes:
-    """The source of all that shapes an index. It is found through imports, so moving a file cannot leave it out."""
-    from workbench.recording import parquet  # It imports polars, which a live view must start without.
-
-    state_files = sorted(Path(inspect.getfile(State)).parent.rglob("*.py"))
-    others = [Path(inspect.getfile(each)) for each in (Event, parquet, Checkpoints)]
-    return b"".join(path.read_bytes() for path in (*state_files, *others))
+    """The whole package's source, since a change almost anywhere in it can change a checkpoint."""
+    package = Path(workbench.__file__).parent
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(package.rglob("*.py")))).digest()
 
 
 def _prune() -> None:
