@@ -18,7 +18,10 @@ def as_json(record):
 
 def test_the_functions_give_what_the_commands_print(bench):
     run = workbench.read(str(SAMPLE))
-    assert as_json(run.report(formula="plain")) == bench.run("report", SAMPLE, "--formula", "plain", "--json").report
+    assert (
+        as_json(run.report(formula="plain"))
+        == bench.run("report", SAMPLE, "--formula", "plain", "--json", "--checks").report
+    )
     assert as_json(workbench.compare(run, run)) == bench.run("compare", SAMPLE, SAMPLE, "--json").report
     assert run.report().score.value == pytest.approx(6.42344, rel=1e-5)
 

@@ -9,11 +9,11 @@ import pytest
 
 from tests.harness import BIN, ROOT, wait_for
 from tests.importers.test_sweeps import NEW_LAYOUT
+from workbench.analysis.checks.table import CHECKS
 from workbench.cli.commands.watch import watch
 from workbench.protocol.events import KINDS
 from workbench.recording.columns import columns
 from workbench.session.gates import Gates
-from workbench.analysis.checks.table import CHECKS
 from workbench.suite.loading import load_suite
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

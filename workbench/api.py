@@ -61,7 +61,7 @@ class Recording:
         since: str | None = None,
         until: str | None = None,
     ) -> Report:
-        """What `workbench report --json` prints, as typed records. The arguments are that command's options."""
+        """What `workbench report --json --checks` prints, as typed records. The arguments are its options."""
         make_report = reporter(formula=formula, suite=suite, expect=expect)
         is_whole = since is None and until is None
         return make_report(self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until))
