@@ -46,6 +46,7 @@ Code: TypeAlias = Literal[
     "fast_gpu",
     "not_checked",
     "gpu_unsupported",
+    "over_limit",
 ]
 CauseCode: TypeAlias = Code | Literal["job_failed", "expectation", "setup"]
 FAILURES: tuple[JobStatus, ...] = ("failed", "oom", "timeout")
@@ -103,6 +104,7 @@ class CheckRecord(msgspec.Struct, frozen=True, gc=False):
     end: float
     ongoing: bool = True
     codes: tuple[CauseCode, ...] = ()  # of its findings
+    waived: str | None = None  # the site's reason, for a fault that moves no verdict
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -125,6 +127,7 @@ class Finding(msgspec.Struct, frozen=True):
     subject: Subject | None = None
     ongoing: bool = True  # it held when it was last looked for
     xid: int | None = None
+    waived: str | None = None  # the site's reason. A waived finding is `info`, whatever it would have been
 
 
 class Cause(Result, kw_only=True, frozen=True):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from workbench.analysis.checks.site.expectation import Expectation, Waiver
 from workbench.analysis.normal import Normal
 from workbench.analysis.results import Action, CauseCode, Severity, Subject
 from workbench.catalog.base import Component
@@ -33,9 +34,11 @@ class Fault(msgspec.Struct, eq=False):
     others: tuple[str, ...] = ()  # further nodes that it is about
     component: Component | None = None  # what was slow
     xid: int | None = None
+    age_s: float | None = None  # it last happened this long before `end`, while nobody was watching
     # These are filled in once all checks have run.
     check: str | None = None
     cause: "Fault | None" = None
+    waiver: Waiver | None = None
 
     def remedy_for(self, gpus: Iterable[int | None]) -> str:
         return self.remedy.replace("{gpus}", ",".join(map(str, gpus)))
@@ -73,6 +76,11 @@ class Part:
     node: str | None
     subject: Subject
     name: str
+
+    @property
+    def site(self) -> Expectation:
+        """What the site's file says of this part's node. With no file, every key is None or empty."""
+        return self.context.site(self.node)
 
     def fault(
         self,

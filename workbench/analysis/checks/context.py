@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.checks.base import Fault, Part, Span
 from workbench.analysis.checks.parts import GpuPart, NodePart, PortPart
-from workbench.analysis.checks.site.expectation import Expectation
+from workbench.analysis.checks.site.expectation import NOTHING_EXPECTED, Expectation
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.peer_groups import FastDevices, PeerGroup, fast_devices, peer_groups
 from workbench.analysis.results import Code, Report, RunStatus, Score, Subject
@@ -33,6 +33,13 @@ class CheckContext:
     report: Report | None = None
     scores: Mapping[str, Score] = field(default_factory=dict)
     _shared: dict[object, Any] = field(default_factory=dict)
+    _sites: dict[str | None, Expectation] = field(default_factory=dict)
+
+    def site(self, node: str | None) -> Expectation:
+        """What the site's file says of this node, with its groups applied."""
+        if node not in self._sites:
+            self._sites[node] = (self.expected or NOTHING_EXPECTED).of_node(node)
+        return self._sites[node]
 
     def shared(self, work: Callable[["CheckContext"], Found]) -> Found:
         """Caches `work(self)`, for what the check of one part needs to know of all the others."""

@@ -11,16 +11,26 @@ SYMPTOMS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_refer
 _SAMPLING_S = 2.0  # by which a cause may be seen after its symptom ended, or before it began
 
 
-def explained(faults: Sequence[Fault]) -> list[Fault]:
-    """Sets each symptom's cause, and leaves out the faults that another on the same node makes needless."""
+def link_causes(faults: Sequence[Fault]) -> None:
+    """Sets each symptom's cause."""
+    by_node = _by_node(faults)
+    for fault in faults:
+        if fault.code in (*SYMPTOMS, "straggler") and not fault.others:
+            fault.cause = _cause(fault, by_node[fault.part.node])
+
+
+def without_needless(faults: Sequence[Fault]) -> list[Fault]:
+    """Leaves out the faults that another on the same node makes needless."""
+    by_node = _by_node(faults)
+    return [fault for fault in faults if not _is_needless(fault, by_node)]
+
+
+def _by_node(faults: Sequence[Fault]) -> dict[str | None, list[Fault]]:
     by_node: dict[str | None, list[Fault]] = defaultdict(list)
     for fault in faults:
         if fault.severity != "info" and not (fault.others and fault.code in SYMPTOMS):
             by_node[fault.part.node].append(fault)
-    for fault in faults:
-        if fault.code in (*SYMPTOMS, "straggler") and not fault.others:
-            fault.cause = _cause(fault, by_node[fault.part.node])
-    return [fault for fault in faults if not _is_needless(fault, by_node)]
+    return by_node
 
 
 def _cause(symptom: Fault, on_node: Sequence[Fault]) -> Fault | None:

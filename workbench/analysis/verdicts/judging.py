@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from workbench.analysis.checks.base import Check, Fault, Outcome, Part
 from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.site.expectation import Waiver
 from workbench.analysis.checks.table import CHECKS, REMARKS
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.results import CheckRecord, Code, Finding, Severity
-from workbench.analysis.verdicts.causes import explained
+from workbench.analysis.verdicts.causes import link_causes, without_needless
 
 _SEVERITIES = get_args(Severity)
 _FINDING_CODES = get_args(Code)
@@ -38,7 +39,11 @@ def judge(context: CheckContext) -> Judgement:
                 with_faults.append((len(own), check, part, outcome))
             own.append(record_of(check, part, outcome, span))
     found = list(_faults((check, outcome) for _, check, _, outcome in with_faults))
-    faults = explained([*found, *(fault for remark in REMARKS for fault in remark(context))])
+    found += (fault for remark in REMARKS for fault in remark(context))
+    link_causes(found)  # first, since a waived fault still explains a slow result
+    for fault in found:
+        _apply_site_rules(fault)
+    faults = without_needless(found)
     standing = set(faults)
     for place, check, part, outcome in with_faults:
         kept = [fault for fault in outcome.faults if fault in standing]
@@ -79,6 +84,28 @@ def _faults(outcomes: Iterable[tuple[Check, Outcome]]) -> Iterable[Fault]:
     return found
 
 
+def _apply_site_rules(fault: Fault) -> None:
+    """Gives the fault the severity that the site's file does, or makes it `info` under a waiver."""
+    site = fault.part.site
+    names = (fault.code,) if fault.xid is None else (f"{fault.code}/{fault.xid}", fault.code)
+    fault.severity = next((site.severity[name] for name in names if name in site.severity), fault.severity)
+    fault.waiver = next((each for each in site.waivers if each.code in names and _waives(each, fault)), None)
+    if fault.waiver:
+        fault.severity = "info"
+    if fault.severity != "info":
+        fault.action = fault.action or "fix"
+
+
+def _waives(waiver: Waiver, fault: Fault) -> bool:
+    if waiver.has_expired(fault.part.context.state.time):
+        return False
+    if waiver.before is not None:
+        still_holds = fault.ongoing and fault.xid is None  # An Xid happens once, though it stands as proof.
+        if still_holds or fault.end - (fault.age_s or 0) >= waiver.before:
+            return False
+    return all(waiver.covers(node) for node in (fault.part.node, *fault.others))
+
+
 def _with_faults(record: CheckRecord, found: Sequence[Fault], kept: Sequence[Fault]) -> CheckRecord:
     faults = sorted((fault for fault in found if fault.code != "not_checked"), key=_order)
     record = replace(record, codes=tuple(dict.fromkeys(fault.code for fault in found)))
@@ -92,9 +119,11 @@ def _with_faults(record: CheckRecord, found: Sequence[Fault], kept: Sequence[Fau
             reason=faults[0].message,
             codes=(),
         )
+    waiver = faults[0].waiver
     return replace(
         record,
-        outcome=record.outcome if faults[0].severity == "info" else "fault",
+        outcome="fault" if waiver or faults[0].severity != "info" else record.outcome,
+        waived=waiver.reason if waiver else None,
         reason=faults[0].message,
         start=min(fault.start for fault in faults),
         end=max(fault.end for fault in faults),
@@ -121,11 +150,12 @@ def _finding(fault: Fault) -> Finding:
         gpu=gpu,
         bench=fault.bench,
         others=fault.others,
-        action=acted_on.action,
+        action=None if fault.severity == "info" else acted_on.action,
         part=fault.component,
         cause=cast(Code, cause.code) if cause else None,
         check=fault.check,
         subject=fault.part.subject,
         ongoing=fault.ongoing,
         xid=fault.xid,
+        waived=fault.waiver.reason if fault.waiver else None,
     )

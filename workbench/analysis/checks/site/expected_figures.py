@@ -72,7 +72,7 @@ def figures(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
 def _nodes(context: CheckContext) -> Iterator[tuple[Part, Report, Expectation]]:
     """None while the figures are still coming."""
     if context.expected and context.report and not context.live:
-        yield from ((context.part(name), context.report, context.expected) for name in context.report.nodes)
+        yield from ((context.part(name), context.report, context.site(name)) for name in context.report.nodes)
 
 
 def _missed(part: Part, message: str, action: Action = "retest") -> Fault:
