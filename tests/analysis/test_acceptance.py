@@ -112,6 +112,10 @@ class TestReferenceFile:
             ("pci:20B2: {gemm_tflops/dtype=fp64: 22}", (), "warn"),
             ("H100: {memory_gb_s: 2400}", (), "pass"),
             ("A100: {memory_gb_s: 0}", ("memory@sim-1",), "pass"),
+            ("A100 80GB: {gemm_tflops/dtype=fp64: 1}\nA100: {memory_gb_s: 2400}", (), "fail"),
+            ("pci:20b2: {gemm_tflops/dtype=fp64: 1}\nA100: {memory_gb_s: 2400}", (), "fail"),
+            ("Simulated A100: {memory_gb_s: 1}\nA100 80GB: {memory_gb_s: 2400}", (), "fail"),
+            ("A100: {memory_gb_s: 2400}\nA100 80GB: {memory_gb_s: 1500}", (), "pass"),
         ],
     )
     def test_its_figures_add_to_and_replace_the_shipped_ones(self, read, text, faults, verdict):

@@ -6,7 +6,7 @@ from tests.harness import assert_refused, free_port
 
 
 def test_it_gives_a_verdict_a_page_and_a_list_to_retest(bench):
-    agent, dead = bench.agent("a"), f"127.0.0.1:{free_port()}"
+    agent, dead = bench.agent("a", "--cpu-slots", "1"), f"127.0.0.1:{free_port()}"
     burn = ("--select", "burn", "--burn", "2s", "--set", "burn.argv.--size=64")
     done = bench.run(
         "accept", "--nodes", f"{agent.address},{dead}", *burn, "--html", "d.html", "--format", "nodes", "--record", "r"
@@ -39,3 +39,9 @@ def test_a_reference_file_must_name_a_model_that_is_there(bench):
     (bench.folder / "mine.yaml").write_text("H100: {memory_gb_s: 2900}")
     agent = bench.agent("sim", "--simulate", "1x2")
     assert_refused(bench.run("accept", "--nodes", agent.address, "--reference", "mine.yaml"), 2, "A100")
+
+
+def test_the_list_to_retest_leads_to_a_node_that_goes_by_another_name(bench):
+    agent = bench.agent("elm")  # which fails, since it has no GPU
+    done = bench.run("accept", "--nodes", agent.address, "--select", "rails", "--format", "nodes", "--no-record")
+    assert done.stdout == f"{agent.address}\n"

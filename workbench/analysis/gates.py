@@ -7,6 +7,7 @@ from workbench.analysis.compare.comparison import Comparison
 from workbench.analysis.compare.ratios import Ratio
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Cause, Code, Finding, Report
+from workbench.analysis.verdicts.soundness import why_unseen
 
 _NEED_MEASUREMENTS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference", "wrong_results")
 
@@ -40,12 +41,6 @@ def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
     if codes and unfinished:
         return GateResult("passed", (f"--fail-on judged only what had run, without {join_truncated(unfinished)}.",))
     return GateResult("passed")
-
-
-def why_unseen(report: Report) -> str | None:
-    """Why no gate may pass on this report: a node gave no reading, or a stretch of the events is lost."""
-    unseen = {name: reason for name, node in report.nodes.items() if (reason := node.unseen)}
-    return f"{join_truncated(list(unseen))}: {next(iter(unseen.values())).rstrip('.')}" if unseen else None
 
 
 def _why_not_judged(report: Report, codes: Collection[str]) -> str | None:
@@ -91,18 +86,21 @@ def comparison_gate(comparison: Comparison, least: float) -> GateResult:
 
 
 def ratio_gate(comparison: Comparison, least: float) -> GateResult:
-    """It trips on a new failure, and on a ratio under `least` that noise does not explain."""
+    """It trips on a broken node, on a new failure, and on a ratio under `least` that noise does not explain."""
     left_out = [name for name, each in comparison.benchmarks.items() if each.verdict == "incomparable"]
     left_out += [each.name for each in comparison.metrics if each.verdict == "incomparable"]
     notes = (f"--fail-below does not judge what is incomparable: {join_truncated(left_out)}",) if left_out else ()
     ratios = comparison.gated()
-    if dropped := [name for name, each in ratios.items() if is_drop(each, least)]:
+    dropped = [name for name, each in ratios.items() if is_drop(each, least)]
+    if dropped or comparison.broken_nodes:
         places = [each.name for each in comparison.regressions if each.name in dropped]
         whole = join_truncated([name for name in dropped if name not in places])
-        named = "; ".join(filter(None, (whole, join_truncated(places))))
+        named = "; ".join(filter(None, (join_truncated(comparison.broken_nodes), whole, join_truncated(places))))
         return GateResult("tripped", (*notes, f"--fail-below {least:g} tripped: {named}"))
     if short := [name for name, each in ratios.items() if each.lapse]:
         reason = f"The new run was cut short in {join_truncated(short)}, so --fail-below cannot judge: finish it."
+    elif comparison.untested:
+        reason = f"--fail-below cannot judge {comparison.untested}."
     elif not ratios:
         reason = "Nothing in the two runs is comparable, so --fail-below cannot judge: run the same suite."
     else:

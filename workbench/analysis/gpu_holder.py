@@ -1,5 +1,6 @@
 """Whether a process is using a GPU so much that a benchmark there would disturb it, and be disturbed."""
 
+from workbench.analysis.job_titles import job_title
 from workbench.protocol.events import Gpu
 from workbench.protocol.throttling import LOADED_PCT
 
@@ -24,7 +25,7 @@ def gpu_holder(sample: Gpu) -> str | None:
     details = [
         f"process {pids[place]}",
         user and f"user {user}",
-        job and f"Slurm job {job}",
+        job and job_title(str(job)),
         used and f"{used / 2**30:.1f} GiB",
     ]
     return f"{name or 'a process'} ({', '.join(str(each) for each in details if each)})"

@@ -1,14 +1,15 @@
 """The figure that a healthy part should reach, for each measurement that has one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 import msgspec
 
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.measurements import Measurement
 from workbench.catalog import options_of
-from workbench.catalog.reference import GPU_MODELS, GpuModel, ReferenceFigure, find_model
+from workbench.catalog.reference import GpuModel, ReferenceFigure, find_model, name_words
 from workbench.protocol.events import Device
 from workbench.protocol.labels import key_matches
 
@@ -62,14 +63,25 @@ class References:
 
     def _for_model(self, device: Device, measurement: Measurement) -> ReferenceFigure | None:
         labels = dict(measurement.labels)
-        for models in (self._own, GPU_MODELS):
-            model = find_model(device.model, device.pci_device_id, models)
-            if model is None or (measurement.component == "compute" and not _same_power(model, device)):
-                continue
+        if own := self._sites_figure(device, measurement.metric, labels):
+            return own if own.value else None
+        model = find_model(device.model, device.pci_device_id)
+        if model and (measurement.component != "compute" or _same_power(model, device)):
             for key, figure in model.figures.items():
                 if key_matches(key, measurement.metric, labels):
                     return figure if figure.value else None
         return _pcie_link(device) if measurement.component == "pcie" else None
+
+    def _sites_figure(self, device: Device, metric: str, labels: Mapping[str, str]) -> ReferenceFigure | None:
+        """Every entry that matches the card counts. The most specific wins, and of equals the highest figure."""
+        ranked = [
+            ((bool(model.pci_ids), len(name_words(model.name)), key.count("/"), figure.value), figure)
+            for model in self._own
+            if find_model(device.model, device.pci_device_id, [model])
+            for key, figure in model.figures.items()
+            if key_matches(key, metric, labels)
+        ]
+        return max(ranked, key=itemgetter(0))[1] if ranked else None
 
     def _port_rate(self, name: str) -> ReferenceFigure | None:
         """One GPU's share of the node's fastest ports."""

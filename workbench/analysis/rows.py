@@ -11,6 +11,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     """A node's hardware and software. All is None for a node that never answered."""
 
     address: str | None = None
+    address_given: bool | None = None
     hostname: str | None = None
     os: str | None = None
     cpu_model: str | None = None

@@ -105,7 +105,7 @@ def connected(
             ssh.start(config, addresses)
             endpoints = ssh.endpoints
         else:
-            endpoints = [Endpoint(address.label, address) for address in addresses]
+            endpoints = [Endpoint(address.label, address, listed=True) for address in addresses]
         fleet = stack.enter_context(closing(Fleet(endpoints, key, backlog=backlog, positions=positions, window=window)))
         fleet.connect()
         for link in fleet.links:

@@ -107,12 +107,13 @@ class RunRequest:
         return replace(plan, if_busy=self.if_busy or "run")
 
     def unfinished_run(self, recording: Path) -> ResumableRun:
-        changes_suite = self.suite or self.select or self.exclude or self.overrides or self.smoke or self.pairwise
+        changes_suite = self.suite or self.select or self.exclude or self.smoke or self.pairwise
         if changes_suite or self.repeat > 1 or self.no_record:
             raise InputError(
                 "--resume takes the suite and its settings from the recording: give only how to reach the nodes."
             )
-        return read_unfinished(recording, grace_s=self.grace)
+        earlier = read_unfinished(recording, grace_s=self.grace, overrides=self.overrides)
+        return replace(earlier, plan=replace(earlier.plan, if_busy=self.if_busy or earlier.plan.if_busy))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ def allocation_alert(endpoint: Endpoint, welcome: Welcome) -> Alert | None:
     usable = sum(isinstance(each, Device) and each.usable for each in welcome.details)
     on_bus = welcome.node.pci_gpu_count if endpoint.has_whole_node else None
     expected = max(endpoint.allocated_gpus or 0, on_bus or 0)
-    if usable >= expected:
+    if usable >= expected or welcome.starting:
         return None
     level: Level = "error" if endpoint.pod else "warning"
     if endpoint.pod:

@@ -28,6 +28,7 @@ class Endpoint:
     address: Address
     tunnelled: bool = False
     embedded: bool = False
+    listed: bool = False  # `label` is as --nodes gave it
     failure: str | None = None  # why we could not launch its agent
     pod: str | None = None  # the Kubernetes pod that `address` is forwarded to
     allocated_gpus: int | None = None  # how many the Slurm job has there, or the pod should have

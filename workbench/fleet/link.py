@@ -171,7 +171,7 @@ class Link:
             _log.info("%s: agent %s at %s, start %s", self.name, welcome.node.version, label, welcome.boot)
             self.welcome, self.running = welcome, None
             self.returns += 1
-            inventory = self._stream.welcome(welcome, label)
+            inventory = self._stream.welcome(welcome, label, given=self.endpoint.listed)
             shared.events += inventory
             if self.status == "connecting":
                 self.status = "up"

@@ -47,6 +47,7 @@ class Stream:
         self._held: list[Event] = []  # an inventory that waits for the window's first event
         self._signals: dict[tuple[object, ...], Event] = {}  # those that held when the window began
         self._address = ""
+        self._address_given = False
         self._simulated = False
         self._offset = Offset()
         self._stamps = MonotonicTimestamps()
@@ -57,13 +58,13 @@ class Stream:
         """Where the past is to be read from, should the agent restart."""
         return self._coverage.reached if self._coverage else None
 
-    def welcome(self, welcome: Welcome, address: str) -> list[Event]:
+    def welcome(self, welcome: Welcome, address: str, *, given: bool = False) -> list[Event]:
         """Returns the inventory and the recent faults, stamped just before the first event to come."""
         is_new = welcome.boot != self.boot
         if is_new:
             self._offset = Offset()
         self._offset.measure(welcome, steady_time())
-        self._address, self._simulated = address, welcome.simulated
+        self._address, self._address_given, self._simulated = address, given, welcome.simulated
         opening: list[Event] = [replace(welcome.node, boot=welcome.boot), *welcome.details]
         if not is_new:
             return self._stamped(opening, self._stamps.last)
@@ -180,4 +181,5 @@ class Stream:
         return stamped
 
     def _located(self, node: Node) -> Node:
-        return replace(node, address=self._address, clock_offset_s=-round(self._offset.seconds * 1000) / 1000)
+        offset_s = -round(self._offset.seconds * 1000) / 1000
+        return replace(node, address=self._address, address_given=self._address_given, clock_offset_s=offset_s)

@@ -69,6 +69,7 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     status: Literal["up", "stale", "down"]
     message: str | None = None
     address: str | None = None
+    address_given: bool | None = None  # by --nodes, so that it leads to the node again
     boot: str | None = None
     hostname: str | None = None
     os: str | None = None
@@ -306,6 +307,7 @@ class Metric(JobEvent, tag="metric", kw_only=True, frozen=True):
     dtype: str | None = None  # a label
     labels: tuple[str, ...] = ()  # any other labels, as NAME=value
     peer: str | None = None  # the node at the other end of a transfer
+    transport: str | None = None  # what NCCL's log calls the network of that transfer
     progress: float | None = None
 
 

@@ -27,7 +27,8 @@ def page_of(trend: Trend) -> Page:
     shown_series = [each for each in trend.series if each.scope == "all" or each.name in changed or _fell_last(each)]
     first_changed = sorted(shown_series, key=lambda each: each.name not in changed)
     cautions = list(_cautions(trend))
-    is_worse = any(change.ratio < 1 for change in trend.changes) or bool(trend.recordings[-1].failed)
+    last = trend.recordings[-1]
+    is_worse = any(change.ratio < 1 for change in trend.changes) or bool(last.failed or last.broken_nodes)
     tables = (_runs(trend), _figures(shown_series), _changes(trend))
     return Page(
         title=f"{'SIMULATED: ' if trend.simulated else ''}Trend of {units.counted(len(trend.recordings), 'run')}",
@@ -94,7 +95,11 @@ def _cautions(trend: Trend) -> Iterator[str]:
         yield f"Failed in the last run: {join_truncated(last.failed)}."
     if last.cut_short:
         yield f"Cut short in the last run: {join_truncated(last.cut_short)}."
-    if last.verdict == "fail":
+    if last.untested:
+        yield f"The last run is incomplete for {last.untested}."
+    if last.broken_nodes:
+        yield f"Broken in the last run: {join_truncated(last.broken_nodes)}. Its report says more."
+    elif last.verdict == "fail":
         yield "A node fails in the last run: its report says why."
     changed = {change.name for change in trend.changes}
     if fell := [
@@ -197,6 +202,7 @@ def _csv_rows(trend: Trend) -> Iterator[dict[str, Any]]:
 def as_junit(trend: Trend, least: float) -> str:
     failed = new_failures(trend)
     cases = [JunitCase(name, "It failed in the last run.") for name in failed]
+    cases += [JunitCase(node, "It is broken in the last run.") for node in trend.recordings[-1].broken_nodes]
     for series in trend.series:
         if series.last and series.name not in failed:
             changes = [change for change in trend.changes if change.name == series.name]

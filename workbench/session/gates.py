@@ -7,8 +7,9 @@ from typing import get_args
 import msgspec
 
 from workbench.analysis.checks.site.expectation import Expectation, stored_expectation
-from workbench.analysis.gates import GateResult, findings_gate, why_unseen
+from workbench.analysis.gates import GateResult, findings_gate
 from workbench.analysis.results import Code, Report
+from workbench.analysis.verdicts.soundness import why_unseen
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Benchmark, Run
 from workbench.session.expectation_file import check_names, read_expectation

@@ -26,8 +26,7 @@ def read_reference(path: Path) -> list[GpuModel]:
     models = [_model(str(name), figures, path) for name, figures in read_mapping(path).items()]
     if not models:
         raise InputError(f"{path} has no figures: write a GPU's name, and its metrics indented under it.")
-    # The first that matches counts, so "H100 PCIe" must come before "H100".
-    return sorted(models, key=lambda model: -len(name_words(model.name)))
+    return models
 
 
 def _model(name: str, figures: object, path: Path) -> GpuModel:

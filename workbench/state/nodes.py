@@ -32,6 +32,7 @@ HARDWARE_ALERTS = {
     "gpu_lost",
     "port_down",
     "busy",
+    "allocation",
     "sw_thermal",
     *HARDWARE_SLOWDOWNS,
     *DRIVER_ALERTS,

@@ -47,6 +47,7 @@ class WorkerContext:
         progress: float | None = None,
         gpu: int | None = None,
         peer: str | None = None,
+        transport: str | None = None,
         dtype: str | None = None,
         **labels: object,
     ) -> None:
@@ -62,6 +63,7 @@ class WorkerContext:
                 dtype=dtype,
                 labels=tuple(f"{label}={text}" for label, text in labels.items()),
                 peer=peer,
+                transport=transport,
                 gpu=gpu,
                 progress=progress,
             )

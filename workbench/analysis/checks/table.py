@@ -3,7 +3,7 @@
 from workbench.analysis.checks.gpu import memory, nvlink, pcie, presence, throttling, use, xids
 from workbench.analysis.checks.jobs import bottlenecks, completion, correctness, noise, outside_jobs
 from workbench.analysis.checks.network import rdma_ports, transport
-from workbench.analysis.checks.node import availability, gpu_count, mismatch
+from workbench.analysis.checks.node import allocation, availability, gpu_count, mismatch
 from workbench.analysis.checks.site import expected_figures
 from workbench.analysis.checks.speed import measured
 
@@ -15,6 +15,7 @@ CHECKS = (
     presence.answers,
     gpu_count.gpu_count,
     gpu_count.gpu_access,
+    allocation.pod_gpus,
     throttling.thermal,
     throttling.power_supply,
     throttling.power_limit,

@@ -17,6 +17,7 @@ from workbench.analysis.compare.ratios import Estimate, Ratio, estimate, ratio_f
 from workbench.analysis.compare.sweep_ratios import CollectiveRatio, SweepRatio, collective_ratios, ticks_ratios
 from workbench.analysis.compare.titles import Title, titles
 from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, Report, Result
+from workbench.analysis.verdicts.soundness import broken_nodes, why_unseen, why_untested
 from workbench.state.fold import State
 
 
@@ -39,6 +40,8 @@ class Comparison(Result, kw_only=True, frozen=True, tag_field="kind", tag="compa
     unchecked_settings: tuple[str, ...]  # benchmarks that have a ratio, though a recording lacks their settings
     base_name: str
     new_name: str
+    broken_nodes: tuple[str, ...] = ()  # of the new run: those that fail for another reason than their speed
+    untested: str | None = None  # the nodes of which a recording lacks a part, and why
     for_the_money: Mapping[str, Ratio] = {}  # by benchmark, of the rates per price
     titles: Mapping[str, Title] = {}
     recordings: tuple[RunColumn, ...] = ()
@@ -99,6 +102,8 @@ def compare_runs(runs: Sequence[ComparedRun], prices: Sequence[Price] | None = N
                 unchecked_settings=tuple(bench for bench in rated if bench not in comparability.checked),
                 base_name=base_name,
                 new_name=name,
+                broken_nodes=broken_nodes(new.report),
+                untested=why_untested(new.report) or why_unseen(base.report),
             )
         )
     scores = [next((pair.score.base for pair in pairs if pair.score.base), None), *(pair.score.new for pair in pairs)]

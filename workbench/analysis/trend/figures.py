@@ -12,6 +12,7 @@ from workbench.analysis.compare.measurement_ratios import by_quantity, estimate_
 from workbench.analysis.compare.ratios import Estimate
 from workbench.analysis.measurements import Labels, Measurement
 from workbench.analysis.results import FAILURES, Result, RunStatus, Verdict
+from workbench.analysis.verdicts.soundness import broken_nodes, why_untested
 from workbench.protocol.labels import metric_key
 
 
@@ -53,6 +54,8 @@ class TrendRun(Result, kw_only=True, frozen=True):
     verdict: Verdict | None
     failed: tuple[str, ...]  # benchmarks with a job that failed
     cut_short: tuple[str, ...]
+    broken_nodes: tuple[str, ...]  # those that fail for another reason than their speed
+    untested: str | None  # the nodes of which it lacks a part, and why
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ def figures_of(run: ComparedRun) -> RunFigures:
         verdict=report.verdict,
         failed=tuple(name for name, result in results if result.status in FAILURES or result.fail),
         cut_short=tuple(name for name, result in results if result.status == "cancelled"),
+        broken_nodes=broken_nodes(report),
+        untested=why_untested(report),
     )
     return RunFigures(summary, points, weights, run.work, run.facts)
 

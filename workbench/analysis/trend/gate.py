@@ -14,13 +14,16 @@ def new_failures(trend: Trend) -> list[str]:
 def trend_gate(trend: Trend, least: float) -> GateResult:
     judged = {each.name: each.last for each in trend.series if each.last and each.last.verdict != "incomparable"}
     notes = _notes(trend, least, set(judged))
-    failed = [f"{name} failed" for name in new_failures(trend)]
+    last_run = trend.recordings[-1]
+    failed = [*last_run.broken_nodes, *(f"{name} failed" for name in new_failures(trend))]
     if dropped := [*failed, *(name for name, last in judged.items() if is_drop(last, least))]:
         return GateResult("tripped", (*notes, f"--fail-below {least:g} tripped: {join_truncated(dropped)}"))
     if trend.problems:
         reason = "A file could not be read and may be the last run, so --fail-below cannot judge: move it away."
-    elif short := trend.recordings[-1].cut_short:
+    elif short := last_run.cut_short:
         reason = f"The last run was cut short in {join_truncated(short)}, so --fail-below cannot judge: finish it."
+    elif last_run.untested:
+        reason = f"--fail-below cannot judge {last_run.untested}."
     elif not judged:
         reason = (
             "Nothing in the last run has an earlier figure, so --fail-below cannot judge: run the same suite again."

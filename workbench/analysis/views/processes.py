@@ -2,6 +2,7 @@
 
 import msgspec
 
+from workbench.analysis.job_titles import job_title
 from workbench.protocol.events import Gpu
 from workbench.state.gpu_health import HARMLESS_BYTES
 from workbench.state.outside_jobs import item_at
@@ -23,7 +24,7 @@ class ProcessRow(msgspec.Struct, frozen=True, gc=False):
     def job_label(self) -> str:
         """Such as "ana: python (job 4711)", with what is known of that."""
         owner = f"{self.user}: " if self.user else ""
-        job = f" (job {self.slurm_job})" if self.slurm_job else ""
+        job = f" ({job_title(self.slurm_job, short=True)})" if self.slurm_job else ""
         return f"{owner}{self.name or f'process {self.pid}'}{job}"
 
 

@@ -66,7 +66,8 @@ class Ssh(Launch):
         default = f'env PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH" workbench-agent'
         port, failure = self._run(address, f"{config.command or default} {shlex.join(arguments)}", config)
 
-        direct = Endpoint(address.label, Address(settings.get("hostname", address.host), port), failure=failure)
+        host = settings.get("hostname", address.host)
+        direct = Endpoint(address.label, Address(host, port), listed=True, failure=failure)
         proxied = any(settings.get(key, "none") != "none" for key in ("proxyjump", "proxycommand"))
         if not (self._always_tunnel or proxied):
             found = None if failure else probe(context, config.key, direct)
@@ -76,7 +77,7 @@ class Ssh(Launch):
         tunnel = Tunnel(self._ssh, address.login, port)
         self._tunnels.append(tunnel)
         tunnel.tried.wait(0 if failure else START_S)
-        return Endpoint(address.label, tunnel.address, tunnelled=True, failure=failure)
+        return Endpoint(address.label, tunnel.address, tunnelled=True, listed=True, failure=failure)
 
     def _run(self, address: ListedNode, remote: str, config: AgentLaunchConfig) -> tuple[int, str | None]:
         for _ in range(_ATTEMPTS):

@@ -12,7 +12,7 @@ from workbench.reports import plots
 from workbench.reports.comparison import sentences
 from workbench.reports.comparison.tables import FOR_THE_MONEY, comparison_tables, ratio_rows
 from workbench.reports.csv import csv_text
-from workbench.reports.junit import gate_case, junit_xml, ratio_case
+from workbench.reports.junit import JunitCase, gate_case, junit_xml, ratio_case
 from workbench.reports.page import Page
 from workbench.reports.ratio_chart import RatioChart
 
@@ -104,5 +104,6 @@ def as_junit(comparison: Comparison, least: float) -> str:
         prefix = f"{pair.new_name}: " if comparison.further else ""
         ratios = pair.benchmarks | {each.name: each for each in pair.metrics} | pair.gated()
         cases += [ratio_case(prefix + name, ratio, least) for name, ratio in ratios.items()]
+        cases += [JunitCase(prefix + node, f"It is broken in {pair.new_name}.") for node in pair.broken_nodes]
     name = "workbench compare SIMULATED" if comparison.simulated else "workbench compare"
     return junit_xml(name, [*cases, gate_case(comparison_gate(comparison, least))])

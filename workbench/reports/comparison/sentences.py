@@ -96,6 +96,8 @@ def cautions(comparison: Comparison) -> Iterator[str]:
             yield f"A node fails in {column.name}: its report says why."
     for pair in comparison.pairs:
         prefix = _prefix(comparison, pair)
+        if pair.untested:
+            yield f"{prefix}A recording is incomplete for {pair.untested}."
         if pair.mixed:
             yield prefix + _gains_and_losses(pair)
         if hidden := _hidden_regressions(pair):

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from workbench.analysis.checks.site.expectation import stored_expectation
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Node, Run, SlowSignal, signal_source
 from workbench.protocol.times import local_time, parse_window
@@ -24,7 +26,21 @@ def state_between(recording: Path, blocks: Sequence[Block], since: str | None, u
     state = State()
     events = (event for batch in in_time_order([block for block in blocks if block.start <= end]) for event in batch)
     state.apply(_between(events, start, end))
+    if start > first or end < last:
+        _leave_out_plan(state)
     return state
+
+
+def _leave_out_plan(state: State) -> None:
+    """A stretch is judged as by a viewer who saw only that: it owes none of the suite's tests or expected figures."""
+    state.benchmarks = {
+        name: replace(entry, config=None, selected=name in state.bench_jobs) for name, entry in state.benchmarks.items()
+    }
+    if state.run and state.run.purpose == "accept":
+        state.run = replace(state.run, purpose=None)
+    if state.run and (expected := stored_expectation(state.run)):
+        without_figures = replace(expected, score=None, rates={}, busbw_gb_s={}, metrics={})
+        state.run = replace(state.run, expect=msgspec.json.encode(without_figures).decode())
 
 
 def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Event]:
@@ -38,7 +54,7 @@ def _between(events: Iterator[Event], start: float, end: float) -> Iterator[Even
             following.append(event)
             break
         if isinstance(event, Run | Benchmark | Node | Device) or (
-            isinstance(event, Alert) and event.code in DRIVER_ALERTS
+            isinstance(event, Alert) and event.code in (*DRIVER_ALERTS, "allocation")
         ):
             setting.append(event)
         elif isinstance(event, SlowSignal):

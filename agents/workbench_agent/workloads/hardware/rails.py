@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 from workbench.catalog.rails import RailsOptions
+from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.worker.context import Failure, WorkerContext
 from workbench_agent.worker.device import TorchDevice
 from workbench_agent.worker.process_group import gather, process_group
@@ -24,13 +25,14 @@ def run(job: WorkerContext, options: RailsOptions) -> None:
     spec = job.spec
     if len(spec.nodes) != 2:
         raise Failure("It runs between two nodes; remove num_machines from its entry.")
-    for name, value in _NCCL_DEFAULTS.items():
-        os.environ.setdefault(name, value)
+    chosen = nccl_settings(os.environ)
+    os.environ.update({name: value for name, value in _NCCL_DEFAULTS.items() if name not in chosen})
     on_first = spec.processes if spec.node_rank == 0 else spec.first_rank
     rails = min(on_first, spec.world_size - on_first)
     # Where one node has more devices than the other, those that are left over send nothing.
     partner = None if job.local_rank >= rails else job.local_rank + (on_first if spec.node_rank == 0 else 0)
     with process_group(job) as group:
+        transport = None if group.link_gbit else group.transport  # a link limit forces sockets
         words = max(1, options.size // 8)
         directions = []
         for sender in (0, 1):
@@ -42,7 +44,8 @@ def run(job: WorkerContext, options: RailsOptions) -> None:
         for number, seconds in enumerate(map(max, *directions), 1):
             if seconds:
                 gpu, peer = spec.devices[job.local_rank], spec.nodes[1 - spec.node_rank]
-                job.metric("rail_gb_s", 8 * words / seconds / 1e9, gpu=gpu, peer=peer, progress=number / _OBSERVATIONS)
+                gb_s, progress = 8 * words / seconds / 1e9, number / _OBSERVATIONS
+                job.metric("rail_gb_s", gb_s, gpu=gpu, peer=peer, transport=transport, progress=progress)
 
 
 def _send(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from workbench.analysis.checks.base import OK, Fault, Outcome, Part, fleet_check
 from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.parts import GpuPart
+from workbench.analysis.job_titles import job_title
 from workbench.protocol.throttling import LOADED_PCT
 from workbench.protocol.times import spoken_duration
 from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner
@@ -190,4 +191,4 @@ def _lasts(lag: _Lag, width_s: int, *, of_clock: bool) -> bool:
 
 
 def _job_name(owner: JobOwner) -> str:
-    return f"Slurm job {owner.slurm_job}" if owner.slurm_job else f"{owner.user}'s {owner.process}"
+    return job_title(owner.slurm_job) if owner.slurm_job else f"{owner.user}'s {owner.process}"

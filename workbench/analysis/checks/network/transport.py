@@ -35,4 +35,6 @@ def _transports(analysis: BenchmarkAnalysis) -> list[tuple[JobResult, str]]:
         if len(job.nodes) > 1:
             rows: list[Collective | Mimic] = [*job.leader.collectives[:1], *job.leader.mimic[:1]]
             found += [(job, row.transport) for row in rows if row.transport and row.link_gbit is None]
+            named = {metric.latest.transport for metric in job.leader.metrics.values()}
+            found += [(job, kind) for kind in named if kind]
     return found
