@@ -1,6 +1,7 @@
 """`health`, `doctor` and `--if-busy`, on real agents with stand-in GPUs."""
 
 import os
+import signal
 from xml.etree import ElementTree
 
 import pytest
@@ -64,7 +65,7 @@ def test_the_doctor_fails_a_lost_gpu(bench, nvml):
 def test_a_busy_node_follows_if_busy(bench, nvml):
     nvml.set(0, util_pct=0, mem_used_bytes=0)
     nvml.set(1, pid=os.getpid(), process_mem_bytes=30 * GIB)
-    busy, idle = bench.agent("busy", env=nvml.env), bench.agent("idle")
+    busy, idle = bench.agent("busy", env=nvml.env), bench.agent("idle", "--cpu-slots", "1")
     where = (bench.suite(x=steady(stop=2)), "--nodes", nodes(busy, idle), "--no-record", "--json")
     assert bench.run("health", "--nodes", busy.address).code == 0
     assert bench.run("health", "--nodes", busy.address, "--fail-on", "gpu_busy").code == 1
@@ -80,4 +81,19 @@ def test_a_busy_node_follows_if_busy(bench, nvml):
     assert [alert["node"] for alert in ran.events("alert", code="busy")] == ["busy"]
 
     alone = bench.run("accept", "--nodes", busy.address, "--no-record", "--format", "nodes")
-    assert (alone.code, alone.stdout) == (1, "busy\n")
+    assert (alone.code, alone.stdout) == (1, f"{busy.address}\n")
+
+
+def test_a_resumed_acceptance_starts_nothing_on_a_node_that_has_become_busy(bench, nvml):
+    for gpu in (0, 1):
+        nvml.set(gpu, util_pct=0, mem_used_bytes=0)
+    agent = bench.agent("a", env=nvml.env)
+    first = bench.start("accept", bench.suite(x=steady(stop=999)), "--nodes", agent.address, "--record", "r", "--json")
+    first.until("job", status="running")
+    first.send(signal.SIGINT)
+    first.finish()
+    nvml.set(1, pid=os.getpid(), process_mem_bytes=30 * GIB)
+    assert_refused(bench.run("accept", "--resume", "r", "--if-busy", "fail"), 1, "GPU 1 is in use")
+    resumed = bench.run("run", "--resume", "r", "--json")
+    assert (resumed.code, causes(resumed.report, "a")[0]) == (1, ("gpu_busy", "retest"))
+    assert not resumed.events("job", attempt=2, status="running")
