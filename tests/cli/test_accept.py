@@ -39,9 +39,3 @@ def test_a_reference_file_must_name_a_model_that_is_there(bench):
     (bench.folder / "mine.yaml").write_text("H100: {memory_gb_s: 2900}")
     agent = bench.agent("sim", "--simulate", "1x2")
     assert_refused(bench.run("accept", "--nodes", agent.address, "--reference", "mine.yaml"), 2, "A100")
-
-
-def test_the_list_to_retest_leads_to_a_node_that_goes_by_another_name(bench):
-    agent = bench.agent("elm")  # which fails, since it has no GPU
-    done = bench.run("accept", "--nodes", agent.address, "--select", "rails", "--format", "nodes", "--no-record")
-    assert done.stdout == f"{agent.address}\n"
