@@ -95,5 +95,5 @@ def test_a_resumed_acceptance_starts_nothing_on_a_node_that_has_become_busy(benc
     nvml.set(1, pid=os.getpid(), process_mem_bytes=30 * GIB)
     assert_refused(bench.run("accept", "--resume", "r", "--if-busy", "fail"), 1, "GPU 1 is in use")
     resumed = bench.run("run", "--resume", "r", "--json")
-    assert resumed.code == 1 and ("gpu_busy", "retest") in causes(resumed.report, "a")
+    assert resumed.code == 1 and "GPU 1 is in use" in resumed.report["nodes"]["a"]["reasons"][0]
     assert not resumed.events("job", attempt=2, status="running")
