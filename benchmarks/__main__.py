@@ -8,12 +8,24 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import hardware, kubernetes, lightness, llm, opening, overhead, recordings, scale, standing_agent
+from benchmarks import (
+    hardware,
+    job_start,
+    kubernetes,
+    lightness,
+    llm,
+    opening,
+    overhead,
+    recordings,
+    scale,
+    standing_agent,
+)
 from tests.harness import Bench
 
 _ALL = (
     *(overhead.training, overhead.allreduce, overhead.links, overhead.ticks, overhead.helper),
     *(hardware.gemm, hardware.copy, hardware.rails),
+    job_start.job_start,
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
     *(opening.large_run, opening.long_watch, opening.quitting),
     *(standing_agent.agent, standing_agent.history),

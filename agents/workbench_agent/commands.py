@@ -81,6 +81,7 @@ class Commands:
         if run != self.owner:
             if refusal := self.refusal:
                 return refusal
+            self._machine.end_run()  # of an owner that fell silent
             self.owner = run
             self.claimed = SpoolMark(self._spool.last, steady_time())
             self._started.clear()
@@ -92,4 +93,5 @@ class Commands:
     def _release(self, message: str) -> None:
         for job in self._machine.running():
             self._machine.stop(job, "cancelled", message)
+        self._machine.end_run()
         self.owner = self.claimed = None

@@ -1,5 +1,6 @@
 """The machine that the agent runs on."""
 
+import threading
 from collections.abc import Sequence
 
 import msgspec
@@ -9,6 +10,7 @@ from workbench.protocol.events import Alert, Device, Emit, Event, Gpu, JobStatus
 from workbench.protocol.jobs import JobSpec
 from workbench_agent.inventory import describe_node, with_hardware
 from workbench_agent.jobs.placement import Placement
+from workbench_agent.jobs.processes import ProcessPool
 from workbench_agent.jobs.shaping import Shaper
 from workbench_agent.jobs.supervisor import JobSupervisor
 from workbench_agent.telemetry.monitor import Monitor, TelemetryOptions
@@ -36,6 +38,7 @@ class LocalMachine:
         self._monitor = Monitor(telemetry, self._emit_samples, self.running)
         # Replaced, never changed, so that the sampling thread can read it without a lock.
         self._jobs: dict[str, JobSupervisor] = {}
+        self._pool: ProcessPool | None = None
 
     @property
     def starting(self) -> bool:
@@ -56,13 +59,20 @@ class LocalMachine:
     def start(self, spec: JobSpec) -> None:
         assert self._monitor.hardware, "no run can claim an agent that is starting"
         placement = Placement(self._monitor.hardware.devices, self._cpu_slots, self._sysfs)
-        supervisor = JobSupervisor(spec, placement, self._shaper, self._emit)
+        # One for each device, and one for the job that drives them all from other cores.
+        self._pool = self._pool or ProcessPool(max(len(placement.devices), self._cpu_slots) + 1)
+        supervisor = JobSupervisor(spec, placement, self._pool, self._shaper, self._emit)
         self._jobs = {job: self._jobs[job] for job in self.running()} | {spec.job: supervisor}
         supervisor.start()
 
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:
         if job in self._jobs:
             self._jobs[job].stop(status, message)
+
+    def end_run(self) -> None:
+        if self._pool:  # The agent waits for this thread before it exits.
+            threading.Thread(target=self._pool.close, name="fork servers", daemon=False).start()
+        self._pool = None
 
     def running(self) -> tuple[str, ...]:
         return tuple(job for job, supervisor in self._jobs.items() if not supervisor.ended.is_set())
@@ -72,6 +82,7 @@ class LocalMachine:
             self.stop(job, "failed", "The agent was stopped.")
         for supervisor in self._jobs.values():
             supervisor.ended.wait()
+        self.end_run()
         self._monitor.close()
 
     def _emit_samples(self, events: Sequence[Event]) -> None:

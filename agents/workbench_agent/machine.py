@@ -35,6 +35,9 @@ class Machine(Protocol):
     def stop(self, job: str, status: JobStatus, message: str | None) -> None:
         """End a job with this outcome. A job that has ended, or never began, is left alone."""
 
+    def end_run(self) -> None:
+        """Let go of whatever was kept between the run's jobs."""
+
     def running(self) -> tuple[str, ...]:
         """The jobs whose outcome has not been emitted yet."""
 

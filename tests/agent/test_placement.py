@@ -16,6 +16,7 @@ from workbench.suite.loading import load_suite
 from workbench.suite.planning import plan
 from workbench_agent import nccl_config
 from workbench_agent.jobs.placement import Placement
+from workbench_agent.jobs.processes import ProcessPool
 from workbench_agent.jobs.shaping import tbf
 from workbench_agent.jobs.supervisor import JobSupervisor
 from workbench_agent.rdma_inventory import active_rdma_ports
@@ -50,7 +51,7 @@ def test_each_worker_runs_on_its_gpus_numa_node_and_the_job_records_it(tmp_path,
     script = """echo $(grep Cpus_allowed_list /proc/self/status); echo '{"rate": 1}'"""
     spec = gpu_job(WorkloadSpec(command=("sh", "-c", script), pin_numa=pinned), processes=2, world_size=2)
     events = []
-    supervisor = JobSupervisor(spec, two_sockets(tmp_path), None, events.extend)
+    supervisor = JobSupervisor(spec, two_sockets(tmp_path), ProcessPool(0), None, events.extend)
     supervisor.start()
     wait_for(supervisor.ended.is_set)
     allowed = [event.message.split()[-1] for event in sorted((e for e in events if isinstance(e, Log)), key=str)]
@@ -88,7 +89,7 @@ def test_a_worker_may_lock_as_much_memory_as_the_hard_limit_allows():
     soft, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     events = []
     spec = gpu_job(WorkloadSpec(command=("sh", "-c", "ulimit -S -l")), on_cpu=True, devices=(0,))
-    supervisor = JobSupervisor(spec, Placement((), 1), None, events.extend)
+    supervisor = JobSupervisor(spec, Placement((), 1), ProcessPool(0), None, events.extend)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (4096, hard))
     try:
         supervisor.start()

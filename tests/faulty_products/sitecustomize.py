@@ -33,7 +33,11 @@ def corrupt(fault):
     FaultyProducts().__enter__()
 
 
-if "workbench_agent.worker" in sys.orig_argv and "workbench_agent.jobs.reaper" not in sys.orig_argv:
+def in_each_worker():
     [slot] = json.loads(os.environ["WORKBENCH_ORDER"])["devices"]
     if fault := json.loads(os.environ["FAULTY_SLOTS"]).get(str(slot)):
         corrupt(fault)
+
+
+if "workbench_agent.worker" in sys.orig_argv and "workbench_agent.jobs.reaper" not in sys.orig_argv:
+    os.register_at_fork(after_in_child=in_each_worker)

@@ -74,6 +74,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         fields = msgspec.structs.fields(cls)
         return not any(each.name == option and _NEUTRAL in get_args(each.type) for each in fields)
 
+    def preloads(self) -> tuple[str, ...]:
+        """The modules that a fork server imports once for all jobs. Every optimizer of torch imports Dynamo."""
+        return ("torch", "torch._dynamo") if self.gives_rate else ("torch",)
+
     @property
     def is_full_size(self) -> bool:
         """Whether the work is large enough to be held against a reference figure."""

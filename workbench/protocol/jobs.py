@@ -12,6 +12,10 @@ EVENTS_FD_VARIABLE = "WORKBENCH_EVENTS_FD"
 GPU_CORES_VARIABLE = "WORKBENCH_GPU_CORES"  # JSON: the cores of each GPU's NUMA node; empty without `pin_numa`
 # Every rank writes this line there just before it waits for the others, so that a missing one can be named.
 ARRIVED = b"arrived"
+# With this variable it stays as a fork server. After each job it writes EXITED and the exit code as a line, and reads
+# the next job's environment from the same descriptor, as a line of JSON.
+FORK_SERVER_VARIABLE = "WORKBENCH_FORK_SERVER"
+EXITED = b"exited "
 
 # A worker that ends with one of these codes has put the reason, with the remedy, on the last line of its stderr.
 EXIT_OUT_OF_MEMORY = 71

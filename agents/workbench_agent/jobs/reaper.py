@@ -21,6 +21,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _TERMINATE_S = 3.0
 _KILL_S = 10.0  # a process stuck in the driver cannot be killed, and must not hold up the suite
+_prctl = ctypes.CDLL(None).prctl
 
 
 def main() -> int:
@@ -30,9 +31,7 @@ def main() -> int:
     # RDMA registers its buffers as locked memory, and the soft limit is often far under the hard one.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard_limit, hard_limit))
-    prctl = ctypes.CDLL(None).prctl
-    # Orphans come to us instead of init, so even one that starts a new session stays in sight.
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    adopt_orphans()
     signalled, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
@@ -43,7 +42,7 @@ def main() -> int:
             command,
             stdin=subprocess.DEVNULL,
             pass_fds=[int(events_fd)],
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
+            preexec_fn=die_with_parent,
         )
     except OSError as error:
         print(f"Cannot start {command[0]}: {error.strerror}. Check the entry's command.", file=sys.stderr)
@@ -52,12 +51,25 @@ def main() -> int:
         readable, _, _ = select.select([sys.stdin, signalled], [], [])
         if sys.stdin in readable or set(os.read(signalled, 64)) != {signal.SIGCHLD}:
             break
-    _kill_tree(worker, signal.SIGTERM, _TERMINATE_S)
-    _kill_tree(worker, signal.SIGKILL, _KILL_S)
-    return _end_like(worker.poll())
+    kill_descendants(worker)
+    return end_like(worker.poll())
 
 
-def _kill_tree(worker: "subprocess.Popen[bytes]", number: signal.Signals, patience_s: float) -> None:
+def adopt_orphans() -> None:
+    """Orphans come to this process instead of init, so even one that starts a new session stays in sight."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def kill_descendants(worker: "subprocess.Popen[bytes] | None" = None) -> bool:
+    """Returns whether all are gone. The `worker` keeps its exit code."""
+    return _kill_tree(worker, signal.SIGTERM, _TERMINATE_S) or _kill_tree(worker, signal.SIGKILL, _KILL_S)
+
+
+def _kill_tree(worker: "subprocess.Popen[bytes] | None", number: signal.Signals, patience_s: float) -> bool:
     deadline = time.monotonic() + patience_s
     told: set[int] = set()
     while (tree := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
@@ -66,13 +78,16 @@ def _kill_tree(worker: "subprocess.Popen[bytes]", number: signal.Signals, patien
                 if process.pid not in told:
                     told.add(process.pid)
                     process.send_signal(number)
-                if process.pid != worker.pid:
+                if worker is None or process.pid != worker.pid:
                     os.waitpid(process.pid, os.WNOHANG)
         time.sleep(0.02)
-        worker.poll()
+        if worker:
+            worker.poll()
+    return not tree
 
 
-def _end_like(code: int | None) -> int:
+def end_like(code: int | None) -> int:
+    """Ends this process by the signal that ended the worker, or else returns the exit code to use."""
     if code is None or code >= 0:
         return 1 if code is None else code
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

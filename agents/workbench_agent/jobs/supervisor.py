@@ -11,11 +11,12 @@ from contextlib import ExitStack
 import msgspec
 
 from workbench.protocol.events import Alert, Checksum, Emit, JobEvent, JobStatus, Note, Observation, Phase
-from workbench.protocol.jobs import ARRIVED, JobSpec, Rendezvous
+from workbench.protocol.jobs import JobSpec, Rendezvous
 from workbench.protocol.masking import Masker, masks_for, secret_masks
 from workbench_agent.jobs.observations import BadObservation, ObservationCounter, parse_observation
 from workbench_agent.jobs.output import Lines
 from workbench_agent.jobs.placement import CannotPlace, Placement
+from workbench_agent.jobs.processes import ProcessPool
 from workbench_agent.jobs.shaping import CannotShape, Shaper
 from workbench_agent.jobs.worker import Worker
 from workbench_agent.network import interface_towards, reserve_port
@@ -31,10 +32,13 @@ _log = logging.getLogger(__name__)
 
 
 class JobSupervisor:
-    def __init__(self, spec: JobSpec, placement: Placement, shaper: Shaper | None, emit: Emit) -> None:
+    def __init__(
+        self, spec: JobSpec, placement: Placement, pool: ProcessPool, shaper: Shaper | None, emit: Emit
+    ) -> None:
         self.spec = spec
         self.ended = threading.Event()
         self._placement = placement
+        self._pool = pool
         self._shaper = shaper
         self._emit = emit
         self._outcome: tuple[JobStatus, str | None] | None = None
@@ -68,7 +72,7 @@ class JobSupervisor:
                     stack.enter_context(self._shaper_for(meeting).limited(limit_bit_s))
                 workers = []
                 for local_rank in range(self.spec.processes):
-                    workers.append(Worker(self.spec, local_rank, self._placement, meeting, self._masker))
+                    workers.append(Worker(self.spec, local_rank, self._placement, self._pool, meeting, self._masker))
                     stack.callback(workers[-1].close)
                 self._watch(workers, stack.enter_context(selectors.DefaultSelector()))
         except CannotShape as error:
@@ -144,7 +148,10 @@ class JobSupervisor:
         ready = selector.select(timeout_s)
         for key, _ in ready:
             worker, stream, splitter = key.data
-            chunk = os.read(key.fd, 1 << 16)
+            try:
+                chunk = os.read(key.fd, 1 << 16)
+            except ConnectionResetError:  # a fork server was stopped before it had read its job
+                chunk = b""
             if not chunk:
                 selector.unregister(key.fileobj)
             lines = splitter.feed(chunk)
@@ -155,8 +162,7 @@ class JobSupervisor:
 
     def _take(self, worker: Worker, stream: str, line: bytes) -> bool:
         """Act on a line if it is an observation or an event. Ranks other than 0 speak only for their own devices."""
-        if stream == "events" and line == ARRIVED:
-            worker.awaited = False
+        if stream == "events" and worker.take_notice(line):
             return True
         try:
             event = _decoder.decode(line) if stream == "events" else parse_observation(line)

@@ -137,6 +137,9 @@ class _Machine:
             if job in self._jobs:
                 self._jobs[job].end(status, message)
 
+    def end_run(self) -> None:
+        """It keeps nothing between jobs."""
+
     def running(self) -> tuple[str, ...]:
         return tuple(self._jobs)
 

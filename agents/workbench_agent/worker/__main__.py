@@ -1,4 +1,4 @@
-"""One rank of one job. The agent starts it with its JobSpec in the environment."""
+"""One rank of one job. The agent starts it with its JobSpec in the environment, as a fork server."""
 
 import gc
 import importlib
@@ -18,6 +18,7 @@ from workbench.protocol.jobs import (
     ORDER_VARIABLE,
     JobSpec,
 )
+from workbench_agent.worker import fork_server
 from workbench_agent.worker.context import Failure, Skip, WorkerContext
 from workbench_agent.worker.memory.budget import MemoryBudget
 from workbench_agent.worker.memory.host_limit import HostMemoryLimit
@@ -25,7 +26,9 @@ from workbench_agent.worker.memory.peak import is_out_of_memory
 
 
 def main() -> None:
-    code, reason = _outcome()
+    while (outcome := _outcome()) is None:
+        fork_server.take_next_job()
+    code, reason = outcome
     # A loader's processes stop when it is collected, and may print as they do. The reason must be the last line.
     gc.collect()
     sys.stdout.flush()
@@ -36,14 +39,18 @@ def main() -> None:
     os._exit(code)
 
 
-def _outcome() -> tuple[int, str | None]:
+def _outcome() -> tuple[int, str | None] | None:
+    """The exit code and the reason. None in a fork server, whose worker has had them."""
     try:
         job = _job()
-        job.phase("loading PyTorch")
         options = _options(job)
     except Failure as failure:
         return failure.exit_code, str(failure)
     try:
+        if options.preloads():
+            job.phase("loading PyTorch")
+        if fork_server.run_in_fork(options.preloads()):
+            return None
         if job.spec.on_cpu:
             job = _within_memory(job, options)
         module = WORKLOADS[str(job.spec.work.definition)].module
@@ -70,7 +77,7 @@ def _job() -> WorkerContext:
             spec=msgspec.json.decode(os.environ[ORDER_VARIABLE], type=JobSpec),
             rank=int(os.environ.get("RANK", "0")),
             local_rank=int(os.environ.get("LOCAL_RANK", "0")),
-            events=os.fdopen(int(os.environ[EVENTS_FD_VARIABLE]), "wb"),
+            events=os.fdopen(int(os.environ[EVENTS_FD_VARIABLE]), "wb", closefd=False),
         )
     except (KeyError, ValueError, OSError, msgspec.DecodeError) as error:
         raise Failure(

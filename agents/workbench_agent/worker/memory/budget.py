@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import psutil
 
 from workbench_agent.jobs import reaper
+from workbench_agent.worker.fork_server import is_idle
 from workbench_agent.worker.memory.host_limit import HostMemoryLimit
 
 
@@ -14,10 +15,11 @@ class MemoryBudget:
 
     available_bytes: int
     workers: int
+    inherited_bytes: int = 0  # what it had from its fork server, which `available_bytes` already lacks
 
     @classmethod
     def take(cls, limit: HostMemoryLimit, processes: int) -> "MemoryBudget":
-        return cls(limit.left_bytes(), max(processes, _running_workers()))
+        return cls(limit.left_bytes(), max(processes, _running_workers()), psutil.Process().memory_info().rss)
 
     def worker_count(self) -> int:
         # The first worker to start does not see the others yet, and the last may find that they have exited.
@@ -26,13 +28,13 @@ class MemoryBudget:
 
 def _running_workers() -> int:
     """The agent's workers. It runs one benchmark at a time, so each needs as much memory as this one."""
-    parent = psutil.Process().parent()
-    agent = parent.parent() if parent and _is_reaper(parent) else None
-    return sum(map(_is_reaper, agent.children())) if agent else 1
+    own_reaper = next(filter(_is_busy_reaper, psutil.Process().parents()[:2]), None)
+    agent = own_reaper.parent() if own_reaper else None
+    return sum(map(_is_busy_reaper, agent.children())) if agent else 1
 
 
-def _is_reaper(process: psutil.Process) -> bool:
+def _is_busy_reaper(process: psutil.Process) -> bool:
     try:
-        return reaper.__name__ in process.cmdline()
+        return reaper.__name__ in process.cmdline() and not any(map(is_idle, process.children()))
     except psutil.Error:
         return False

@@ -72,7 +72,7 @@ def _check_host(
     """Linux grants any allocation and swaps or kills later, so here the estimate always decides."""
 
     def host_bytes(found: MemoryEstimate) -> float:
-        fixed = psutil.Process().memory_info().rss + _HOST_FIXED_BYTES
+        fixed = psutil.Process().memory_info().rss - budget.inherited_bytes + _HOST_FIXED_BYTES
         return fixed + (found.model_bytes + found.step_bytes) * _HOST_SLACK
 
     needed, workers = host_bytes(estimate(options)), budget.worker_count()
