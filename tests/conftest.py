@@ -60,7 +60,3 @@ def _signals_reach_children():
     for number in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--update-snapshots", action="store_true", help="rewrite the pictures in tests/tui/snapshots")

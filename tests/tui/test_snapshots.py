@@ -1,4 +1,4 @@
-"""A picture of every view. After a change that is meant, run `pytest tests/tui --update-snapshots` and look at them."""
+"""A picture of every view. After a change that is meant, run `pytest tests/tui --snapshot-update` and look at them."""
 
 from pathlib import Path
 
@@ -38,7 +38,7 @@ def test_each_view_looks_as_it_did(scene, size, request, tmp_path):
     changed = []
     for view, svg in zip(steps, screens(load(), *steps.values(), size=size, capture=as_svg), strict=True):
         kept = SNAPSHOTS / f"{scene}-{view}-{size[0]}x{size[1]}.svg"
-        if request.config.getoption("--update-snapshots"):
+        if request.config.getoption("--snapshot-update"):
             kept.write_text(svg)
         elif kept.read_text() != svg:
             (tmp_path / kept.name).write_text(svg)
