@@ -38,6 +38,7 @@ def test_the_commands_work(bench, page):
         "after",
         "accept",
         "delivery",
+        "retest",
         "train",
         "vendor-a",
         "vendor-b",

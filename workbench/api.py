@@ -17,6 +17,7 @@ from workbench.analysis.report import build_report
 from workbench.analysis.results import Formula, Report
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS
+from workbench.reports.redaction import redacted
 from workbench.session.expectation_file import read_expectation
 from workbench.session.reading import read_state
 from workbench.session.replay.timeline import Timeline
@@ -60,15 +61,16 @@ class Recording:
         expect: PathLike | Expectation | None = None,
         since: str | None = None,
         until: str | None = None,
+        redact: bool = False,
     ) -> Report:
         """What `workbench report --json --checks` prints, as typed records. The arguments are its options."""
-        make_report = reporter(formula=formula, suite=suite, expect=expect)
+        make_report = reporter(formula=formula, suite=suite, expect=expect, redact=redact)
         is_whole = since is None and until is None
         return make_report(self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until))
 
 
 def reporter(
-    *, formula: Formula | None, suite: PathLike | None, expect: PathLike | Expectation | None
+    *, formula: Formula | None, suite: PathLike | None, expect: PathLike | Expectation | None, redact: bool = False
 ) -> Callable[[State], Report]:
     """Checks the options at once, before the events are read, which can take long."""
     _check_formula(formula)
@@ -77,7 +79,8 @@ def reporter(
 
     def make_report(state: State) -> Report:
         report = build_report(state, formula=formula, weights=loaded.weights if loaded else None, expected=expected)
-        return msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
+        report = msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
+        return redacted(report, state) if redact else report
 
     return make_report
 

@@ -39,7 +39,8 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN, seen=Non
         fleet.inject(Fault.parse(fault))
     resources = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
     unfit = partial(unfit_nodes, state)
-    for jobs in (each for entry in plan.benchmarks for each in schedule(plan.run, entry, resources, 0, unfit)):
+    selected = [entry for entry in plan.benchmarks if entry.selected]
+    for jobs in (each for entry in selected for each in schedule(plan.run, entry, resources, 0, unfit)):
         for refused in (each for each in jobs if each.refusal):
             status, message = refused.refusal
             event = Job(bench=refused.bench, job=refused.job, nodes=refused.nodes, status=status, message=message)

@@ -77,6 +77,18 @@ def build_report(
     expected: Expectation | None = None,
 ) -> Report:
     """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
+    return _judged(*unjudged_report(state, formula, weights, live, analyses, expected))
+
+
+def unjudged_report(
+    state: State,
+    formula: Formula | None = None,
+    weights: Mapping[str, float] | None = None,
+    live: bool = False,
+    analyses: Mapping[str, BenchmarkAnalysis] | None = None,
+    expected: Expectation | None = None,
+) -> tuple[Report, CheckContext]:
+    """The report's figures, and the input of its checks."""
     live = live and state.run_end is None
     expected = expected or stored_expectation(state.run)
     formula = formula or (expected.formula if expected else "plus-one")
@@ -139,7 +151,7 @@ def build_report(
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )
     context.report, context.scores = report, scores
-    return _judged(report, context)
+    return report, context
 
 
 def _judged(report: Report, context: CheckContext) -> Report:

@@ -14,6 +14,7 @@ from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
 from workbench.recording.progress import progress_on_stderr
 from workbench.recording.recorder import check_destination
+from workbench.reports.redaction import redacted
 from workbench.session.gates import Gates
 from workbench.session.live import Destination, LiveSession
 
@@ -40,8 +41,9 @@ def run_live_session(
     baseline: Baseline | None = None,
     style: str = "text",
     checks: bool = False,
+    redact: bool = False,
 ) -> Report:
-    printer = Printer(json=json, style=style, checks=checks)
+    printer = Printer(json=json, style=style, checks=checks, report_only=redact)
     with _signals(session):
         try:
             if json or not on_terminal():
@@ -56,6 +58,7 @@ def run_live_session(
                 session.close(on_progress)
             _print_notices(session)
         report = build_report(session.timeline.head, expected=gates.expected if gates else None)
+        report = redacted(report, session.timeline.head) if redact else report
         try:
             with ignore_broken_pipe():
                 printer.report(report)

@@ -88,12 +88,14 @@ gates = together(
     fail_on, option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file.")
 )
 checks = flag("--checks", "List every check: its outcome, the figure seen, and the figure expected.")
+redact = flag("--redact", "Replace names, addresses, users, serials and UUIDs with aliases, to post it in public.")
 report_format = option(
     "--format",
     "style",
     type=click.Choice(list(FORMATS)),
     default="text",
-    help="nodes lists those that fail, junit is for CI, and ticks is the reference sweep's JSON layout.",
+    help="nodes lists those that fail, and inventory every GPU and adapter. "
+    "junit is for CI, and ticks is the reference sweep's JSON layout.",
 )
 weights = option("--suite", metavar="SUITE", help="Score with this suite's weights.")
 formula = option(

@@ -118,12 +118,18 @@ def gate_exit_code(result: "GateResult") -> int:
 class Printer:
     """Events as they come and the report at the end, as JSON Lines or as text."""
 
-    def __init__(self, *, json: bool, style: str = "text", checks: bool = False, quiet: bool = False) -> None:
-        """Where the report is for a program to read, progress goes to stderr. With `quiet` there is none."""
+    def __init__(
+        self, *, json: bool, style: str = "text", checks: bool = False, quiet: bool = False, report_only: bool = False
+    ) -> None:
+        """Where the report is for a program to read, progress goes to stderr. With `quiet` there is none.
+
+        `report_only` keeps all else off stdout: the events of JSON too.
+        """
         self._progress = None if json else Progress()
         self._style = style
         self._checks = checks
         self._quiet = quiet
+        self._report_only = report_only
         self.failure: InputError | None = None
 
     def give_up(self, error: OSError) -> None:
@@ -133,9 +139,10 @@ class Printer:
 
     def events(self, events: Sequence[Event]) -> None:
         if self._progress is None:
-            print_json(map(as_row, events))
+            print_json(map(as_row, () if self._report_only else events))
         elif not self._quiet and (lines := list(self._progress.lines(events))):
-            print("\n".join(lines), flush=True, file=sys.stdout if self._style == "text" else sys.stderr)
+            is_for_stdout = self._style == "text" and not self._report_only
+            print("\n".join(lines), flush=True, file=sys.stdout if is_for_stdout else sys.stderr)
 
     def report(self, report: Report) -> None:
         if self._progress is None:

@@ -39,6 +39,7 @@ run_options = options.together(
     options.flag("--pairwise", "Run collectives on every pair of nodes only."),
     options.gates,
     options.checks,
+    options.redact,
     options.baseline,
     click.option("--resume", type=options.PATH, metavar="REC", help="Run what is left of this recording, into it."),
     options.connection_options,
@@ -76,6 +77,7 @@ class RunRequest:
     fail_on: Sequence[str]
     expect: Path | None
     checks: bool
+    redact: bool
     baseline: Path | None
     resume: Path | None
     nodes: str | None
@@ -162,6 +164,7 @@ def run_suite(request: RunRequest, work: RunPlan | ResumableRun, *, style: str =
             baseline=baseline,
             style=style,
             checks=request.checks,
+            redact=request.redact,
         )
     return RunOutcome(report, gates, session.error, session.interrupted)
 

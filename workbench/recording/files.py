@@ -45,6 +45,16 @@ def list_recordings() -> list[Path]:
     return list(dict.fromkeys(map(recording_path, newest)))
 
 
+def recordings_in(folder: Path) -> list[Path]:
+    """By name. There are none in what is not a folder."""
+    try:
+        entries = sorted(folder.iterdir()) if folder.is_dir() else ()
+    except OSError as error:
+        raise InputError(f"Cannot read {folder} ({error.strerror}): check its permissions.") from None
+    files = (each for each in entries if each.suffix in (".parquet", ".journal") and not each.name.startswith("."))
+    return list(dict.fromkeys(map(recording_path, files)))
+
+
 def recording_path(path: Path) -> Path:
     return path.with_suffix("") if path.suffix == ".journal" else path
 

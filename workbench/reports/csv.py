@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from workbench.analysis.results import Report
+from workbench.analysis.sign_off.summary import Summary
 from workbench.protocol.text import one_line
 
 
@@ -19,8 +20,8 @@ def render(report: Report) -> str:
     return csv_text(rows)
 
 
-def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
-    columns = list(dict.fromkeys(key for row in rows for key in row)) or ["name", "kind"]
+def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] = ()) -> str:
+    columns = columns or list(dict.fromkeys(key for row in rows for key in row)) or ["name", "kind"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerows([columns, *([_cell(row.get(column)) for column in columns] for row in rows)])
@@ -58,7 +59,18 @@ def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
                 "check",
                 {"name": fields.pop("check"), "node": name, "gpu": subject.gpu, "part": subject.name} | fields,
             )
+    if isinstance(report, Summary):
+        yield from _history_rows(report)
     yield from (("problem", {"message": problem}) for problem in report.problems)
+
+
+def _history_rows(summary: Summary) -> Iterator[tuple[str, dict[str, Any]]]:
+    for index, run in enumerate(summary.runs):
+        yield "run", {"name": run.path, "run": index} | asdict(run)
+    for name, node in summary.nodes.items():
+        for visit in node.history:
+            yield "history", {"name": name, "run": visit.run, "verdict": visit.verdict, "codes": " ".join(visit.codes)}
+        yield from (("swap", {"name": name} | asdict(swap)) for swap in node.swaps)
 
 
 def _scalars(fields: dict[str, Any]) -> dict[str, Any]:

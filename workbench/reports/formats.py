@@ -18,6 +18,7 @@ FORMATS = {
     "html": "html",
     "junit": "junit",
     "nodes": "node_list",
+    "inventory": "inventory",
     "ticks": "ticks_layout",
 }
 

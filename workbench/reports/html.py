@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 
 from workbench.analysis.results import Report
+from workbench.analysis.sign_off.summary import Summary
 from workbench.analysis.sweeps import collective_sweeps, mimic_sweeps, ticks_sweeps
 from workbench.protocol import VERSION
 from workbench.protocol.text import plain
-from workbench.reports import phrases, plots, report_page, verdict
+from workbench.reports import phrases, plots, report_page, sign_off, verdict
 from workbench.reports.checks import grouped_checks_table
 from workbench.reports.page import Page
 from workbench.reports.scales import Axis
@@ -44,17 +45,21 @@ def render_page(page: Page) -> str:
 
 
 def render(report: Report) -> str:
-    rows = verdict.rows(report)
+    if isinstance(report, Summary):
+        return fill(
+            "sign_off.html",
+            (),
+            **_verdict_values(report),
+            during=lambda _: "",
+            heading=sign_off.heading(report),
+            history=sign_off.history_tables(report),
+            runs=sign_off.runs_table(report),
+        )
     return fill(
         "report.html",
         _plots(report),
-        report=report,
-        headline=verdict.headline(report),
-        rows=rows[:_MOST_NODES],
-        further_rows=verdict.further_rows(rows[_MOST_NODES:]),
+        **_verdict_values(report),
         passing=verdict.passing(report),
-        unchecked=verdict.unchecked(report),
-        no_proof=verdict.NO_PROOF,
         during=lambda cause: phrases.during(cause, report),
         heading=report_page.heading(report),
         score=report_page.score_lines(report),
@@ -66,6 +71,18 @@ def render(report: Report) -> str:
         strips=strips(report),
         marks=[(percent_across(share / 100), share) for share in range(20, 121, 20)],
     )
+
+
+def _verdict_values(report: Report) -> dict[str, Any]:
+    rows = verdict.rows(report)
+    return {
+        "report": report,
+        "headline": verdict.headline(report),
+        "rows": rows[:_MOST_NODES],
+        "further_rows": verdict.further_rows(rows[_MOST_NODES:]),
+        "unchecked": verdict.unchecked(report),
+        "no_proof": verdict.NO_PROOF,
+    }
 
 
 def _plots(report: Report) -> Iterator[plots.Plot]:

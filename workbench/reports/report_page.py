@@ -2,9 +2,11 @@
 
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
+from workbench.analysis.sign_off.summary import Summary
 from workbench.reports import phrases, units, verdict
 from workbench.reports.checks import checks_table
 from workbench.reports.page import Page
+from workbench.reports.sign_off import sign_off_page
 from workbench.reports.tables import report_tables
 from workbench.reports.verdict import MOST_ROWS, NodeRow, rows
 
@@ -12,6 +14,8 @@ _NAMED = 6
 
 
 def report_page(report: Report, *, checks: bool = False) -> Page:
+    if isinstance(report, Summary):
+        return sign_off_page(report, checks=checks)
     flags = phrases.caveats(report) if report.benchmarks else []
     score = "  ".join([*score_lines(report), *flags])
     return Page(

@@ -9,7 +9,7 @@ from workbench.analysis.results import Formula
 from workbench.analysis.trend.figures import figures_of
 from workbench.analysis.trend.trend import Trend, trend_of
 from workbench.protocol.errors import InputError
-from workbench.recording.files import recording_path
+from workbench.recording.files import recordings_in
 from workbench.session.reading import read_state
 
 MAX_RUNS = 2000
@@ -35,12 +35,9 @@ def read_trend(given: Sequence[Path], formula: Formula) -> Trend:
 
 def _runs_in(path: Path, *, is_only: bool) -> Iterator[Path]:
     """A folder without recordings is one imported run, unless it is all that was given."""
-    try:
-        entries = [each for each in path.iterdir() if not each.name.startswith(".")] if path.is_dir() else None
-    except OSError as error:
-        raise InputError(f"Cannot read {path} ({error.strerror}): check its permissions.") from None
-    recordings = [recording_path(each) for each in entries or () if each.suffix in (".parquet", ".journal")]
-    if entries is None or not (recordings or is_only):
-        yield path
-    else:
-        yield from sorted(recordings or entries, key=lambda each: natural_sort_key(each.name))
+    found = recordings_in(path)
+    if not found and is_only and path.is_dir():
+        found = [each for each in path.iterdir() if not each.name.startswith(".")]
+    elif not found:
+        found = [path]
+    yield from sorted(found, key=lambda each: natural_sort_key(each.name))

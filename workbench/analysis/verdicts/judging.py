@@ -21,6 +21,7 @@ _FINDING_CODES = get_args(Code)
 class Judgement(NamedTuple):
     records: dict[str, list[CheckRecord]]  # by node
     faults: list[Fault]  # by severity, then by node and GPU
+    record_faults: dict[tuple[str, int], tuple[Fault, ...]]  # by node and place in `records`, for those that have any
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -42,13 +43,17 @@ def judge(context: CheckContext) -> Judgement:
     found += (fault for remark in REMARKS for fault in remark(context))
     link_causes(found)  # first, since a waived fault still explains a slow result
     for fault in found:
-        _apply_site_rules(fault)
+        apply_site_rules(fault)
     faults = without_needless(found)
-    standing = set(faults)
+    standing, record_faults = set(faults), {}
     for place, check, part, outcome in with_faults:
         kept = [fault for fault in outcome.faults if fault in standing]
         records[part.node or ""][place] = _with_faults(record_of(check, part, outcome, span), outcome.faults, kept)
-    return Judgement(records, sorted(faults, key=_order))
+        record_faults[part.node or "", place] = (
+            *kept,
+            *(each for each in outcome.faults if each.code == "not_checked"),
+        )
+    return Judgement(records, sorted(faults, key=_order), record_faults)
 
 
 def faults_of(context: CheckContext, *checks: Check) -> list[Fault]:
@@ -84,7 +89,7 @@ def _faults(outcomes: Iterable[tuple[Check, Outcome]]) -> Iterable[Fault]:
     return found
 
 
-def _apply_site_rules(fault: Fault) -> None:
+def apply_site_rules(fault: Fault) -> None:
     """Gives the fault the severity that the site's file does, or makes it `info` under a waiver."""
     site = fault.part.site
     names = (fault.code,) if fault.xid is None else (f"{fault.code}/{fault.xid}", fault.code)

@@ -14,6 +14,7 @@ from workbench.cli.connection import Target, connected
 from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, print_stderr
 from workbench.protocol.errors import LinkError
 from workbench.recording.recorder import Recorder, check_destination
+from workbench.reports.redaction import redacted
 from workbench.session.gates import Gates
 from workbench.session.health import read_health
 
@@ -24,12 +25,20 @@ _FAST_SAMPLES = ("--interval", "0.25")  # for an agent that we start
 @options.connection_options
 @options.report_format
 @options.checks
+@options.redact
 @options.fail_on
 @click.option("--record", type=options.PATH, metavar="PATH", help="Save what was read as a recording.")
 @options.force
 @options.json
 def health(
-    style: str, checks: bool, fail_on: Sequence[str], record: Path | None, force: bool, json: bool, **connection: Any
+    style: str,
+    checks: bool,
+    redact: bool,
+    fail_on: Sequence[str],
+    record: Path | None,
+    force: bool,
+    json: bool,
+    **connection: Any,
 ) -> None:
     """Give each node a verdict within seconds, from what its hardware reports. Nothing is run.
 
@@ -41,6 +50,7 @@ def health(
     with connected(Target(extra_arguments=_FAST_SAMPLES, **connection)) as fleet:
         events, state = read_health(fleet)
     report = build_report(state)
+    report = redacted(report, state) if redact else report
     with ignore_broken_pipe():
         Printer(json=json, style=style, checks=checks, quiet=True).report(report)
     if record:

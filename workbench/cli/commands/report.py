@@ -10,22 +10,26 @@ from click.exceptions import Exit
 
 from workbench import api
 from workbench.analysis.checks.site.known_good import expectation_from
-from workbench.analysis.results import Formula
+from workbench.analysis.results import Formula, Report
+from workbench.analysis.sign_off.standing import sign_off
 from workbench.cli import options
 from workbench.cli.commands.watch import since_option, until_option
 from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, write_file
 from workbench.protocol.errors import InputError
 from workbench.reports.formats import render
+from workbench.reports.redaction import redacted
 from workbench.session.expectation_file import expectation_text
 from workbench.session.gates import Gates
+from workbench.session.sign_off import is_series, read_runs
 
 
 @click.command()
-@click.argument("recording", type=options.PATH, required=False, metavar="[REC]")
+@click.argument("recordings", type=options.PATH, nargs=-1, metavar="[REC]...")
 @since_option
 @until_option
 @options.report_format
 @options.checks
+@options.redact
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Write it to a file.")
 @options.weights
 @options.formula
@@ -42,11 +46,12 @@ from workbench.session.gates import Gates
 @options.force
 @options.json
 def report(
-    recording: Path | None,
+    recordings: Sequence[Path],
     since: str | None,
     until: str | None,
     style: str,
     checks: bool,
+    redact: bool,
     output: Path | None,
     suite: str | None,
     formula: Formula | None,
@@ -60,22 +65,38 @@ def report(
 ) -> None:
     """Print a recording's results and findings.
 
+    Several recordings, or a folder of them, give the sign-off: where each node stands after all of them.
+
     With --since or --until, only of that stretch: durations count back from its end. Without REC, --since asks the
     agents for what they remember.
     """
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
     gates = Gates(fail_on, expect)
-    if recording is not None:
-        if any(connection.values()):
-            raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
-        result = api.read(recording).report(
-            formula=formula, suite=suite, expect=gates.expected, since=since, until=until
+    if recordings and any(connection.values()):
+        raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
+    result: Report
+    if is_series(recordings):
+        of_one = {
+            "--since": since,
+            "--until": until,
+            "--suite": suite,
+            "--formula": formula,
+            "--write-expect": write_expect,
+        }
+        for name in (name for name, value in of_one.items() if value is not None):
+            raise InputError(f"{name} works on one recording: name one, or leave it out.")
+        runs = read_runs(recordings)
+        result = sign_off(runs, gates.expected)
+        result = redacted(result, *(run.state for run in runs)) if redact else result
+    elif recordings:
+        result = api.read(recordings[0]).report(
+            formula=formula, suite=suite, expect=gates.expected, since=since, until=until, redact=redact
         )
     elif since is not None:
         from workbench.cli.recall import recalled_state
 
-        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected)
+        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected, redact=redact)
         result = make_report(recalled_state(connection, since, until))
     else:
         raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")

@@ -1,0 +1,1 @@
+"""Where each node stands after several recordings: a delivery, its repairs and its retests."""
