@@ -48,8 +48,6 @@ def _figures(report):
     for bench, result in report["benchmarks"].items():
         if result["perf"]:
             found[bench, "rate", result["unit"]].append((result["perf"], None))
-    for row in report["ticks"]:
-        found[row["bench"], f"{row['mode']} B={row['B']}", "ticks/s"].append((row["ticks_per_s"], None))
     return found
 
 
