@@ -14,6 +14,7 @@ from benchmarks import (
     kubernetes,
     lightness,
     llm,
+    monitoring,
     opening,
     overhead,
     recordings,
@@ -29,6 +30,7 @@ _ALL = (
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
     *(opening.large_run, opening.long_watch, opening.quitting),
     *(standing_agent.agent, standing_agent.history),
+    *(monitoring.monitor, monitoring.monitor_week),
     kubernetes.pods,
     *(llm.llm, llm.llm_cpu),
 )

@@ -10,6 +10,9 @@ export PATH=/usr/local/bin:/usr/bin:/bin
 # Slurm names the job's own GPUs in these, and the check is for all of the node's.
 unset CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS SLURM_STEP_GPUS
 
+# The site's file says what this node is built as, and what is waived.
+[ -e /etc/workbench/site.yaml ] && export WORKBENCH_EXPECT=/etc/workbench/site.yaml
+
 # On nodes that jobs do not share, add `--fail-on gpu_busy` to catch a process that a job left on a GPU.
 report=$(timeout -k 5 30 "$workbench" health 2>&1)
 status=$?

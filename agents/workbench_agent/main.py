@@ -128,14 +128,10 @@ def _bind(server: Server, machines: dict[str, Machine], listen: Address, args: a
     return addresses
 
 
-def _address(text: str) -> Address:
-    return Address.parse(re.sub(r"^\*?:", "0.0.0.0:", text))
-
-
 def _serve(args: argparse.Namespace) -> None:
     if args.log_file:
         log_to_file(args.log_file)
-    listen = _address(args.listen)
+    listen = Address.to_listen_on(args.listen)
     managed = Managed(args.key_wait) if args.managed else None
     machines = _machines(args)
     if listen.port + len(machines) > 65536:
@@ -152,7 +148,8 @@ def _serve(args: argparse.Namespace) -> None:
     if args.prometheus:
         from workbench_agent.prometheus import export
 
-        _say(f"Prometheus can scrape http://{export(server.agents, _address(args.prometheus))}/metrics")
+        served = export(server.agents, Address.to_listen_on(args.prometheus))
+        _say(f"Prometheus can scrape http://{served}/metrics")
     stopping = threading.Event()
 
     def stop(*_: object) -> None:

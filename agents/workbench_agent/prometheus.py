@@ -4,15 +4,16 @@ import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
 
 from workbench.protocol import readings
-from workbench.protocol.errors import InputError
 from workbench.protocol.events import Alert, Device, Diagnostics, Event, Gpu, Host, Job, Metric, Port, Rate, Run
+from workbench.protocol.prometheus import serve_metrics
 from workbench.protocol.readings import Group, Unit
 from workbench.protocol.sockets import Address
 from workbench_agent.agent import Agent
@@ -48,6 +49,7 @@ class _NodeExporter:
         self._rates: dict[str, Rate] = {}  # by job
         self._metrics: dict[tuple[tuple[str, str], ...], float] = {}  # by labels
         self._xids: Counter[tuple[int | None, int | None]] = Counter()
+        self._xid_totals: Counter[int | None] = Counter()  # by GPU
         self._sxids: Counter[int | None] = Counter()
 
     def take(self, events: Sequence[Event]) -> None:
@@ -72,6 +74,7 @@ class _NodeExporter:
                         self._metrics.clear()
                     case Alert(code="xid"):
                         self._xids[event.gpu, event.xid] += 1
+                        self._xid_totals[event.gpu] += 1
                     case Alert(code="sxid"):
                         self._sxids[event.xid] += 1
 
@@ -94,6 +97,9 @@ class _NodeExporter:
     def _hardware(self) -> Iterator[_Sample]:
         for gpu in self._gpus.values():
             yield from _gpu_samples(gpu, self._diagnostics.get(gpu.gpu))
+            # A series by number is born at 1, and increase() does not count that as a rise.
+            labels = {"gpu": str(gpu.gpu)}
+            yield _Sample("gpu_xids_total", "Xid errors of any number, from 0", labels, self._xid_totals[gpu.gpu])
         for device in self._agent.machine.inventory()[1]:
             if isinstance(device, Device):
                 identity = {name: getattr(device, name) or "" for name in ("model", "uuid", "serial", "pci_bus_id")}
@@ -122,7 +128,7 @@ class _NodeExporter:
             yield _Sample("benchmark_metric", "The latest observation of a metric in the last run", dict(key), value)
 
 
-class _Collector:
+class _Collector(Collector):
     def __init__(self, nodes: Sequence[_NodeExporter]) -> None:
         self._nodes = nodes
 
@@ -141,15 +147,7 @@ def export(agents: Sequence[Agent], address: Address) -> Address:
     nodes = [_NodeExporter(agent) for agent in agents]
     for agent, node in zip(agents, nodes, strict=True):
         agent.tap = node.take
-    registry = CollectorRegistry()
-    registry.register(_Collector(nodes))
-    try:
-        server, _ = start_http_server(address.port, address.host, registry)
-    except OSError as error:
-        raise InputError(
-            f"Cannot serve Prometheus on {address} ({error.strerror}): give it another HOST:PORT."
-        ) from None
-    return Address(address.host, server.server_port)
+    return serve_metrics(_Collector(nodes), address)
 
 
 def _gpu_samples(gpu: Gpu, diagnostics: Diagnostics | None) -> Iterator[_Sample]:
@@ -158,6 +156,10 @@ def _gpu_samples(gpu: Gpu, diagnostics: Diagnostics | None) -> Iterator[_Sample]
     yield from _readings("gpu", readings.GPU, gpu, labels)
     for reason in gpu.throttle_reasons or ():
         yield _Sample("gpu_throttled", "1 while this holds its clock down", labels | {"reason": reason}, 1)
+    for job, user in dict.fromkeys(zip_longest(gpu.process_jobs or (), gpu.process_users or ())):
+        if job or user:
+            owner = {"job_id": job or "", "user": user or ""}  # Prometheus has a `job` label of its own.
+            yield _Sample("gpu_job_info", "A job and a user with a process on the GPU", labels | owner, 1)
     if diagnostics is None or gpu.status != "ok":
         return
     yield from _readings("gpu", readings.DIAGNOSTICS, diagnostics, labels)

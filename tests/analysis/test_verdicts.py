@@ -115,13 +115,13 @@ def test_expectations_hold_a_metric_in_its_own_direction():
     events = latencies(0.2, 0.2, 0.205)
     assert report_of(events, metrics={"m/latency": 0.202}).failed_nodes() == ["c"]
     assert report_of(events, metrics={"m/other": 1}).failed_nodes() == ["a", "b", "c"]
-    assert expectation_from(report_of(events), 0.1).metrics == {"m/latency": 0.2255}
+    assert expectation_from(report_of(events), folded(events), 0.1).metrics == {"m/latency": 0.2255}
 
 
 def test_a_written_expectation_passes_its_own_run_on_a_node_with_two_models():
     mixed = Node(time=START, node="a", status="up", boot="b", gpu_count=2, gpu_model="A100, H100")
     state = folded([*opening({"x": 1}), mixed, *job("x", [100] * 6), *job("x", [100] * 6, gpu=1), END])
-    assert build_report(state, expected=expectation_from(build_report(state), 0.05)).verdict == "pass"
+    assert build_report(state, expected=expectation_from(build_report(state), state, 0.05)).verdict == "pass"
 
 
 def test_a_weight_on_what_gives_no_rate_stays_out_of_the_score():

@@ -23,7 +23,7 @@ class GateResult(NamedTuple):
 
 def findings_gate(report: Report, codes: Collection[str]) -> GateResult:
     """`any` stands for everything that keeps a node from passing, short of a warning that it was not checked."""
-    found: list[str] = [each.code for each in report.findings if each.code in codes]
+    found: list[str] = [each.code for each in report.findings if each.code in codes and not each.waived]
     if "any" in codes:
         faults: list[Finding | Cause] = [
             *report.findings,

@@ -21,6 +21,7 @@ from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
 from workbench.analysis.verdicts.judging import faults_of, judge
 from workbench.analysis.verdicts.node_verdict import acceptance_of, faults_by_node, node_verdict, worst_verdict
+from workbench.analysis.verdicts.site_notes import site_notes
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
 from workbench.state.fold import State
@@ -163,7 +164,12 @@ def _judged(report: Report, context: CheckContext) -> Report:
     }
     acceptance = acceptance_of(nodes) if context.expected and not context.live else None
     return msgspec.structs.replace(
-        report, nodes=nodes, findings=judgement.findings, verdict=worst_verdict(nodes), acceptance=acceptance
+        report,
+        nodes=nodes,
+        findings=judgement.findings,
+        verdict=worst_verdict(nodes),
+        acceptance=acceptance,
+        notes=(*report.notes, *site_notes(context, judgement.faults)),
     )
 
 

@@ -15,6 +15,7 @@ from workbench.protocol.events import Event
 from workbench.recording.progress import progress_on_stderr
 from workbench.recording.recorder import check_destination
 from workbench.reports.redaction import redacted
+from workbench.session.finding_feed import FindingFeed
 from workbench.session.gates import Gates
 from workbench.session.live import Destination, LiveSession
 
@@ -74,10 +75,14 @@ def run_live_session(
 
 
 def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) -> None:
+    feed = None if leave_after_run else FindingFeed()
+
     def listen(events: list[Event]) -> None:
         _print_notices(session)
         try:
             printer.events(events)
+            if feed and (changes := feed.changes(session.timeline.head)):
+                printer.findings(changes)
         except BrokenPipeError:
             silence_stdout()
             session.finish(interrupted=session.running)
@@ -90,7 +95,10 @@ def _headless(session: LiveSession, printer: Printer, *, leave_after_run: bool) 
 
     if session.recorder.path:
         print_stderr(f"Recording to {session.recorder.path}")
-    session.run(lambda: leave_after_run and not session.running, listen)
+    while True:
+        listen(session.step())  # with no events too, since a node's silence is a finding
+        if session.ended or (leave_after_run and not session.running):
+            return
 
 
 def _on_screen(session: LiveSession, baseline: Baseline | None, *, leave_after_run: bool) -> bool:

@@ -63,13 +63,14 @@ connection_options = together(
 cpu_slots = option(
     "--cpu-slots", type=click.IntRange(1, 256), metavar="N", help="Devices of an agent that we start, if it has no GPU."
 )
+duration = option("--duration", type=float, metavar="SECONDS", callback=above_zero, help="End after this long.")
 live = together(
     option(
         "--record", type=PATH, metavar="PATH", help="Default: a new file in ./recordings, else in your data folder."
     ),
     flag("--no-record", "Save no recording."),
     force,
-    option("--duration", type=float, metavar="SECONDS", callback=above_zero, help="End after this long."),
+    duration,
     json,
 )
 selection_options = together(
@@ -84,8 +85,16 @@ selection_options = together(
     ),
 )
 fail_on = option("--fail-on", multiple=True, metavar="CODES", help="Exit 1 on these findings, or on `any` warning.")
-gates = together(
-    fail_on, option("--expect", type=PATH, metavar="FILE", help="PASS or FAIL each node against this file.")
+expect = option(
+    "--expect",
+    type=PATH,
+    envvar="WORKBENCH_EXPECT",
+    metavar="FILE",
+    help="The site's file: what each node must be and reach, and what is waived. Default: $WORKBENCH_EXPECT.",
+)
+gates = together(fail_on, expect)
+write_expect = option(
+    "--write-expect", type=PATH, metavar="FILE", help="Write a file for --expect from these known-good nodes."
 )
 checks = flag("--checks", "List every check: its outcome, the figure seen, and the figure expected.")
 redact = flag("--redact", "Replace names, addresses, users, serials and UUIDs with aliases, to post it in public.")

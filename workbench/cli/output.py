@@ -22,6 +22,7 @@ from workbench.reports.progress import Progress
 
 if TYPE_CHECKING:
     from workbench.analysis.gates import GateResult
+    from workbench.analysis.verdicts.present import FindingChange
 
 INTERRUPTED = 130  # the exit code
 _encoder = msgspec.json.Encoder()
@@ -143,6 +144,12 @@ class Printer:
         elif not self._quiet and (lines := list(self._progress.lines(events))):
             is_for_stdout = self._style == "text" and not self._report_only
             print("\n".join(lines), flush=True, file=sys.stdout if is_for_stdout else sys.stderr)
+
+    def findings(self, changes: Sequence["FindingChange"]) -> None:
+        if self._progress is None:
+            print_json(change.as_row() for change in changes)
+        else:
+            print("\n".join(map(self._progress.finding_line, changes)), flush=True)
 
     def report(self, report: Report) -> None:
         if self._progress is None:

@@ -28,6 +28,11 @@ class Address:
             raise InputError(f"{text[:80]!r} is not an address: write HOST or HOST:PORT, with a port up to 65535.")
         return cls(found["v6"] or found["host"], int(found["port"] or DEFAULT_PORT))
 
+    @classmethod
+    def to_listen_on(cls, text: str) -> "Address":
+        """With no host, as in :9400, it is every interface."""
+        return cls.parse(re.sub(r"^\*?:", "0.0.0.0:", text))
+
     @property
     def label(self) -> str:
         """As short as it can be written."""

@@ -1,6 +1,7 @@
 """Plain progress lines, for a log file or a pipe."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from workbench.protocol.events import (
     Alert,
@@ -22,6 +23,9 @@ from workbench.protocol.labels import labels_of, metric_key
 from workbench.protocol.text import plain
 from workbench.reports import phrases, units
 
+if TYPE_CHECKING:
+    from workbench.analysis.verdicts.present import FindingChange
+
 _EVERY_S = 5.0
 
 
@@ -40,9 +44,18 @@ class Progress:
             if isinstance(event, Run):
                 self._running = event.status == "running"
             if words := self._words(event):
-                where = " ".join(filter(None, ("SIMULATED" if event.simulated else "", phrases.place(event))))
-                line = f"{units.clock(event.time - self._start):>5}  {where}{'  ' if where else ''}{words}"
-                yield plain(line).replace("\n", "\n         │ ")
+                yield self._line(event.time, phrases.place(event), words, simulated=event.simulated)
+
+    def finding_line(self, change: "FindingChange") -> str:
+        finding = change.finding
+        grade = f"waived: {finding.waived}" if finding.waived else finding.severity
+        words = f"Finding {change.status}: {finding.code} ({grade}). {finding.message}"
+        return self._line(change.time, "", words, simulated=change.simulated)
+
+    def _line(self, time: float, place: str, words: str, *, simulated: bool) -> str:
+        where = " ".join(filter(None, ("SIMULATED" if simulated else "", place)))
+        line = f"{units.clock(time - (self._start or time)):>5}  {where}{'  ' if where else ''}{words}"
+        return plain(line).replace("\n", "\n         │ ")
 
     def _words(self, event: Event) -> str | None:
         match event:

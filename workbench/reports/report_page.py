@@ -114,7 +114,8 @@ def remarks(report: Report) -> dict[str, list[str]]:
 
 def _finding(finding: Finding, report: Report) -> str:
     when = phrases.during(finding, report)
-    return f"{finding.code}{f' ({when})' if when else ''}: {finding.message}\n{finding.remedy}"
+    advice = f"Waived: {finding.waived}" if finding.waived else finding.remedy
+    return f"{finding.code}{f' ({when})' if when else ''}: {finding.message}\n{advice}"
 
 
 def _in_a_verdict(finding: Finding) -> bool:

@@ -45,8 +45,10 @@ _DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _SWEEP_METRICS = {"ticks": ("ticks_per_s",), "mimic": ("mimic_us", "framework_us"), "collectives": ("busbw_gb_s",)}
 
 
-def expectation_text(expected: Expectation, margin: float) -> str:
-    header = f"# What each node must reach: a known-good run's worst node, less {margin:.0%}. Use it with --expect.\n"
+def expectation_text(expected: Expectation, margin: float = 0.0) -> str:
+    header = "# What each node must be built as, from known-good ones. For --expect.\n"
+    if expected.has_figures:
+        header = f"# What each node must be and reach: a known-good run's worst, less {margin:.0%}. For --expect.\n"
     return header + yaml.safe_dump(msgspec.to_builtins(expected), sort_keys=False)
 
 
@@ -101,8 +103,10 @@ def _normalized(value: Any, place: str, key: str = "") -> Any:
 
 def _nodes(value: object) -> list[str]:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if text.count("[") != text.count("]"):
+        raise InputError(f'{repr_short(text)} has an unpaired bracket: write a host list in quotes, like "gpu-[1-4]".')
     if not (names := [Address(node.host, node.port).label for node in parse_hostlist(text)]):
-        raise InputError('nodes names no node: write a host list, such as "gpu-[1-4]".')
+        raise InputError('nodes names no node: write a host list, like "gpu-[1-4]".')
     return names
 
 

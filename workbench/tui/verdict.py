@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from workbench.analysis.results import FAILURES, Report
+from workbench.analysis.results import FAILURES, Report, Verdict
+from workbench.analysis.views.verdicts_now import verdicts_now
 from workbench.reports import units, verdict
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import VERDICT_MARKS, meter, safe_text
@@ -25,27 +26,29 @@ class Status(NamedTuple):
 
 
 def status(frame: Frame, *, brief: bool = False) -> Status:
-    """Green only for a verdict that has been reached, with nothing wrong at the moment."""
+    """How the nodes stand now. Green only for a verdict that has been reached, with nothing wrong at the moment."""
     report, palette = frame.report, frame.palette
     if frame.loading is not None:
         progress = meter(frame.loading, _METER_WIDTH, palette.primary, palette)
         return Status(f"LOADING {frame.loading:.0%}", palette.muted, progress, Text("no verdict yet", palette.muted))
     if report.verdict is None:
         return Status("NO VERDICT", palette.muted, Text("no node so far", palette.muted), Text())
-    counted = _counted(report)
+    counted, earlier = _counted(report)
     counts = Text(f"{counted['pass']:,} of {len(report.nodes):,} {'' if brief else 'nodes '}pass")
     if counted["fail"]:
         counts.append(", ").append(f"{counted['fail']:,} failed", f"bold {palette.bad}")
     if counted["warn"]:
         words = "warned" if brief else "with warnings"
         counts.append(", ").append(f"{counted['warn']:,} {words}", f"bold {palette.warn}")
-    troubles = Text(", ".join(_troubles(frame)), palette.warn)
-    if report.verdict != "pass":
-        label = f"{VERDICT_MARKS[report.verdict]} {report.verdict.upper()}"
-        return Status(label, palette.status(report.verdict), counts, troubles)
+    troubles = _troubles(frame)
+    caveat = Text(", ".join([*troubles, *earlier]), palette.warn)
+    if counted["fail"] or counted["warn"]:
+        worst: Verdict = "fail" if counted["fail"] else "warn"
+        return Status(f"{VERDICT_MARKS[worst]} {worst.upper()}", palette.status(worst), counts, caveat)
     if troubles:
-        return Status("! CHECK", palette.warn, counts, troubles)
-    caveat = safe_text(f"not checked: {missing}" if (missing := _unchecked_anywhere(report)) else "", palette.muted)
+        return Status("! CHECK", palette.warn, counts, caveat)
+    if not caveat and (missing := _unchecked_anywhere(report)):
+        caveat = safe_text(f"not checked: {missing}", palette.muted)
     # On a large fleet the report can be a few seconds old, and lack nodes that have just answered.
     if report.status == "running" or len(report.nodes) != len(frame.snapshot.nodes):
         return Status("▶ SO FAR", palette.primary, counts, caveat)
@@ -62,8 +65,12 @@ def passing_lines(report: Report) -> list[str]:
 
 
 @keep_latest
-def _counted(report: Report) -> Counter[str]:
-    return Counter(node.verdict for node in report.nodes.values())
+def _counted(report: Report) -> tuple[Counter[Verdict], list[str]]:
+    """The nodes by their verdict now, and words for those that have had a worse one."""
+    now = verdicts_now(report)
+    before = Counter(node.verdict for name, node in report.nodes.items() if node.verdict != now[name])
+    earlier = (before["fail"], "failed"), (before["warn"], "warned")
+    return Counter(now.values()), [f"{count:,} {words} earlier" for count, words in earlier if count]
 
 
 @keep_latest

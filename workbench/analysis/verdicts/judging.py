@@ -25,8 +25,7 @@ class Judgement(NamedTuple):
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """A failed job and a missed expectation are shown with their benchmark and their node instead."""
-        return tuple(_finding(fault) for fault in self.faults if fault.code in _FINDING_CODES)
+        return findings_of(self.faults)
 
 
 def judge(context: CheckContext) -> Judgement:
@@ -41,10 +40,7 @@ def judge(context: CheckContext) -> Judgement:
             own.append(record_of(check, part, outcome, span))
     found = list(_faults((check, outcome) for _, check, _, outcome in with_faults))
     found += (fault for remark in REMARKS for fault in remark(context))
-    link_causes(found)  # first, since a waived fault still explains a slow result
-    for fault in found:
-        apply_site_rules(fault)
-    faults = without_needless(found)
+    faults = _weighed(found)
     standing, record_faults = set(faults), {}
     for place, check, part, outcome in with_faults:
         kept = [fault for fault in outcome.faults if fault in standing]
@@ -54,6 +50,16 @@ def judge(context: CheckContext) -> Judgement:
             *(each for each in outcome.faults if each.code == "not_checked"),
         )
     return Judgement(records, sorted(faults, key=_order), record_faults)
+
+
+def standing_faults(context: CheckContext) -> list[Fault]:
+    """The faults that `judge` finds, at less cost: it makes no records, and no remarks on the work."""
+    return _weighed(faults_of(context, *CHECKS))
+
+
+def findings_of(faults: Iterable[Fault]) -> tuple[Finding, ...]:
+    """A failed job and a missed expectation are shown with their benchmark and their node instead."""
+    return tuple(finding_of(fault) for fault in sorted(faults, key=_order) if fault.code in _FINDING_CODES)
 
 
 def faults_of(context: CheckContext, *checks: Check) -> list[Fault]:
@@ -89,6 +95,17 @@ def _faults(outcomes: Iterable[tuple[Check, Outcome]]) -> Iterable[Fault]:
     return found
 
 
+def last_happened(fault: Fault) -> float:
+    return fault.end - (fault.age_s or 0.0)
+
+
+def _weighed(found: Sequence[Fault]) -> list[Fault]:
+    link_causes(found)  # first, since a waived fault still explains a slow result
+    for fault in found:
+        apply_site_rules(fault)
+    return without_needless(found)
+
+
 def apply_site_rules(fault: Fault) -> None:
     """Gives the fault the severity that the site's file does, or makes it `info` under a waiver."""
     site = fault.part.site
@@ -106,7 +123,7 @@ def _waives(waiver: Waiver, fault: Fault) -> bool:
         return False
     if waiver.before is not None:
         still_holds = fault.ongoing and fault.xid is None  # An Xid happens once, though it stands as proof.
-        if still_holds or fault.end - (fault.age_s or 0) >= waiver.before:
+        if still_holds or last_happened(fault) >= waiver.before:
             return False
     return all(waiver.covers(node) for node in (fault.part.node, *fault.others))
 
@@ -140,7 +157,7 @@ def _order(fault: Fault) -> tuple[object, ...]:
     return _SEVERITIES.index(fault.severity), natural_sort_key(fault.part.node or ""), fault.part.subject.gpu or 0
 
 
-def _finding(fault: Fault) -> Finding:
+def finding_of(fault: Fault) -> Finding:
     """A symptom takes its cause's action and remedy."""
     cause, gpu = fault.cause, fault.part.subject.gpu
     acted_on = cause or fault

@@ -23,6 +23,6 @@ def unfit_nodes(state: State) -> dict[str, str]:
 
 def _spoils_others(fault: Fault) -> bool:
     """Of a slow group, no member is known to be at fault."""
-    if fault.others or fault.code in ("job_failed", "not_checked", "gpu_unsupported"):
+    if fault.others or fault.code in ("job_failed", "not_checked", "gpu_unsupported", "expectation"):
         return False
     return fault.component is None or COMPONENTS[fault.component].spoils_others

@@ -11,6 +11,7 @@ _COMMANDS = {
     "run": "run:run",
     "accept": "accept:accept",
     "health": "health:health",
+    "monitor": "monitor:monitor",
     "replay": "replay:replay",
     "report": "report:report",
     "compare": "compare:compare",

@@ -20,6 +20,7 @@ from workbench.reports.formats import render
 from workbench.reports.redaction import redacted
 from workbench.session.expectation_file import expectation_text
 from workbench.session.gates import Gates
+from workbench.session.reading import read_state
 from workbench.session.sign_off import is_series, read_runs
 
 
@@ -34,7 +35,7 @@ from workbench.session.sign_off import is_series, read_runs
 @options.weights
 @options.formula
 @options.gates
-@click.option("--write-expect", type=options.PATH, metavar="FILE", help="Write a file for --expect from this run.")
+@options.write_expect
 @click.option(
     "--margin",
     type=click.FloatRange(0, 0.9),
@@ -72,6 +73,8 @@ def report(
     """
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
+    if write_expect and redact:
+        raise InputError("--write-expect writes no names, so it needs no --redact: give one of them.")
     gates = Gates(fail_on, expect)
     if recordings and any(connection.values()):
         raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
@@ -97,11 +100,12 @@ def report(
         from workbench.cli.recall import recalled_state
 
         make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected, redact=redact)
-        result = make_report(recalled_state(connection, since, until))
+        result = make_report(state := recalled_state(connection, since, until))
     else:
         raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
     if write_expect is not None:
-        write_file(write_expect, expectation_text(expectation_from(result, margin), margin), force=force)
+        known_good = read_state(recordings[0]) if recordings else state
+        write_file(write_expect, expectation_text(expectation_from(result, known_good, margin), margin), force=force)
     if output is not None:
         write_file(output, render(result, style, checks=checks), force=force)
     if json or output is None:

@@ -96,7 +96,8 @@ class Expectation(NodeExpectation, frozen=True, kw_only=True):
 
     def without_figures(self) -> "Expectation":
         """What can be judged where no benchmark runs."""
-        return replace(_without_figures(self), groups=tuple(map(_without_figures, self.groups)))
+        groups = tuple(map(_without_figures, self.groups))
+        return replace(_without_figures(self), groups=groups, allow_simulated=True, allow_not_comparable=True)
 
 
 NOTHING_EXPECTED = Expectation()

@@ -18,6 +18,8 @@ _REMEDY = "Compare it with the node that the expectation came from."
 @fleet_check("expected_run", "run fit for the expectation")
 def validity(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
     for part, report, expected in _nodes(context):
+        if not (expected.has_figures or expected.gpu_count or expected.gpu_model):
+            continue
         if report.simulated and not expected.allow_simulated:
             yield part, OK.with_faults(_missed(part, "Its figures are simulated."))
         elif not report.comparable and not expected.allow_not_comparable:
@@ -29,19 +31,21 @@ def validity(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
 
 @fleet_check("expected_gpus", "expected GPUs")
 def gpus(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
-    for part, report, expected in _nodes(context):
-        if expected.gpu_count is None and expected.gpu_model is None:
+    for name, node in context.state.known_nodes().items() if context.expected else ():
+        part, expected, messages = context.part(name), context.site(name), []
+        count, models = (node.inventory.gpu_count, node.inventory.gpu_model) if node.inventory else (None, None)
+        has_not_told = count is None and (context.live or (node.link is not None and node.link.status != "up"))
+        if has_not_told or (expected.gpu_count is None and expected.gpu_model is None):
             continue
-        node, messages = report.nodes[part.name], []
-        count, usable, models = node.inventory.gpu_count, node.usable_gpus or 0, node.inventory.gpu_model
-        lost = sum("lost" in gpu.health.faults for gpu in context.state.nodes[part.name].gpus.values())
+        usable = node.usable_gpus or 0
+        lost = sum(gpu.sample is not None and gpu.sample.status == "lost" for gpu in node.gpus.values())
         working = None if count is None else count - lost
         if expected.gpu_count is not None and working is None:
             messages.append(f"Its GPUs were not counted; {expected.gpu_count} are expected.")
         elif (working or 0) < (expected.gpu_count or 0):
             messages.append(f"It has {working} working GPUs; {expected.gpu_count} are expected.")
         required = expected.gpu_count or (1 if expected.gpu_model else 0)
-        if count and usable < min(count, required):
+        if context.analyses and count and usable < min(count, required):
             messages.append(
                 f"Only {usable} of its {count} GPUs could be used: check CUDA_VISIBLE_DEVICES and the allocation."
             )

@@ -1,0 +1,68 @@
+"""A state that can be kept for months: it has no charts and no jobs, and forgets what is over."""
+
+from collections.abc import Iterable, Sequence
+
+from workbench.analysis.checks.base import Fault
+from workbench.analysis.checks.parts import GpuPart, PortPart
+from workbench.analysis.verdicts.judging import last_happened
+from workbench.protocol.events import Benchmark, Event, Gpu, Host, JobEvent, Run
+from workbench.state.fold import State
+from workbench.state.gpu_health import GpuHealth
+from workbench.state.nodes import GpuState, NodeState, PortState
+
+# A sound GPU's counts start again this often, or else ten corrected errors in a year would add up to a finding.
+_SOUND_FOR_S = 3600.0
+
+
+class Evidence:
+    def __init__(self, now: float) -> None:
+        self.state = State()
+        self._renewed_at = now
+
+    def add(self, events: Iterable[Event]) -> None:
+        state = self.state
+        others = []
+        for event in events:
+            if type(event) is Gpu:
+                gpu = state.node(event.node).gpu(event.gpu)
+                gpu.sample = event
+                gpu.health.add(event)
+            elif type(event) is Host:
+                state.node(event.node).host = event
+            elif not isinstance(event, Run | Benchmark | JobEvent):
+                others.append(event)
+        state.apply(others)
+
+    def forget(self, faults: Sequence[Fault], now: float) -> None:
+        """Starts anew on each part with a fault that is over, which could otherwise hide a later one."""
+        for part in {fault.part for fault in faults if not fault.ongoing and last_happened(fault) > self._renewed_at}:
+            if isinstance(part, GpuPart):
+                _renew_gpu(part.state)
+            elif isinstance(part, PortPart):
+                _renew_port(part.node_state, part.state)
+        for node in self.state.nodes.values():
+            node.gap = None
+        if now - self._renewed_at >= _SOUND_FOR_S:
+            self._renewed_at = now
+            faulty = {(fault.part.node, fault.part.subject.gpu) for fault in faults if fault.ongoing}
+            for name, node in self.state.nodes.items():
+                for gpu in (gpu for index, gpu in node.gpus.items() if (name, index) not in faulty):
+                    _renew_gpu(gpu)
+
+
+def _renew_gpu(gpu: GpuState) -> None:
+    """The latest readings stay, so that a fault which still holds is found again."""
+    gpu.health = GpuHealth(most_nvlinks_up=gpu.health.most_nvlinks_up)
+    gpu.first_diagnostics = gpu.diagnostics
+    if gpu.sample:
+        gpu.health.add(gpu.sample)
+    if gpu.diagnostics:
+        gpu.health.add_diagnostics(gpu.diagnostics, gpu.diagnostics.time, 1)
+
+
+def _renew_port(node: NodeState, port: PortState) -> None:
+    """A port that is down keeps its past, which is the proof that it should be up."""
+    latest = port.latest
+    if latest.status == "up":
+        renewed = node.ports[latest.port] = PortState(latest, latest, fastest_gbit=port.fastest_gbit)
+        renewed.add(latest, latest.time, 1)
