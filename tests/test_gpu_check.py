@@ -5,13 +5,14 @@ import os
 import re
 import signal
 import sys
+import time
 import zipfile
 
 import pytest
 
 from tests.gpu.__main__ import all_parts, run_part
 from tests.gpu.checks import OUT_VARIABLE
-from tests.gpu.visit import FEW_STEPS
+from tests.gpu.visit import FEW_STEPS, Step
 from tests.gpu.visit_archive import LIMIT_BYTES, write_archive
 from tests.harness import ROOT, wait_for
 from workbench.catalog import WORKLOADS
@@ -70,6 +71,13 @@ def test_a_visit_goes_on_past_a_failure_and_leaves_its_archive_when_cut_short(be
     assert files["summary.txt"].startswith(b"smi: failed")
     assert json.loads(files["health.json"])["suite"] == "health"
     assert files["health.parquet"].startswith(b"PAR1")
+
+
+def test_a_test_that_needs_a_second_node_does_not_fail_a_visit(bench):
+    words = ["run", "accept", "--smoke", "--select", "rails", "--no-record", "--json"]
+    (step := Step("rails", [sys.executable, "-m", "workbench", *words])).start(bench.folder, bench.env)
+    wait_for(lambda: step.check(time.monotonic() + 99) or step.outcome != "running")
+    assert step.outcome == "skipped"
 
 
 def test_a_visits_archive_keeps_to_its_limit_and_names_what_it_left_out(tmp_path):

@@ -96,12 +96,14 @@ class Step:
             self.report = self.lines[-1]
             self._log.with_suffix(".json").write_text(json.dumps(self.report))
         statuses = {result["status"] for result in self.report["benchmarks"].values()} if self.report else set()
-        if self._process.returncode:
+        if statuses == {"skipped"}:  # It exits 1 if it is of `accept`, since nothing was tested.
+            self.outcome = "skipped"
+        elif self._process.returncode:
             self.outcome = "cut short" if self._is_stopped else "failed"
         elif self._process.returncode is None:
             self.outcome = "cut short"
         else:
-            self.outcome = "skipped" if statuses == {"skipped"} else "passed"
+            self.outcome = "passed"
 
 
 class Visit:
