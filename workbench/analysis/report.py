@@ -1,6 +1,6 @@
 """Builds the report from a state."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -19,7 +19,7 @@ from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, N
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
-from workbench.analysis.verdicts.judging import faults_of, judge
+from workbench.analysis.verdicts.judging import Judgement, faults_of, judge
 from workbench.analysis.verdicts.node_verdict import acceptance_of, faults_by_node, node_verdict, worst_verdict
 from workbench.analysis.verdicts.site_notes import site_notes
 from workbench.catalog import options_of
@@ -76,9 +76,14 @@ def build_report(
     live: bool = False,
     analyses: Mapping[str, BenchmarkAnalysis] | None = None,
     expected: Expectation | None = None,
+    ok_records_of: Container[str] | None = None,
 ) -> Report:
-    """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running."""
-    return _judged(*unjudged_report(state, formula, weights, live, analyses, expected))
+    """`weights` replaces those in the recording. A `live` report counts the rates of jobs that are still running.
+
+    Where a large fleet's `ok` records will not be shown, `ok_records_of` saves their time and memory.
+    """
+    report, context = unjudged_report(state, formula, weights, live, analyses, expected)
+    return _judged(report, context, judge(context, ok_records_of))
 
 
 def unjudged_report(
@@ -155,8 +160,7 @@ def unjudged_report(
     return report, context
 
 
-def _judged(report: Report, context: CheckContext) -> Report:
-    judgement = judge(context)
+def _judged(report: Report, context: CheckContext, judgement: Judgement) -> Report:
     faults = faults_by_node(judgement.faults)
     nodes = {
         name: msgspec.structs.replace(node, **node_verdict(judgement.records[name], faults[name])._asdict())

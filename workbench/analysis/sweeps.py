@@ -170,9 +170,10 @@ def collective_sweeps(rows: Iterable[CollectiveRow]) -> tuple[CollectiveSweep, .
 
 def _grouped(rows: Iterable[Row], *keys: str) -> dict[tuple[Any, ...], list[Row]]:
     groups = defaultdict(list)
+    key_of = attrgetter(*keys)
     for row in rows:
-        groups[tuple(getattr(row, key) for key in keys)].append(row)
-    return groups
+        groups[key_of(row)].append(row)
+    return groups if len(keys) > 1 else {(key,): same for key, same in groups.items()}
 
 
 def _values(rows: Sequence[Row], key: str) -> list[float]:

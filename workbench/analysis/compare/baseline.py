@@ -19,7 +19,7 @@ class BaselineOverlay:
 class Baseline:
     def __init__(self, state: State) -> None:
         self._work = RecordedWork(state)
-        self._report = build_report(state)
+        self._report = build_report(state, ok_records_of=())
         self._ticks = ticks_sweeps(self._report.ticks)
         self._collectives = collective_sweeps(self._report.collectives)
 

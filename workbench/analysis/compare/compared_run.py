@@ -18,7 +18,7 @@ class ComparedRun:
         self.formula = formula
         self._state = state
         self.analyses = AnalysisCache().analyses(state, live=False)
-        self.report = build_report(state, formula=formula, analyses=self.analyses)
+        self.report = build_report(state, formula=formula, analyses=self.analyses, ok_records_of=())
         self.work = RecordedWork(state)
         self.facts = facts_of(self.report)
         self.measurements = [
@@ -29,4 +29,6 @@ class ComparedRun:
         ]
 
     def reweighed(self, weights: Mapping[str, float]) -> Report:
-        return build_report(self._state, formula=self.formula, weights=weights, analyses=self.analyses)
+        return build_report(
+            self._state, formula=self.formula, weights=weights, analyses=self.analyses, ok_records_of=()
+        )

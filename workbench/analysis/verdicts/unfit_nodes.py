@@ -6,7 +6,7 @@ from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.gpu import presence
 from workbench.analysis.checks.site.expectation import stored_expectation
 from workbench.analysis.components import COMPONENTS
-from workbench.analysis.verdicts.judging import faults_of, judge
+from workbench.analysis.verdicts.judging import faults_of, standing_faults
 from workbench.state.fold import State
 
 
@@ -15,7 +15,7 @@ def unfit_nodes(state: State) -> dict[str, str]:
     if state.run and state.run.purpose == "accept":
         analyses = AnalysisCache().analyses(state, live=True)
         context = CheckContext(state, list(analyses.values()), live=True, expected=stored_expectation(state.run))
-        faults = list(filter(_spoils_others, judge(context).faults))
+        faults = list(filter(_spoils_others, standing_faults(context)))
     else:
         faults = [each for each in faults_of(CheckContext(state), presence.answers) if each.code == "gpu_lost"]
     return {each.part.node: each.message for each in reversed(faults) if each.severity == "error" and each.part.node}
