@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -55,7 +56,8 @@ def test_two_nodes_meet_for_an_allreduce_and_nothing_is_left(bench, cluster):
     cluster.kubectl(f"cordon {SECOND}")
     argv = {"--collective": "all_reduce", "--minbytes": "1K", "--maxbytes": "4K"}
     suite = bench.suite(pair={"definition": "collectives", "num_machines": 2, "argv": argv})
-    run = cluster.launch(bench, "accept", suite, "--nodes", ",".join(NODES), "--smoke", "--json", spec=with_python())
+    options = ("--nodes", ",".join(NODES), "--cpu-slots", 1, "--smoke", "--json")
+    run = cluster.launch(bench, "accept", suite, *options, spec=with_python())
     run.until("job", status="running")
     pods = {each["spec"]["nodeName"]: each for each in cluster.get("pods --namespace workbench")}
     jobs = cluster.get("jobs --namespace workbench")
@@ -179,9 +181,13 @@ def test_the_daemonset_a_pod_without_its_gpus_and_an_agent_without_its_key(bench
     assert "No workbench sent a key within 1 s" in cluster.kubectl("logs forgotten --namespace workbench")
     cluster.kubectl("delete pod deleted --namespace workbench --timeout 30s")
 
-    def watched():
-        health = bench.run("health", "--nodes", "10.78.0.11", "--key", key, "--json", prefix=cluster.inside)
-        return FIRST in health.report["nodes"]
+    def has_verdict():
+        metrics = cluster.kubectl("get --server http://10.78.0.11:7690 --raw /metrics", check=False)
+        # It reads this machine's sysfs and kernel log, so any verdict will do.
+        return re.search(rf'workbench_node_verdict\{{node="{FIRST}",.*\}} 1', metrics)
 
-    wait_for(watched, "the DaemonSet's agent")
-    assert "Its pod can use 0 of the 8 GPUs" in no_gpus.finish().stderr
+    wait_for(has_verdict, "the DaemonSet's monitor")
+    health = bench.run("health", "--nodes", "10.78.0.11", "--key", key, "--json", prefix=cluster.inside)
+    assert list(health.report["nodes"]) == [FIRST]
+    assert "Its pod can use 0 of the 8 GPUs" in reasons(no_gpus, SECOND)
+    assert (no_gpus.code, no_gpus.report["nodes"][SECOND]["causes"][0]["code"]) == (1, "gpu_missing")

@@ -85,7 +85,7 @@ def test_a_pod_with_fewer_gpus_than_its_node_is_an_error(cluster_node, on_bus, u
     count, has_whole_node = manifests.expected_gpus(cluster_node, pod_for(cluster_node))
     endpoint = Endpoint("gpu-1", NOWHERE, pod="pod", allocated_gpus=count, has_whole_node=has_whole_node)
     devices = [Device(gpu=index, usable=True) for index in range(usable)]
-    welcome = SimpleNamespace(node=Node(status="up", pci_gpu_count=on_bus), details=devices)
+    welcome = SimpleNamespace(starting=False, node=Node(status="up", pci_gpu_count=on_bus), details=devices)
     alert = allocation_alert(endpoint, welcome)
     assert alert is None if lack is None else (alert.level, lack in alert.message) == ("error", True)
 
