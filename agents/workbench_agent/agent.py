@@ -138,6 +138,8 @@ class Agent:
 
     def _handle(self, peer: bytes, message: messages.ToAgent) -> None:
         self.heard = time.monotonic()
+        if isinstance(message, Pull) and message.mounts:
+            self.machine.watch_mounts(message.mounts)
         if not isinstance(message, Pull):
             replies = tuple(self._carry_out(message.boot, *each) for each in message.commands)
             self._send(peer, Response(id=message.id, replies=replies))

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.rdma_inventory import active_rdma_ports, locked_memory_limit_bytes
 from workbench_agent.telemetry.monitor import Hardware
 from workbench_agent.telemetry.rdma import rdma_devices
+from workbench_agent.telemetry.sysfs import read_text
 
 
 def describe_node(*, sysfs: Path, interval_s: float) -> Node:
@@ -30,8 +32,13 @@ def describe_node(*, sysfs: Path, interval_s: float) -> Node:
         status="up",
         hostname=socket.gethostname(),
         os=_operating_system(),
+        kernel=platform.release(),
+        bios=one_line(read_text(sysfs / "class/dmi/id/bios_version") or "") or None,
+        boot_id=read_text("/proc/sys/kernel/random/boot_id"),
+        booted_at=round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)),
         cpu_model=_search(Path("/proc/cpuinfo"), r"model name\s*: (.+)") or platform.machine(),
         cpu_count=len(os.sched_getaffinity(0)),
+        cpus_online=psutil.cpu_count(),
         mem_total_bytes=psutil.virtual_memory().total,
         rdma_devices=rdma_devices(sysfs),
         rdma_active_ports=active_rdma_ports(sysfs),

@@ -56,6 +56,9 @@ class LocalMachine:
     def refresh(self) -> None:
         self._monitor.refresh()
 
+    def watch_mounts(self, paths: Sequence[str]) -> None:
+        self._monitor.host_parts.watch_mounts(paths)
+
     def start(self, spec: JobSpec) -> None:
         assert self._monitor.hardware, "no run can claim an agent that is starting"
         placement = Placement(self._monitor.hardware.devices, self._cpu_slots, self._sysfs)

@@ -1,5 +1,6 @@
 """What an agent serves: this machine, or a simulated one."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from workbench.protocol.events import Alert, Device, Emit, JobStatus, Node
@@ -28,6 +29,9 @@ class Machine(Protocol):
 
     def refresh(self) -> None:
         """Emit the slowly changing signals soon, for a reader that has just connected."""
+
+    def watch_mounts(self, paths: Sequence[str]) -> None:
+        """Report these mounts too, for as long as a reader keeps naming them."""
 
     def start(self, spec: JobSpec) -> None:
         """Emit the job's `running` event before returning, and later exactly one event with its outcome."""

@@ -89,7 +89,8 @@ def _machines(args: argparse.Namespace) -> dict[str, Machine]:
         name = one_line(args.node or os.environ.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0])
         if not os.path.isdir(args.sysfs):  # noqa: PTH112 - pathlib raises where a parent folder may not be entered
             _say(f"{args.sysfs} is not a folder, so RDMA ports and the PCI bus are not read: check --sysfs.")
-        telemetry = TelemetryOptions(args.interval, args.sysfs, args.kmsg, args.process_commands)
+        folders = (args.history.resolve(),) if args.history else ()
+        telemetry = TelemetryOptions(args.interval, args.sysfs, args.kmsg, args.process_commands, folders=folders)
         return {name: LocalMachine(telemetry, cpu_slots=args.cpu_slots, shaping=args.allow_shaping)}
     found = re.fullmatch(r"([0-9]{1,6})[xX×]([0-9]{1,6})", args.simulate)
     if not found or not all(0 < int(n) <= most for n, most in zip(found.groups(), _MAX_SIMULATED, strict=True)):

@@ -12,10 +12,24 @@ from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
 from workbench.protocol import readings
-from workbench.protocol.events import Alert, Device, Diagnostics, Event, Gpu, Host, Job, Metric, Port, Rate, Run
+from workbench.protocol.events import (
+    Alert,
+    Device,
+    Diagnostics,
+    Event,
+    Gpu,
+    Host,
+    HostPart,
+    Job,
+    Metric,
+    Port,
+    Rate,
+    Run,
+)
 from workbench.protocol.prometheus import serve_metrics
 from workbench.protocol.readings import Group, Unit
 from workbench.protocol.sockets import Address
+from workbench.protocol.xids import HOST_FAULTS
 from workbench_agent.agent import Agent
 
 _TO_BASE_UNIT: dict[Unit, float] = {"%": 0.01, "MHz": 1e6, "Gbit/s": 1e9 / 8}
@@ -46,6 +60,8 @@ class _NodeExporter:
         self._gpus: dict[int, Gpu] = {}
         self._diagnostics: dict[int, Diagnostics] = {}
         self._ports: dict[str, Port] = {}
+        self._parts: dict[tuple[str, str], HostPart] = {}
+        self._kernel_faults: Counter[tuple[str, str]] = Counter()  # by code and part
         self._rates: dict[str, Rate] = {}  # by job
         self._metrics: dict[tuple[tuple[str, str], ...], float] = {}  # by labels
         self._xids: Counter[tuple[int | None, int | None]] = Counter()
@@ -64,6 +80,10 @@ class _NodeExporter:
                         self._diagnostics[event.gpu] = event
                     case Port():
                         self._ports[event.port] = event
+                    case HostPart():
+                        self._parts[event.role, event.part] = event
+                    case Alert(code=str(code)) if code in HOST_FAULTS:
+                        self._kernel_faults[code, "" if code == "out_of_memory" else event.part or ""] += 1
                     case Rate():
                         self._rates[event.job] = event
                     case Job():
@@ -83,6 +103,7 @@ class _NodeExporter:
             if self._host is None:
                 return []
             samples = [*_readings("host", readings.HOST, self._host, {}), *self._hardware(), *self._benchmarks()]
+            samples += self._host_parts()
         return [sample._replace(labels=sample.labels | self._labels) for sample in samples]
 
     def _take_metric(self, event: Metric) -> None:
@@ -115,6 +136,18 @@ class _NodeExporter:
             if port.status != "unknown":
                 yield _Sample("port_up", "1 while the RDMA port is active", {"port": port.port}, port.status == "up")
             yield from _readings("port", readings.PORT, port, {"port": port.port})
+
+    def _host_parts(self) -> Iterator[_Sample]:
+        for part in self._parts.values():
+            labels = {"role": part.role, "part": part.part}
+            yield from _readings("part", readings.HOST_PART, part, labels)
+            if part.state:
+                is_up = part.state in ("ok", "read-only")
+                yield _Sample("part_mount_up", "1 while the mount answers, and has not become read-only", labels, is_up)
+        for (code, name), count in self._kernel_faults.items():
+            yield _Sample(
+                "kernel_faults_total", "Faults of the host in the kernel log", {"code": code, "part": name}, count
+            )
 
     def _benchmarks(self) -> Iterator[_Sample]:
         # Jobs that share all of a node's devices would otherwise have the same labels.

@@ -95,7 +95,8 @@ class RecentFaults:
             self._keep(Alert(time=port.time, seq=port.seq, code="port_down", port=port.port, message=message), 1)
 
     def _keep(self, alert: Alert, repeats: int) -> None:
-        key = (alert.code, device_of(alert), alert.port, alert.xid, alert.fatal, alert.recovery_action)
+        what = alert.message if alert.code in _LOGGED else None
+        key = (alert.code, device_of(alert), alert.port, alert.xid, what)
         if key not in self._alerts and len(self._alerts) >= _MAX_KINDS:
             del self._alerts[min(self._alerts, key=lambda each: _worth(self._alerts[each][-1]))]
         self._alerts.setdefault(key, deque(maxlen=repeats)).append(alert)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from workbench.protocol.events import Benchmark, Diagnostics, Event, Gpu, Host, Log, Port, Run
+from workbench.protocol.events import Benchmark, Diagnostics, Event, Gpu, Host, HostPart, Log, Port, Run
 from workbench.protocol.steady_clock import steady_time
 
 BATCH_BYTES = 256 << 10
 _MAX_EVENT_BYTES = 1 << 20
 _ENTRY_OVERHEAD_BYTES = 130  # what Python spends on holding one
-_DROPPED_FIRST = (Gpu, Host, Diagnostics, Port, Log)
+_DROPPED_FIRST = (Gpu, Host, Diagnostics, Port, HostPart, Log)
 _TELEMETRY_SHARE = 0.25  # is kept for them, or else old results would leave a new sample no room at all
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import steady, wait_for
 from tests.standin.driver import LOST, NOT_SUPPORTED, StandIn, build
-from tests.standin.sysfs import add_port, write
+from tests.standin.sysfs import add_port, log, write
 
 
 def test_telemetry_and_current_rates_pass_promtool(bench):
@@ -15,7 +15,10 @@ def test_telemetry_and_current_rates_pass_promtool(bench):
         nvml.fail(0, NOT_SUPPORTED, "fan_pct")
         nvml.set(0, remap_failed=1, nvlinks_down=0b11, recovery_action=1, hw_thermal_ns=2 * 10**9)
         write(add_port(bench.folder / "sys", "mlx5_0"), counters__symbol_error=4)
-        options = ("--prometheus", "127.0.0.1:0", "--sysfs", bench.folder / "sys")
+        write(bench.folder / "sys/devices/system/edac/mc/mc0", ce_count=0, ue_count=0)
+        log(kmsg := bench.folder / "kmsg", "I/O error, dev nvme0n1, sector 8")
+        options = ("--kmsg", kmsg)
+        options += ("--prometheus", "127.0.0.1:0", "--sysfs", bench.folder / "sys")
         agent = bench.agent('a"b', *options, env=nvml.variables | {"CUDA_VISIBLE_DEVICES": "0"})
         url = re.search(r"http://\S+", agent.stderr)[0]
 
@@ -27,7 +30,7 @@ def test_telemetry_and_current_rates_pass_promtool(bench):
         run = bench.start("run", bench.suite(x=steady("--hold", go)), "--nodes", agent.address)
         nvml.xid(0, 79)
         nvml.fail(1, LOST)
-        wait_for(lambda: scrape("workbench_benchmark_rate{") and scrape("xid_errors_total{"))
+        wait_for(lambda: scrape("workbench_benchmark_rate{") and scrape("xid_errors_total{") and scrape("mount_up{"))
         labels = 'node="a\\"b",simulated="false"'
         text = wait_for(lambda: scrape(f'workbench_gpu_up{{gpu="1",{labels}}} 0.0'))
         go.touch()
@@ -46,6 +49,9 @@ def test_telemetry_and_current_rates_pass_promtool(bench):
         "gpu_pcie_card_generation": 5,
         "gpu_pcie_max_lanes": 16,
         "port_up": 1,
+        "part_mount_up": 1,
+        "part_uncorrected_errors_total": 0,
+        "kernel_faults_total": 1,
         "port_symbol_errors_total": 4,
     }
     assert {name: float(re.search(rf"workbench_{name}{{.*}} (.*)", text)[1]) for name in signals} == signals

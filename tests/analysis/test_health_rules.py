@@ -1,10 +1,12 @@
 """The rules that need no peer."""
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from tests.analysis.simulated import simulate
 from tests.stories import START, folded
+from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Node, Port, Run
 from workbench.protocol.xids import sxid_alert, xid_alert
@@ -17,7 +19,8 @@ SOUND = {"remap_failed": False, "recovery_action": "none", "nvlinks_up": 18, "nv
 
 def node(name="a", gpus=1, device=None, **fields):
     known = {"gpu_count": gpus, "gpu_model": "H100", "kernel_log": True, "gpus_hidden": False, "rdma_devices": ()}
-    identity = {"model": "H100", "default_power_limit_w": 700.0, **LIMITS, **(device or {})}
+    identity = {"model": "H100", "default_power_limit_w": 700.0, "max_sm_clock_mhz": 1980, "max_temp_c": 87.0}
+    identity |= LIMITS | (device or {})
     return [
         Node(time=START, node=name, status="up", boot=name, **known | fields),
         *(Device(time=START, node=name, gpu=gpu, **identity) for gpu in range(gpus)),
@@ -34,14 +37,15 @@ def diagnostics(*each, gpu=0):
     return [Diagnostics(time=START + 10 * n, node="a", gpu=gpu, **SOUND | fields) for n, fields in enumerate(each)]
 
 
-def findings(*parts):
+def findings(*parts, site=None):
     """Of the faults that were seen. Most nodes here give too few readings to pass."""
-    every = build_report(folded(event for part in parts for event in part)).findings
+    expected = site and msgspec.convert(site, Expectation)
+    every = build_report(folded(event for part in parts for event in part), expected=expected).findings
     return tuple(each for each in every if each.code != "not_checked")
 
 
-def found(*parts):
-    return [(each.code, each.severity, each.action) for each in findings(*parts)]
+def found(*parts, site=None):
+    return [(each.code, each.severity, each.action) for each in findings(*parts, site=site)]
 
 
 def reasons(*names):
@@ -73,6 +77,23 @@ def stalled(seconds):
         ([{}] * 30, None),
         ([IDLE | reasons("idle", "sw_thermal")] * 30, None),
         ([IDLE | HOT] * 2, ("thermal_throttle", "error")),
+        ([IDLE | reasons("idle", "sw_thermal") | {"temp_c": 40.0}] * 30, None),
+        ([IDLE | reasons("idle", "sw_thermal") | {"temp_c": 83.0}], ("thermal_throttle", "warning")),
+        ([{"temp_c": 87.0}] * 3, None),
+        ([{"temp_c": 88.0}], ("thermal_throttle", "warning")),
+        ([{"temp_c": 105.0}, {"temp_c": 60.0}], ("thermal_throttle", "warning")),
+        ([{"sm_clock_mhz": 345}], ("power_throttle", "warning")),
+        ([{"sm_clock_mhz": 1900}] * 900 + [{"sm_clock_mhz": 345}] * 5, ("power_throttle", "warning")),
+        ([{"sm_clock_mhz": 345}] + [{"sm_clock_mhz": 1900}] * 5, None),
+        ([{"sm_clock_mhz": 345, **reasons("idle")}] * 5, None),
+        ([{"sm_clock_mhz": 800, "power_w": 300.0}] * 5, ("power_throttle", "warning")),
+        ([{"sm_clock_mhz": 800, "power_w": 690.0}] * 5, None),
+        ([{"sm_clock_mhz": 1900, "power_w": 300.0}] * 5, None),
+        ([{"ecc_corrected": 900}] * 3, None),
+        ([{"ecc_corrected": 2_000_000}] * 3, ("ecc", "warning")),
+        ([{"failed_readings": ("temp_c",)}], ("gpu_stalled", "error")),
+        ([{}] * 900 + [{"failed_readings": ("temp_c",)}] * 5, ("gpu_stalled", "error")),
+        ([{}, {"failed_readings": ("temp_c",)}, {}], None),
         ([{}] * 500 + [HOT] * 4 + [{}] * 500, ("thermal_throttle", "error")),
         ([{}] * 20 + [HOT] + [{}] * 20, None),
         ([reasons("hw_slowdown")], None),
@@ -115,13 +136,25 @@ ALL_DOWN = {"nvlinks_up": 0, "nvlinks_down": tuple(range(18))}
     ("each", "expected"),
     [
         (
-            [{"remapped_corrected": 10, "remapped_uncorrected": 2, "nvlink_errors": 5000, "hw_thermal_s": 99.0}] * 3,
+            [{"remapped_corrected": 10, "nvlink_errors": 5000, "hw_thermal_s": 99.0}] * 3,
             None,
         ),
         ([{"remap_failed": True, "remap_pending": True}], ("row_remap", "error", "replace")),
         ([{"remap_pending": True}], ("row_remap", "error", "fix")),
         ([{"remap_pending": True}, {}], None),
         ([{"remapped_corrected": 11}], ("row_remap", "warning", "retest")),
+        ([{"remapped_uncorrected": 41}] * 2, ("row_remap", "info", None)),
+        ([{"remapped_uncorrected": 512}], ("row_remap", "warning", "retest")),
+        ([{"remapped_uncorrected": 0}, {"remapped_uncorrected": 1}], ("row_remap", "warning", "retest")),
+        ([{"sram_threshold_exceeded": True}], ("ecc", "error", "replace")),
+        ([{"unrepairable_memory": True}], ("row_remap", "error", "replace")),
+        ([{"repair_pending": True}], ("row_remap", "error", "fix")),
+        ([{"temp_margin_c": -3.0}], ("thermal_throttle", "warning", "fix")),
+        ([{"fabric": "degraded"}], ("nvlink", "error", "fix")),
+        ([{"nvlink_errors": 9, "nvlink_recoveries": 9}] * 2, None),
+        ([{"nvlink_errors": n, "nvlink_recoveries": n} for n in (0, 1)], ("nvlink", "error", "fix")),
+        ([{"nvlink_errors": 900 * n, "nvlink_recoveries": 0} for n in range(3)], ("nvlink", "warning", "fix")),
+        ([{"nvlink_errors": 1100 * n, "nvlink_recoveries": 0} for n in range(3)], ("nvlink", "error", "fix")),
         ([{"retirement_pending": True}], ("row_remap", "error", "fix")),
         ([{"retired_pages": 60}], ("row_remap", "error", "replace")),
         ([DOWN], ("nvlink", "error", "fix")),
@@ -139,12 +172,6 @@ ALL_DOWN = {"nvlinks_up": 0, "nvlinks_down": tuple(range(18))}
 )
 def test_one_gpus_diagnostics(each, expected):
     assert found(node(), samples({}), diagnostics(*each)) == ([expected] if expected else [])
-
-
-@pytest.mark.parametrize(("model", "named"), [("NVIDIA H100 80GB HBM3", [1]), ("NVIDIA A100 80GB PCIe", [])])
-def test_no_link_up_is_a_fault_on_a_baseboard_but_not_on_a_card_with_no_bridge(model, named):
-    parts = node(gpus=2, device={"model": model}), diagnostics({}), diagnostics(ALL_DOWN, gpu=1)
-    assert [each.gpu for each in findings(*parts)] == named
 
 
 @pytest.mark.parametrize(
@@ -173,7 +200,9 @@ def alerts(*each, **fields):
         (xid_alert(0, 9999), "error", "retest"),
         (sxid_alert(13, fatal=True, address="0000:06:00"), "error", "fix"),
         (replace(xid_alert(0, 119), age_s=600.0), "error", "fix"),
-        (replace(xid_alert(0, 119), age_s=7200.0), "warning", "retest"),
+        (replace(xid_alert(0, 119), age_s=9e6), "error", "fix"),
+        (xid_alert(0, 154, recovery_action="none"), "info", None),
+        (xid_alert(0, 154, recovery_action="reboot the node"), "error", "fix"),
     ],
 )
 def test_an_xid_is_as_grave_as_the_catalogue_says(alert, severity, action):
@@ -186,6 +215,26 @@ def test_an_xid_quotes_the_drivers_advice_and_counts_once_across_a_restart():
     [finding] = findings(node(), old, restarted, old, diagnostics({"recovery_action": "reset the GPU"}))
     assert finding.severity == "error"
     assert "It came 2 times" in finding.message and '"reset the GPU"' in finding.message
+
+
+LOADED = Alert(level="info", code="driver_loaded", message="The driver was loaded.")
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        ([xid_alert(0, 79), LOADED], [("error", False)]),
+        ([LOADED, xid_alert(0, 79)], [("error", True)]),
+        ([xid_alert(0, 79), LOADED, xid_alert(0, 79)], [("error", True)]),
+        ([replace(xid_alert(0, 79), age_s=60.0), replace(LOADED, age_s=30.0)], [("info", False)]),
+        ([xid_alert(0, 79), replace(LOADED, age_s=600.0)], [("error", True)]),
+        ([xid_alert(0, 119), xid_alert(0, 154, recovery_action="none")], [("error", False), ("info", False)]),
+        ([xid_alert(0, 119), xid_alert(1, 154, recovery_action="none")], [("error", True), ("info", False)]),
+        ([xid_alert(0, 79), xid_alert(0, 154, recovery_action="none")], [("error", True), ("info", False)]),
+    ],
+)
+def test_an_xid_holds_until_the_log_shows_its_end(log, expected):
+    assert [(each.severity, each.ongoing) for each in findings(node(gpus=2), alerts(*log))] == expected
 
 
 def test_a_flood_of_harmless_xids_hides_no_grave_one():
@@ -253,7 +302,12 @@ def port(name, *each, port="mlx5_0:1"):
 @pytest.mark.parametrize(
     ("own", "others", "severity"),
     [
-        ([{"link_downed": 255, "symbol_errors": 65535}] * 3, [UP] * 3, None),
+        ([{"link_downed": 255}] * 3, [UP] * 3, None),
+        ([{"link_downed": 140}] * 3, [UP] * 3, "info"),
+        ([{"link_downed": 255, "symbol_errors": 65535}] * 3, [UP] * 3, "warning"),
+        ([{"carrier_changes": 2}, {"carrier_changes": 4}], [], "error"),
+        ([{"retransmit_timeouts": 0}, {"retransmit_timeouts": 2}], [], None),
+        ([{"unresponsive_remotes": 0}, {"unresponsive_remotes": 2}], [], "warning"),
         ([UP, UNPLUGGED], [], "error"),
         ([UP, UNPLUGGED, UP], [], "error"),
         ([UP, {"link_downed": 1}], [], "error"),
@@ -269,7 +323,7 @@ def port(name, *each, port="mlx5_0:1"):
         ([], [UP] * 3, "error"),
     ],
 )
-def test_a_port_is_judged_by_its_past_and_by_the_same_port_elsewhere(own, others, severity):
+def test_a_port_is_judged_by_its_past_and_by_like_nodes(own, others, severity):
     names = ["a", *(f"n{index}" for index in range(len(others)))]
     # Every node also has a slower Ethernet port, which is no peer of the first.
     fleet = [[*node(name), *port(name, {"link_gbit": 100.0}, port="mlx5_bond_0:1")] for name in names]

@@ -50,7 +50,9 @@ GPU_FIELDS = {
     "pcie_gen": ([None, 1, 4], 0.1),
     "pcie_width": ([None, 0, 4, 16], 0.1),
     "idle_width": ([None, 0, 8, 16], 0.002),
-    "sm_clock_mhz": ([None, 0, 900, 1410, 2**40], 0.5),
+    "sm_clock_mhz": ([None, 0, 1200, 1410, 2**40], 0.5),
+    "slow_clock": ([None] * 8 + [210, 900], 0.002),
+    "failed_readings": ([None] * 8 + [(), ("temp_c",)], 0.002),
     "temp_c": ([None, 40.0, 71.5, 90.0], 0.5),
     "mem_used_bytes": ([None, 12345678901, 3 * GIB], 0.3),
     "processes": (PROCESSES, 0.1),
@@ -58,6 +60,8 @@ GPU_FIELDS = {
 DIAGNOSTICS_FIELDS = {
     "remap_pending": ([None, False, True], 0.1),
     "nvlinks_down": ([None, (), (3,)], 0.1),
+    "nvlinks_up": ([None, 0, 12, 18], 0.1),
+    "remapped_uncorrected": ([None, 0, 3], 0.1),
     "nvlink_errors": ([None, 0, 4, 9], 0.1),
     "hw_thermal_s": ([0.0, 2.5], 0.1),
     "power_cap_s": ([0.0, 1.0, 2.0], 1),
@@ -93,6 +97,7 @@ def one_gpu(rng, node, gpu):
         fields = next(samples)
         idle_width, slowdown = fields.pop("idle_width"), fields.pop("slowdown")
         fields["pcie_width"] = fields["pcie_width"] if (fields["util_pct"] or 0) >= 50 else idle_width
+        fields["sm_clock_mhz"] = fields.pop("slow_clock") or fields["sm_clock_mhz"]
         fields["throttle_reasons"] = slowdown or fields["throttle_reasons"]
         varying = {"energy_j": rng.choice([energy_j] * 5 + [None]), "power_w": rng.choice([None, rng.uniform(60, 400)])}
         yield second, Gpu(gpu=gpu, **fields.pop("processes"), **fields, **varying, **ids)

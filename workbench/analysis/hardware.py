@@ -4,11 +4,13 @@ A finished benchmark's analysis sees nothing else of the state, and is kept for 
 a norm or a reference rests on must be a field here.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 
+from workbench.analysis.port_classes import PortClass, rails_of
 from workbench.protocol.events import Device, Node, Run
 from workbench.state.fold import State
 from workbench.state.nodes import NodeState
@@ -18,15 +20,20 @@ class NodeHardware(msgspec.Struct, frozen=True):
     inventory: Node | None = None
     devices: dict[int, Device] = {}
     usable_gpus: int | None = None
-    port_gbit: dict[str, float] = {}  # the fastest rate of each port that has been up
+    rails: tuple[float, int] | None = None  # their rate in Gbit/s, and how many have been up
 
     @classmethod
     def of(cls, node: NodeState) -> "NodeHardware":
+        ports = (port for port in node.ports.values() if not port.first.manages_switches)
+        up = [(port.first, port.fastest_gbit) for port in ports if port.fastest_gbit]
+        # A container may be given nothing but virtual functions.
+        physical = [(port, gbit) for port, gbit in up if not port.virtual_function]
+        rails = rails_of(Counter(PortClass(port.link_layer, gbit) for port, gbit in physical or up).items())
         return cls(
             node.inventory,
             {index: gpu.device for index, gpu in node.gpus.items() if gpu.device},
             node.usable_gpus,
-            {name: port.fastest_gbit for name, port in node.ports.items() if port.fastest_gbit},
+            (rails[0].gbit, rails[1]) if rails else None,
         )
 
     @property

@@ -15,6 +15,9 @@ Severity: TypeAlias = Literal["error", "warning", "info"]
 Action: TypeAlias = Literal["replace", "fix", "retest"]
 Verdict: TypeAlias = Literal["pass", "warn", "fail"]
 Source: TypeAlias = Literal["site", "catalogue", "siblings", "peers", "self"]
+SubjectKind: TypeAlias = Literal[
+    "node", "gpu", "cpu_slot", "port", "adapter", "drive", "bridge", "pci_device", "dimm", "mount"
+]
 Code: TypeAlias = Literal[
     "slow_gpu",
     "slow_node",
@@ -46,6 +49,11 @@ Code: TypeAlias = Literal[
     "fast_gpu",
     "not_checked",
     "gpu_unsupported",
+    "pcie_errors",
+    "host_memory",
+    "kernel_fault",
+    "reboot",
+    "mount",
     "over_limit",
 ]
 CauseCode: TypeAlias = Code | Literal["job_failed", "expectation", "setup"]
@@ -75,7 +83,7 @@ class Score(Result, kw_only=True, frozen=True):
 class Subject(msgspec.Struct, frozen=True, gc=False):
     """A node or one of its parts, with its identity. A GPU or CPU slot goes by `gpu`, and any other by `name`."""
 
-    kind: Literal["node", "gpu", "cpu_slot", "port"]
+    kind: SubjectKind
     gpu: int | None = None
     name: str | None = None
     model: str | None = None

@@ -14,8 +14,13 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     address_given: bool | None = None
     hostname: str | None = None
     os: str | None = None
+    kernel: str | None = None
+    bios: str | None = None
+    boot_id: str | None = None
+    booted_at: float | None = None
     cpu_model: str | None = None
     cpu_count: int | None = None
+    cpus_online: int | None = None
     cpu_slots: int | None = None
     cpu_slots_given: bool | None = None
     mem_total_bytes: int | None = None

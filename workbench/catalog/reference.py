@@ -21,6 +21,7 @@ class ReferenceFigure(msgspec.Struct, frozen=True):
     source: str
     confirmed: bool = False  # by workbench's own test, on this model
     warning_share: float = 0.9  # a result under this share of it is a finding
+    error_share: float = 0.75
 
 
 class GpuModel(msgspec.Struct, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ import click
 import msgspec
 from click.exceptions import Exit
 
+from workbench.analysis.checks.site.expectation import named_mounts
 from workbench.analysis.results import Report
 from workbench.catalog.reference import GpuModel, find_model
 from workbench.cli import options
@@ -144,6 +145,7 @@ def run_suite(request: RunRequest, work: RunPlan | ResumableRun, *, style: str =
     # A node has no position if none of its events had reached the disk. The backlog then covers it.
     positions = earlier.positions if earlier else None
     with connected(_target(request, earlier), backlog=bool(earlier), positions=positions) as fleet:
+        fleet.watch_mounts(named_mounts(gates.expected))
         fleet.left_running = earlier is not None  # If this fails, the agents keep their results.
         fleet.require(everyone=not request.skip_unreachable or all(link.welcome is None for link in fleet.links))
         estimate = None

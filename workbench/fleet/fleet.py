@@ -48,6 +48,14 @@ class Fleet:
         """Whether all of a window that has an end has been polled."""
         return not self._shared.events and all(link.finished for link in self.links)
 
+    @property
+    def mounts(self) -> tuple[str, ...]:
+        return self._shared.mounts
+
+    def watch_mounts(self, paths: tuple[str, ...]) -> None:
+        """Has the agents report these beside their own."""
+        self._shared.mounts = paths
+
     def own(self, run: str | None) -> None:
         """While we own a run, our heartbeats say so, and what is left of other runs is not passed on."""
         self._shared.run = run

@@ -47,6 +47,7 @@ class LinkContext:
     names: "dict[str, Link]" = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     run: str | None = None
+    mounts: tuple[str, ...] = ()
 
 
 class Link:
@@ -251,7 +252,8 @@ class Link:
         recall_from = self._stream.recall_from if self._stream else window.since if window else None
         recall_s = None if recall_from is None else now - recall_from
         if not self.finished or self._stream is None:
-            self._send(Pull(sent_at=now, boot=boot, after=after, run=self._shared.run, recall_s=recall_s))
+            run, mounts = self._shared.run, self._shared.mounts
+            self._send(Pull(sent_at=now, boot=boot, after=after, run=run, recall_s=recall_s, mounts=mounts))
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

@@ -29,10 +29,17 @@ if TYPE_CHECKING:
         "xid",
         "xid_unwatched",
         # Lines of the kernel log, beside Xids.
+        "adapter_fault",
         "booted",
+        "disk_error",
         "driver_loaded",
         "gpu_off_bus",
         "gpu_rejected",
+        "kernel_fault",
+        "memory_error",
+        "nvlink_discovery",
+        "out_of_memory",
+        "pcie_error",
         # Faults that an agent remembers for a viewer that was not there.
         "hw_slowdown",
         "hw_thermal",

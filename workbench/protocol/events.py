@@ -73,8 +73,13 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     boot: str | None = None
     hostname: str | None = None
     os: str | None = None
+    kernel: str | None = None
+    bios: str | None = None
+    boot_id: str | None = None  # the kernel's, which changes when the node reboots
+    booted_at: float | None = None  # Unix time, on the node's clock
     cpu_model: str | None = None
     cpu_count: Int | None = None
+    cpus_online: Int | None = None  # `cpu_count` is of those that the agent may use
     cpu_slots: Int | None = None
     cpu_slots_given: bool | None = None  # by --cpu-slots, which says that it is meant to have no GPU
     mem_total_bytes: Int | None = None
@@ -249,6 +254,40 @@ class Port(Event, tag="port", kw_only=True, frozen=True):
     pci_bus_id: str | None = None
     virtual_function: bool | None = None
     manages_switches: bool | None = None  # it leads only to the baseboard's NVSwitches
+
+
+class HostPart(Event, tag="host_part", kw_only=True, frozen=True):
+    """A PCIe device, a DIMM or a mount, or the totals of the bus or the memory. Error counts run from the node's boot.
+
+    A GPU, a bridge or a DIMM is reported only once it has had an error or a slow link.
+    """
+
+    part: str  # such as mlx5_0, nvme1, a PCI address, a DIMM's label or a path
+    role: str  # "bus", "gpu", "adapter", "drive", "bridge", "memory", "dimm" or "mount"
+    model: str | None = None  # of a mount, the type of its file system
+    serial: str | None = None
+    firmware: str | None = None
+    pci_bus_id: str | None = None
+    errors_corrected: Int | None = None
+    errors_rising: Int | None = None  # the corrected ones of its last five readings, if they came in several
+    errors_uncorrected: Int | None = None
+    errors_fatal: Int | None = None  # of PCIe, which leaves them out of the uncorrected ones
+    corrupted_bytes: Int | None = None  # of memory that the kernel has taken out of use
+    pcie_gen: Int | None = None
+    pcie_width: Int | None = None
+    max_pcie_gen: Int | None = None  # the best link that both the device and its slot allow
+    max_pcie_width: Int | None = None
+    card_pcie_gen: Int | None = None
+    card_pcie_width: Int | None = None
+    # A mount.
+    state: str | None = None  # "ok", "missing", "silent", "failing", "read-only" or "made read-only"
+    message: str | None = None
+    stalled_s: float | None = None
+    requested: bool | None = None  # a reader named it, and it holds none of the agent's own folders
+    total_bytes: Int | None = None
+    free_bytes: Int | None = None
+    total_inodes: Int | None = None
+    free_inodes: Int | None = None
 
 
 class JobEvent(Event, kw_only=True, frozen=True):
@@ -430,6 +469,7 @@ class Alert(Event, tag="alert", kw_only=True, frozen=True):
     xid: Int | None = None
     fatal: bool | None = None  # what the kernel log calls an NVLink Xid or an NVSwitch SXid
     port: str | None = None
+    part: str | None = None  # the DIMM, drive, PCIe device or program that a line of the kernel log names
     pci_bus_id: str | None = None  # of the device that a line of the kernel log names
     pci_device_id: str | None = None
     recovery_action: str | None = None  # the new one, in Xid 154
@@ -451,7 +491,7 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
 
 
 # Readings that come only every few rounds, and hold until the next of their kind for the same part.
-SlowSignal: TypeAlias = Diagnostics | Port
+SlowSignal: TypeAlias = Diagnostics | Port | HostPart
 Observation: TypeAlias = Rate | Metric | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
     Run
@@ -462,6 +502,7 @@ AnyEvent: TypeAlias = (
     | Gpu
     | Diagnostics
     | Port
+    | HostPart
     | Job
     | Phase
     | Note
@@ -479,6 +520,8 @@ Emit: TypeAlias = Callable[[Sequence[Event]], None]
 
 
 def signal_source(signal: SlowSignal) -> tuple[object, ...]:
+    if isinstance(signal, HostPart):
+        return signal.node, signal.role, signal.part
     return signal.node, signal.kind, signal.gpu if isinstance(signal, Diagnostics) else signal.port
 
 

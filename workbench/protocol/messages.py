@@ -62,6 +62,7 @@ class Pull(Tagged, kw_only=True, frozen=True):
     after: int = 0
     run: str | None = None
     recall_s: float | None = None  # asks for a Welcome whose `since` is this far back
+    mounts: tuple[str, ...] = ()  # that the agent is to watch beside its own
 
 
 class Request(Tagged, kw_only=True, frozen=True):

@@ -1,6 +1,7 @@
 """PCI addresses and PCIe links."""
 
 _LANE_GB_S = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938}
+FASTEST_HOST_GEN = 5  # Gen6 cards are sold in Gen5 boards, and copy no faster on a Gen6 link
 
 
 def short_address(address: str) -> str:

@@ -201,6 +201,32 @@ PORT = (
 )
 
 
+HOST_PART = (
+    _group(
+        "link",
+        "PCIe link",
+        Reading("pcie_gen", "", "PCIe generation now", "pcie_generation", "Gen{}"),
+        Reading("pcie_width", "", "PCIe lanes now", "pcie_lanes", "×{}"),
+        Reading("max_pcie_width", "", "The most lanes that both device and slot allow", "pcie_max_lanes", "of ×{}"),
+    ),
+    _group(
+        "errors",
+        "Errors",
+        Reading("errors_corrected", "", "Corrected errors", "corrected_errors_total", "{} corrected"),
+        Reading("errors_uncorrected", "", "Uncorrected errors", "uncorrected_errors_total", "{} uncorrected"),
+        Reading("errors_fatal", "", "Fatal PCIe errors", "fatal_errors_total", "{} fatal"),
+        Reading("corrupted_bytes", "bytes", "Memory taken out of use as faulty", "corrupted_bytes", "{} faulty"),
+    ),
+    _group(
+        "room",
+        "Free space",
+        Reading("free_bytes", "bytes", "Space left on a mount", "free_bytes", "{} free"),
+        Reading("total_bytes", "bytes", "Size of a mount", "size_bytes", "of {}"),
+        Reading("free_inodes", "", "Inodes left on a mount", "free_inodes", "{} inodes"),
+    ),
+)
+
+
 def charted_fields(groups: tuple[Group, ...]) -> tuple[str, ...]:
     return tuple(reading.field for group in groups for reading in group.lines)
 

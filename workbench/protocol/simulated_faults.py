@@ -19,6 +19,11 @@ KINDS = (
     "port",
     "memory",
     "corrupt",
+    "aer",
+    "adapter",
+    "dimm",
+    "lockup",
+    "mount",
 )
 
 
@@ -26,7 +31,7 @@ KINDS = (
 class Fault:
     kind: str
     node: int  # from 1, as in sim-1
-    gpu: int | None  # None is every GPU of the node. For `port`, it picks the port beside that GPU
+    gpu: int | None  # None is every GPU of the node. A port or an adapter is the one beside that GPU
 
     @classmethod
     def parse(cls, text: str) -> "Fault":

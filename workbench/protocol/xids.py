@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from workbench.protocol.events import Alert, Level
 
 RECENT_S = 24 * 3600.0  # what is harmless, or has ended, is reported for this long
-LOG_FAULTS = ("xid", "sxid", "gpu_off_bus", "gpu_rejected")
+_DRIVER_FAULTS = ("xid", "sxid", "gpu_off_bus", "gpu_rejected", "nvlink_discovery")
+HOST_FAULTS = ("pcie_error", "memory_error", "kernel_fault", "out_of_memory", "disk_error", "adapter_fault")
+LOG_FAULTS = (*_DRIVER_FAULTS, *HOST_FAULTS)
 LOG_RESTARTS = ("booted", "driver_loaded")
 RECOVERY_ACTIONS = {
     0: "none",
@@ -122,10 +124,6 @@ FATAL_SXIDS = {
 THERMAL_SXIDS = {SWITCH_SLOWDOWN: "it slowed down from heat", _SWITCH_COOLED: "its thermal slowdown ended"}
 
 
-def classify(xid: int | None, *, fatal: bool | None = None, switch: bool = False) -> XidClass:
-    return class_of(Alert(message="", code="sxid" if switch else "xid", xid=xid, fatal=fatal))
-
-
 def class_of(alert: Alert) -> XidClass:
     """The class of an Xid or SXid. Only the kernel log says whether one is fatal, or names a recovery action."""
     if alert.code == "sxid":
@@ -177,13 +175,19 @@ def sxid_alert(sxid: int, *, fatal: bool | None, address: str) -> Alert:
 def ends(later: Alert, fault: Alert) -> bool:
     """Whether `later` shows that a fault of the kernel log is over. Age alone ends nothing."""
     if later.code in LOG_RESTARTS:
-        return fault.code in LOG_FAULTS
+        return fault.code in (LOG_FAULTS if later.code == "booted" else _DRIVER_FAULTS)
     if later.code != fault.code or device_of(later) != device_of(fault):
         return False
     if later.code == "sxid":
         return (later.xid, fault.xid) == (_SWITCH_COOLED, SWITCH_SLOWDOWN) and not fault.fatal
-    is_cured_by_reset = fault.xid == RECOVERY_CHANGED or class_of(fault) in (_RESET, _RESET_SOON)
-    return later.recovery_action == "none" and fault.recovery_action != "none" and is_cured_by_reset
+    if fault.xid == RECOVERY_CHANGED:
+        return later.recovery_action not in (None, fault.recovery_action) and fault.recovery_action != "none"
+    return later.recovery_action == "none" and class_of(fault) in (_RESET, _RESET_SOON)
+
+
+def lasts(fault: Alert) -> bool:
+    """Whether it stands until something ends it. A host's warning, such as of a task that hung, passes by itself."""
+    return fault.level == "error" or (fault.level == "warning" and fault.code not in HOST_FAULTS)
 
 
 def device_of(alert: Alert) -> int | str | None:
@@ -196,10 +200,10 @@ def worth_reporting(alerts: Sequence[Alert], age_s: Callable[[Alert], float]) ->
     kept = []
     enders: dict[tuple[object, ...], Alert] = {}
     for alert in reversed(alerts):
-        is_open = alert.level != "info" and not any(ends(later, alert) for later in enders.values())
+        is_open = lasts(alert) and not any(ends(later, alert) for later in enders.values())
         if is_open or age_s(alert) <= RECENT_S:
             kept.append(alert)
-        if alert.level == "info":
+        if alert.level == "info" and alert.code not in HOST_FAULTS:
             enders[alert.code, alert.xid, device_of(alert)] = alert
     return kept[::-1]
 

@@ -16,6 +16,7 @@ from workbench.state.nodes import NodeState
 _USUAL_S = 1.5
 # A driver without persistence mode can take this long to start, and a stall is a fault only once it has lasted.
 _LONGEST_S = 12.0
+_HOST_S = 4.0  # the host's parts come together, once every mount has answered or has had its time
 _SAMPLES = 2  # one sample of a slowdown can be a change of power state
 
 
@@ -31,8 +32,7 @@ def read_health(fleet: Fleet) -> tuple[list[Event], State]:
         events += new
         waited_s = time.monotonic() - began
         links = [link for link in fleet.links if link.welcome]
-        in_hurry = waited_s > _USUAL_S
-        if waited_s > _LONGEST_S or all(_is_read(link, state, fleet.opened_at, in_hurry=in_hurry) for link in links):
+        if waited_s > _LONGEST_S or all(_is_read(link, state, fleet, waited_s) for link in links):
             break
     fleet.own(None)
     events.append(replace(run, status="finished", time=state.time))
@@ -44,9 +44,9 @@ def _without_job(event: Event) -> Event:
     return replace(event, bench=None, job=None) if isinstance(event, Gpu) and event.job else event
 
 
-def _is_read(link: Link, state: State, since: float, *, in_hurry: bool) -> bool:
-    """Only readings from after `since` count: an agent first sends what it read before we connected."""
-    node = state.nodes.get(link.name)
+def _is_read(link: Link, state: State, fleet: Fleet, waited_s: float) -> bool:
+    """Only fresh readings count: an agent first sends what it read before we connected."""
+    node, since = state.nodes.get(link.name), fleet.opened_at
     if link.status == "down":
         return True
     if (
@@ -59,8 +59,11 @@ def _is_read(link: Link, state: State, since: float, *, in_hurry: bool) -> bool:
     samples = [gpu.sample for gpu in node.gpus.values()]
     if not all(sample and _is_fresh(sample, since) and sample.status != "stalled" for sample in samples):
         return False
+    parts = [node.parts.get(key) for key in ("memory memory", *(f"mount {path}" for path in fleet.mounts))]
+    if waited_s < _HOST_S and not all(part and _is_fresh(part.latest, since) for part in parts):
+        return False
     # In a hurry one sample will do, as from an agent with a long interval.
-    return in_hurry or _has_slow_signals(node, since)
+    return waited_s > _USUAL_S or _has_slow_signals(node, since)
 
 
 def _has_slow_signals(node: NodeState, since: float) -> bool:

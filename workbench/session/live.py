@@ -14,7 +14,7 @@ from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Alert, Event, Run
 from workbench.protocol.steady_clock import steady_time
-from workbench.protocol.xids import RECENT_S
+from workbench.protocol.xids import RECENT_S, lasts
 from workbench.recording.blocks import Block
 from workbench.recording.files import fresh_name, unused
 from workbench.recording.progress import Progress, no_progress
@@ -26,7 +26,7 @@ from workbench.scheduler.schedule import NodeResources
 from workbench.session.input_priority import INPUT_PRIORITY
 from workbench.session.replay.checkpoints import LIVE_SPACING
 from workbench.session.replay.timeline import Timeline
-from workbench.state.nodes import happened_at
+from workbench.state.logged_faults import happened_at
 
 _POLL_S = 0.2
 
@@ -192,13 +192,11 @@ class LiveSession:
             )
             if event is not None
         ]
-        xids = [
-            replace(
-                seen.latest, age_s=round(max(0.0, run.time - happened_at(seen.latest)), 1), fatal=seen.fatal or None
-            )
+        faults = [
+            replace(seen.first, age_s=round(max(0.0, run.time - happened_at(seen.latest)), 1))
             for node in self.timeline.head.nodes.values()
-            for seen in node.xids.values()
-            if run.time - happened_at(seen.latest) <= RECENT_S
+            for seen in node.logged.values()
+            if seen.ended_by is None and (lasts(seen.first) or run.time - happened_at(seen.latest) <= RECENT_S)
         ]
         self._destination = self._destination.for_next_run()
         try:
@@ -209,7 +207,7 @@ class LiveSession:
         self._saving.append(threading.Thread(target=self._save, args=(self.recorder, self._waits_for_file())))
         self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=LIVE_SPACING)
         self._saving[-1].start()
-        return self._record([replace(event, time=run.time) for event in (*known, *xids)])
+        return self._record([replace(event, time=run.time) for event in (*known, *faults)])
 
     def _waits_for_file(self) -> bool:
         """A person who leaves a watch need not wait for its Parquet file."""

@@ -19,6 +19,7 @@ from workbench.protocol.events import (
     Gap,
     Gpu,
     Host,
+    HostPart,
     Job,
     JobEvent,
     Log,
@@ -30,6 +31,7 @@ from workbench.protocol.events import (
     Run,
     Ticks,
 )
+from workbench.protocol.xids import LOG_FAULTS
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
 from workbench.state.jobs import BenchmarkJobs
 from workbench.state.nodes import HARDWARE_ALERTS, NodeState
@@ -77,7 +79,7 @@ class State(msgspec.Struct):
             elif type(event) is Job:
                 self.jobs_of(event.bench).add(event)
                 _keep_latest(self.notable, event)
-            elif type(event) is Diagnostics or type(event) is Port:
+            elif type(event) is Diagnostics or type(event) is Port or type(event) is HostPart:
                 self.node(event.node).add_signal(event, event.time, 1)
             elif isinstance(event, Log):
                 _keep_latest(self.logs, event)
@@ -134,7 +136,7 @@ class State(msgspec.Struct):
                 self.run, self.run_end = self.run or event, None
             case Run():
                 self.run_end = event
-            case Alert(code="xid" | "sxid"):
+            case Alert() if event.code in LOG_FAULTS:
                 pass  # each is a finding, and not a problem too
             case Alert(level="info", code="import"):
                 self.remarks.append(event.message)

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import msgspec
 
 from workbench.protocol.events import Diagnostics, Gpu
-from workbench.protocol.throttling import HARDWARE_SLOWDOWNS, LOADED_PCT
+from workbench.protocol.throttling import EARLY_CAP_MHZ, EARLY_CAP_SHARE, HARDWARE_SLOWDOWNS, LOADED_PCT, LOW_CLOCK_MHZ
 from workbench.state.conditions import ConditionStats, CounterRise, add_counters, mark, mark_sample
 
 # Display servers and the MPS daemon sit on a GPU all day, and take less than this.
 HARMLESS_BYTES = 256 << 20
 _SAMPLES_TO_BE_SURE = 3
-_COUNTERS = ("nvlink_errors", "hw_thermal_s", "power_brake_s")
+_COUNTERS = ("nvlink_errors", "nvlink_recoveries", "remapped_uncorrected", "hw_thermal_s", "power_brake_s")
 
 
 class GpuProcess(msgspec.Struct, array_like=True, gc=False):
@@ -35,11 +35,12 @@ class GpuHealth(msgspec.Struct, array_like=True):
     samples: int = 0
     answered: int = 0  # samples with readings
     loaded: int = 0
-    faults: dict[str, ConditionStats] = {}  # lost, stalled, ecc_uncorrected and ecc_corrected
+    faults: dict[str, ConditionStats] = {}  # lost, stalled, failed_readings, ecc_uncorrected and ecc_corrected
     stalled_s: float = 0.0  # the length of the latest stall
     longest_stall_s: float = 0.0
     slowdowns: dict[str, ConditionStats] = {}  # the hardware's own throttle reasons, loaded or idle
     under_load: dict[str, ConditionStats] = {}  # "any", and each throttle reason
+    held_back: dict[str, ConditionStats] = {}  # under load: "low_clock" and "early_cap"
     links: dict[str, ConditionStats] = {}  # under load, by "generation width"
     idle_widths: dict[str, ConditionStats] = {}
     replays: CounterRise = msgspec.field(default_factory=CounterRise)
@@ -54,6 +55,7 @@ class GpuHealth(msgspec.Struct, array_like=True):
     evidence: dict[str, Diagnostics] = {}  # for each of those, the last diagnostics that showed it
     counters: dict[str, CounterRise] = {}  # by field of the diagnostics
     most_nvlinks_up: int = 0
+    nvlinks_up: dict[str, ConditionStats] = {}  # by their number
 
     def add(self, sample: Gpu) -> None:
         self.samples += 1
@@ -79,8 +81,11 @@ class GpuHealth(msgspec.Struct, array_like=True):
             for reason in ("any", *reasons):
                 mark_sample(self.under_load, reason, sample, self.loaded)
             # Utilization covers the last second, so it can be high when the GPU is already idle and its link slow.
-            if sample.pcie_gen and sample.pcie_width and "idle" not in reasons:
-                mark(self.links, f"{sample.pcie_gen} {sample.pcie_width}", sample.time, self.loaded)
+            if "idle" not in reasons:
+                if sample.pcie_gen and sample.pcie_width:
+                    mark(self.links, f"{sample.pcie_gen} {sample.pcie_width}", sample.time, self.loaded)
+                if 0 < (sample.sm_clock_mhz or 0) < EARLY_CAP_MHZ:
+                    self._add_slow_clock(sample)
         elif sample.pcie_width:
             mark(self.idle_widths, str(sample.pcie_width), sample.time, self.answered - self.loaded)
         if sample.process_ids is not None and (sample.process_ids or self.processes):
@@ -99,7 +104,9 @@ class GpuHealth(msgspec.Struct, array_like=True):
 
     def add_diagnostics(self, event: Diagnostics, since: float, readings: int) -> None:
         """`event` is the last of `readings` in a row, from `since` on, that show the same faults and counts."""
-        self.most_nvlinks_up = max(self.most_nvlinks_up, event.nvlinks_up or 0)
+        if event.nvlinks_up is not None:
+            self.most_nvlinks_up = max(self.most_nvlinks_up, event.nvlinks_up)
+            mark(self.nvlinks_up, str(event.nvlinks_up), since, self.diagnosed + 1, readings, event.time)
         for fault in diagnosed_faults(event):
             mark(self.diagnoses, fault, since, self.diagnosed + 1, readings, event.time)
             self.evidence[fault] = event
@@ -116,7 +123,16 @@ class GpuHealth(msgspec.Struct, array_like=True):
             self.stalled_s = max(sample.stalled_s or 0.0, sample.time - stats.streak_start)
             self.longest_stall_s = max(self.longest_stall_s, self.stalled_s)
 
+    def _add_slow_clock(self, sample: Gpu) -> None:
+        if (sample.sm_clock_mhz or 0) < LOW_CLOCK_MHZ:
+            mark_sample(self.held_back, "low_clock", sample, self.loaded)
+        draws_little = sample.power_w is not None and sample.power_w < EARLY_CAP_SHARE * (sample.power_limit_w or 0)
+        if draws_little and "power_cap" in (sample.throttle_reasons or ()):
+            mark_sample(self.held_back, "early_cap", sample, self.loaded)
+
     def _add_errors(self, sample: Gpu) -> None:
+        if sample.failed_readings:
+            mark(self.faults, "failed_readings", sample.time, self.samples)
         if sample.ecc_uncorrected:
             self.uncorrected = max(self.uncorrected, sample.ecc_uncorrected)
             mark(self.faults, "ecc_uncorrected", sample.time, self.samples)
@@ -158,9 +174,7 @@ def diagnosed_faults(event: Diagnostics) -> list[str]:
     shown = {
         "remap_failed": event.remap_failed,
         "remap_pending": event.remap_pending,
-        "rows_remapped": event.remapped_corrected or event.remapped_uncorrected,
         "retirement_pending": event.retirement_pending,
-        "pages_retired": event.retired_pages,
         "recovery": event.recovery_action not in (None, "none"),
         "nvlinks_down": event.nvlinks_down,
         "fabric": event.fabric not in (None, "none", "ok"),

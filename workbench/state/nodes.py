@@ -4,18 +4,25 @@ import math
 
 import msgspec
 
-from workbench.protocol.events import Alert, Device, Diagnostics, Gap, Gpu, Host, Node, Port
+from workbench.protocol.events import Alert, Device, Diagnostics, Gap, Gpu, Host, HostPart, Node, Port, SlowSignal
 from workbench.protocol.throttling import HARDWARE_SLOWDOWNS
+from workbench.protocol.xids import LOG_FAULTS, LOG_RESTARTS
 from workbench.state import outside_jobs
 from workbench.state.conditions import ConditionStats, CounterRise, add_counters, mark
 from workbench.state.gpu_health import GpuHealth
+from workbench.state.host_parts import HostPartState
+from workbench.state.logged_faults import LoggedFault, add_fault, end_faults
 from workbench.state.outside_jobs import JobActivity
 
-_MAX_XIDS = 64
 _MAX_ALERTS = 64
 _MAX_PORTS = 256
-_AGE_TOLERANCE_S = 5.0
-PORT_ERRORS = ("link_recoveries", "symbol_errors", "receive_errors")
+_MAX_PARTS = 1024
+_MAX_REBOOTS = 64
+PORT_ERRORS = (
+    *("link_recoveries", "symbol_errors", "receive_errors"),
+    *("receive_drops", "retransmit_timeouts", "unresponsive_remotes", "impaired_remotes"),
+)
+_PORT_COUNTERS = ("link_downed", "carrier_changes", *PORT_ERRORS)
 DRIVER_ALERTS = (
     "driver_failed",
     "driver_library",
@@ -26,8 +33,8 @@ DRIVER_ALERTS = (
     "driver_starting",
 )
 HARDWARE_ALERTS = {
-    "xid",
-    "sxid",
+    *LOG_FAULTS,
+    *LOG_RESTARTS,
     "xid_unwatched",
     "gpu_lost",
     "port_down",
@@ -37,20 +44,6 @@ HARDWARE_ALERTS = {
     *HARDWARE_SLOWDOWNS,
     *DRIVER_ALERTS,
 }
-
-
-class Xid(msgspec.Struct):
-    """The repeats of one Xid on one GPU."""
-
-    first: Alert
-    latest: Alert
-    boot: str | None = None  # the start of the agent that last reported it
-    count: int = 1
-    fatal: bool = False
-
-
-def happened_at(alert: Alert) -> float:
-    return alert.time - (alert.age_s or 0)
 
 
 class GpuState(msgspec.Struct):
@@ -87,7 +80,7 @@ class PortState(msgspec.Struct):
         if event.status == "up" and event.link_gbit:
             self.fastest_gbit = max(self.fastest_gbit or 0, event.link_gbit)
         self.peak_bytes_s = max(self.peak_bytes_s, event.rx_bytes_s or 0.0, event.tx_bytes_s or 0.0)
-        add_counters(self.counters, event, ("link_downed", *PORT_ERRORS), since, readings)
+        add_counters(self.counters, event, _PORT_COUNTERS, since, readings)
 
 
 class NodeState(msgspec.Struct):
@@ -96,7 +89,9 @@ class NodeState(msgspec.Struct):
     host: Host | None = None
     gpus: dict[int, GpuState] = {}
     ports: dict[str, PortState] = {}
-    xids: dict[str, Xid] = {}  # by kind, GPU and number
+    parts: dict[str, HostPartState] = {}  # by role and name: "mount /"
+    logged: dict[str, LoggedFault] = {}  # Xids, and the kernel log's other faults
+    reboots: list[float] = []  # the latest, while it was watched
     alerts: dict[str, Alert] = {}  # the agent's latest of each other code, at each GPU and port
     gap: Gap | None = None  # the gravest: events that were lost, or else the longest time that was not watched
 
@@ -116,38 +111,34 @@ class NodeState(msgspec.Struct):
 
     def add_status(self, event: Node) -> None:
         self.link = event
-        if event.boot is not None:
-            self.inventory = event
+        if event.boot is None:
+            return
+        before, self.inventory = self.inventory, event
+        if before and before.boot_id and event.boot_id not in (None, before.boot_id):
+            booted_at = event.time if event.booted_at is None else event.booted_at + (event.clock_offset_s or 0)
+            self.reboots = [*self.reboots, min(max(booted_at, before.time), event.time)][-_MAX_REBOOTS:]
+            end_faults(self.logged, Alert(time=event.time, level="info", code="booted", message="The node booted."))
 
     def add_gap(self, gap: Gap) -> None:
         self.gap = max(self.gap or gap, gap, key=lambda each: each.unwatched_s or math.inf)
 
-    def add_signal(self, event: Diagnostics | Port, since: float, readings: int) -> None:
+    def add_signal(self, event: SlowSignal, since: float, readings: int) -> None:
         """`event` is the last of `readings` in a row, from `since` on, that show the same state and counts."""
         if isinstance(event, Diagnostics):
             gpu = self.gpu(event.gpu)
             gpu.first_diagnostics, gpu.diagnostics = gpu.first_diagnostics or event, event
             gpu.health.add_diagnostics(event, since, readings)
+        elif isinstance(event, HostPart):
+            key = f"{event.role} {event.part}"
+            if key in self.parts or len(self.parts) < _MAX_PARTS:
+                (self.parts.get(key) or self.parts.setdefault(key, HostPartState(event))).add(event, since, readings)
         elif event.port in self.ports or len(self.ports) < _MAX_PORTS:
             self.ports.setdefault(event.port, PortState(event, event)).add(event, since, readings)
 
     def add_alert(self, alert: Alert) -> None:
-        if alert.code in ("xid", "sxid"):
-            self._add_xid(alert)
+        if alert.code in (*LOG_FAULTS, *LOG_RESTARTS):
+            end_faults(self.logged, alert)
+            if alert.code in LOG_FAULTS:
+                add_fault(self.logged, alert, self.inventory.boot if self.inventory else None)
         elif (key := f"{alert.code} {alert.gpu} {alert.port}") in self.alerts or len(self.alerts) < _MAX_ALERTS:
             self.alerts[key] = alert
-
-    def _add_xid(self, alert: Alert) -> None:
-        key, boot = f"{alert.code} {alert.gpu} {alert.xid}", self.inventory.boot if self.inventory else None
-        seen = self.xids.get(key)
-        if seen is None:
-            # Programs' own faults must not crowd out a hardware error.
-            if len(self.xids) < (2 * _MAX_XIDS if alert.level == "error" else _MAX_XIDS):
-                self.xids[key] = Xid(alert, alert, boot, fatal=bool(alert.fatal))
-            return
-        # A restarted agent reads the kernel log again.
-        is_reread = alert.age_s is not None and boot != seen.boot
-        if not is_reread or happened_at(alert) > happened_at(seen.latest) + _AGE_TOLERANCE_S:
-            seen.latest, seen.boot, seen.count = alert, boot, seen.count + 1
-        if alert.fatal and not seen.fatal:
-            seen.fatal, seen.first = True, msgspec.structs.replace(seen.first, message=alert.message)

@@ -75,7 +75,7 @@ def seal(segment: Segment) -> bytes:
     """Times are kept to the millisecond, as in a recording."""
     groups: dict[tuple[object, ...], list[dict[str, Any]]] = defaultdict(list)
     for row in map(msgspec.msgpack.decode, segment.events):
-        groups[row["kind"], row.get("gpu"), row.get("port")].append(row)
+        groups[row["kind"], row.get("gpu"), row.get("port"), row.get("role")].append(row)
     sealed = _Sealed(list(map(msgspec.msgpack.decode, segment.inventory)), list(map(_table, groups.values())))
     return zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(msgspec.json.encode(sealed))
 

@@ -2,7 +2,11 @@
 
 import math
 
+from msgspec.structs import replace
+
 from workbench.protocol.errors import InputError
+from workbench.protocol.events import HostPart
+from workbench.protocol.kernel_log.parser import LogParser
 from workbench.protocol.simulated_faults import Fault
 from workbench.protocol.xids import xid_alert
 from workbench_agent.simulation.node import SimulatedNode
@@ -28,6 +32,8 @@ class Injection:
             node.link_share = 0.25
         elif fault.kind == "port":
             node.port_beside(fault.gpu or 0).up = False
+        else:
+            self._break_host()
         node.refresh()
         for gpu in node.gpus if fault.gpu is None else [node.gpus[fault.gpu]]:
             match fault.kind:
@@ -53,3 +59,18 @@ class Injection:
                     gpu.nvlinks_down = (4, 5)
                 case "remap":
                     gpu.remapped_uncorrected, gpu.remap_failed = 8, True
+
+    def _break_host(self) -> None:
+        node, host = self._node, self._node.host
+        beside = node.ports.index(node.port_beside(self._fault.gpu or 0))
+        match self._fault.kind:
+            case "aer":
+                host.drive = replace(host.drive, errors_fatal=1)
+            case "adapter":
+                host.adapters[beside] = replace(host.adapters[beside], pcie_width=4)
+            case "dimm":
+                host.dimms = [HostPart(part="CPU1_DIMM_B2", role="dimm", errors_corrected=0, errors_uncorrected=1)]
+            case "lockup":
+                node.alerts += LogParser({}).alerts(["watchdog: BUG: soft lockup - CPU#17 stuck for 26s!"])
+            case "mount":
+                host.root = replace(host.root, state="made read-only")

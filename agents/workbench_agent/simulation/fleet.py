@@ -5,7 +5,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
 
 from workbench.protocol.events import Device, Emit, JobStatus, Node
@@ -126,6 +126,11 @@ class _Machine:
     def refresh(self) -> None:
         with self._fleet.lock:
             self._emit(self._node.slow_signals())
+
+    def watch_mounts(self, paths: Sequence[str]) -> None:
+        with self._fleet.lock:
+            if self._node.host.watch_mounts(paths):
+                self._emit(self._node.host.parts())
 
     def start(self, spec: JobSpec) -> None:
         with self._fleet.lock:

@@ -5,6 +5,7 @@ from random import Random
 from workbench.protocol import VERSION
 from workbench.protocol.events import Device, Event, Host, Node, Port
 from workbench_agent.simulation.gpu import MODEL, SimulatedGpu
+from workbench_agent.simulation.host import SimulatedHost, adapter_address
 from workbench_agent.telemetry.rounding import three_digits
 
 CORES = 128
@@ -17,6 +18,7 @@ SLOW_SIGNAL_SAMPLES = 30
 class SimulatedPort:
     def __init__(self, number: int) -> None:
         self.device = f"mlx5_{number}"
+        self.address = adapter_address(number)
         self.up = True
 
     def sample(self, bytes_s: float) -> Port:
@@ -32,6 +34,9 @@ class SimulatedPort:
             link_recoveries=0,
             symbol_errors=0,
             receive_errors=0,
+            model="Simulated adapter",
+            firmware="simulated",
+            pci_bus_id=self.address,
         )
 
 
@@ -40,6 +45,7 @@ class SimulatedNode:
         inlet_c = random.uniform(24, 28)
         self.gpus = [SimulatedGpu(index, random, inlet_c) for index in range(gpus)]
         self.ports = [SimulatedPort(number) for number in range(PORTS)]
+        self.host = SimulatedHost([port.device for port in self.ports])
         self._port_bytes_s = 23e9 * random.gauss(1, 0.003)
         self.link_share = 1.0  # of its healthy bandwidth, inside the node and out of it
         self.alerts: list[Event] = []
@@ -70,7 +76,7 @@ class SimulatedNode:
         self._until_slow_signals = SLOW_SIGNAL_SAMPLES
         per_port = three_digits(self._rdma_bytes_s / self._ports_up)
         diagnostics = [gpu.diagnostics() for gpu in self.gpus if not gpu.lost]
-        return [*diagnostics, *(port.sample(per_port) for port in self.ports)]
+        return [*diagnostics, *(port.sample(per_port) for port in self.ports), *self.host.parts()]
 
     def inventory(self, interval_s: float) -> tuple[Node, tuple[Device, ...]]:
         node = Node(

@@ -16,6 +16,7 @@ from workbench.protocol.pci import short_address
 from workbench_agent.telemetry import pci
 from workbench_agent.telemetry.gpu_tracker import GpuTracker
 from workbench_agent.telemetry.host import HostSampler
+from workbench_agent.telemetry.host_parts.sampler import HostPartSampler
 from workbench_agent.telemetry.kernel_log import KernelLog, XidDeduplicator
 from workbench_agent.telemetry.messages import SamplerOptions
 from workbench_agent.telemetry.rdma import RdmaSampler
@@ -38,6 +39,8 @@ class TelemetryOptions(msgspec.Struct, frozen=True):
     kmsg: Path = Path("/dev/kmsg")
     process_commands: bool = False
     patience_s: float = DRIVER_START_S  # without persistence mode, the driver starts each GPU in turn
+    folders: tuple[Path, ...] = ()  # that the agent writes to
+    proc: Path = Path("/proc")
 
 
 class Hardware(msgspec.Struct, frozen=True):
@@ -58,6 +61,7 @@ class Monitor:
         self._emit = emit
         self._tracker = GpuTracker(options.interval_s)
         self._rdma = RdmaSampler(options.sysfs, PORT_ROUNDS * options.interval_s, emit)
+        self.host_parts = HostPartSampler(options.sysfs, options.proc, options.folders, emit)
         self._xids = XidDeduplicator()
         self._closing = False
         self._refresh_wanted = False
@@ -105,10 +109,12 @@ class Monitor:
             self.hardware = self._describe(devices, alerts, supervisor.driver, kernel_log)
             self._emit(backlog)
             self._rdma.start()
+            self.host_parts.start()
             self._sample(supervisor, host, kernel_log, max(first_round_s, time.monotonic()))
         finally:
             self.hardware = self.hardware or Hardware()
             self._rdma.close()
+            self.host_parts.close()
             supervisor.stop()
             if kernel_log:
                 kernel_log.close()
@@ -162,8 +168,10 @@ class Monitor:
                 speedup = JOB_SPEEDUP if self._running() else 1
                 if refresh or rounds % (PORT_ROUNDS // speedup) == 1:
                     self._rdma.ask()
+                if diagnostics := refresh or rounds % (DIAGNOSTICS_ROUNDS // speedup) == 0:
+                    self.host_parts.ask()
                 self._tracker.events.append(host.sample(cores=cores, rdma=self._rdma.traffic()))
-                self._sample_gpus(supervisor, diagnostics=refresh or rounds % (DIAGNOSTICS_ROUNDS // speedup) == 0)
+                self._sample_gpus(supervisor, diagnostics=diagnostics)
                 rounds, last_round_s = rounds + 1, now_s
                 if now_s >= due_s - min(MIN_REFRESH_S, interval_s / 2):
                     due_s += interval_s

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from workbench_agent.telemetry.sysfs import parse_count, read_text
 _NVIDIA, _MELLANOX = "0x10de", "0x15b3"
 _HOST_DRIVERS = ("nvidia", "nouveau", "nvidia-nvswitch", "mlx5_core", "mlx4_core")  # nouveau keeps nvidia from starting
 _GPU_CLASSES = ("0x0300", "0x0302")  # VGA and 3D controllers
-_SWITCH, _INFINIBAND, _ETHERNET = "0x0680", "0x0207", "0x0200"
+_SWITCH, _INFINIBAND, _ETHERNET, _NVME = "0x0680", "0x0207", "0x0200", "0x0108"
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6, "128": 7}  # by GT/s
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 # By vendor and class.
@@ -37,7 +37,7 @@ class Bus(msgspec.Struct, frozen=True):
     adapters: tuple[str, ...] | None = None
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     generation: int
     width: int
 
@@ -60,6 +60,21 @@ def read_bus(sysfs: Path) -> Bus:
         elif _should_have_rdma_device(device, kind):
             adapters.append(device.name)
     return Bus(gpus, nvswitches, tuple(adapters))
+
+
+def endpoints(sysfs: Path) -> Iterator[tuple[Path, str]]:
+    """The GPUs, adapters and drives on the bus, each with its role. Other makers' adapters go by their RDMA device."""
+    for device in sorted(sysfs.glob("bus/pci/devices/*")):
+        vendor, kind = read_text(device / "vendor"), (read_text(device / "class") or "")[:6]
+        if vendor == _NVIDIA and kind in _GPU_CLASSES and is_own_function(device):
+            yield device, "gpu"
+        elif (kind == _NVME or (vendor == _MELLANOX and kind in (_INFINIBAND, _ETHERNET))) and is_own_function(device):
+            yield device, "drive" if kind == _NVME else "adapter"
+
+
+def is_own_function(device: Path) -> bool:
+    """A virtual function has no link of its own."""
+    return not (device / "physfn").exists()
 
 
 def with_links(device: Device, sysfs: Path) -> Device:
@@ -102,7 +117,7 @@ def gpus_hidden(listed: int, on_bus: int | None, environ: Mapping[str, str], dev
 
 def _is_for_this_host(device: Path) -> bool:
     driver = device / "driver"
-    return not (device / "physfn").exists() and (not driver.is_symlink() or driver.readlink().name in _HOST_DRIVERS)
+    return is_own_function(device) and (not driver.is_symlink() or driver.readlink().name in _HOST_DRIVERS)
 
 
 def _should_have_rdma_device(device: Path, kind: str) -> bool:
@@ -114,7 +129,7 @@ def _should_have_rdma_device(device: Path, kind: str) -> bool:
     return kind == _INFINIBAND or (kind == _ETHERNET and not (device / "net").exists())
 
 
-def _slowest_link(gpu: Path, *, is_guest: bool) -> _Link | None:
+def _slowest_link(gpu: Path, *, is_guest: bool) -> Link | None:
     """By what the ports allow, so that a link that trained badly is no excuse. A guest's owner cannot mend one."""
     folder = gpu.resolve()
     bridges = [each for each in folder.parents if ADDRESS.fullmatch(each.name)]
@@ -122,17 +137,17 @@ def _slowest_link(gpu: Path, *, is_guest: bool) -> _Link | None:
     # Each link joins a device, or a switch's upstream port, to the port above it.
     for below, above in zip(path[::2], path[1::2], strict=False):
         limit = "current" if is_guest and below != folder else "max"
-        ends = [end for end in (_link(below, limit), _link(above, limit)) if end]
+        ends = [end for end in (read_link(below, limit), read_link(above, limit)) if end]
         if len(ends) == 2:
-            links.append(_Link(min(end.generation for end in ends), min(end.width for end in ends)))
+            links.append(Link(min(end.generation for end in ends), min(end.width for end in ends)))
     return min(links, key=lambda link: link_gb_s(*link), default=None)
 
 
-def _link(port: Path, limit: str) -> _Link | None:
-    """None for a hypervisor's emulated port, which reads Gen1 ×1."""
+def read_link(port: Path, limit: str, *, has_limits: bool = False) -> Link | None:
+    """`limit` is "max" or "current". A hypervisor's emulated port reads Gen1 ×1, and so has no limits."""
     speed = (read_text(port / f"{limit}_link_speed") or "").partition(" ")[0].removesuffix(".0")
     generation, width = _GENERATIONS.get(speed), _width(port / f"{limit}_link_width")
-    return _Link(generation, width) if generation and width and (generation, width) != (1, 1) else None
+    return Link(generation, width) if generation and width and (has_limits or (generation, width) != (1, 1)) else None
 
 
 def _width(path: Path) -> int | None:

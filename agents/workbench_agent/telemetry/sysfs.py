@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def read_text(path: Path | str) -> str | None:
+def read_text(path: Path | str, size: int = 256) -> str | None:
     """Plain system calls: a Python file object costs several times as much, and these are read all day."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            return os.read(descriptor, 256).decode(errors="replace").strip()
+            return os.read(descriptor, size).decode(errors="replace").strip()
         finally:
             os.close(descriptor)
     except OSError:

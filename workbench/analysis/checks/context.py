@@ -13,6 +13,7 @@ from workbench.analysis.checks.site.expectation import NOTHING_EXPECTED, Expecta
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.peer_groups import FastDevices, PeerGroup, fast_devices, peer_groups
 from workbench.analysis.results import Code, Report, RunStatus, Score, Subject
+from workbench.catalog.reference import model_of
 from workbench.protocol.events import Device, Diagnostics, Gpu
 from workbench.state.fold import State
 from workbench.state.history import Place
@@ -142,9 +143,8 @@ class CheckContext:
         device = gpu.device or Device(gpu=index)
         subject = Subject("gpu", index, None, device.model, device.serial, device.uuid, device.pci_bus_id, device.vbios)
         sample, diagnostics = gpu.sample or Gpu(gpu=index, status="stalled"), gpu.diagnostics or Diagnostics(gpu=index)
-        return GpuPart(
-            self, name, subject, f"{name} GPU {index}", index, node, gpu, gpu.health, device, sample, diagnostics
-        )
+        title, model = f"{name} GPU {index}", model_of(device)
+        return GpuPart(self, name, subject, title, index, node, gpu, gpu.health, device, sample, diagnostics, model)
 
     def _port(self, name: str, node: NodeState, port: PortState) -> PortPart:
         seen = port.latest

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from workbench.analysis.checks.base import Check, Outcome, Part, unchecked
+from workbench.catalog.reference import GpuModel
 from workbench.protocol.events import Device, Diagnostics, Gpu, Node
 from workbench.state.gpu_health import GpuHealth
 from workbench.state.nodes import GpuState, NodeState, PortState
@@ -34,6 +35,28 @@ class GpuPart(Part):
     device: Device
     sample: Gpu
     diagnostics: Diagnostics
+    model: GpuModel | None  # its row of the catalogue
+
+    @property
+    def siblings(self) -> list[GpuState]:
+        """The node's GPUs of its model, itself included."""
+        return [
+            each for each in self.node_state.gpus.values() if each.device and each.device.model == self.device.model
+        ]
+
+    @property
+    def is_share(self) -> bool:
+        """It is split by MIG, or is a vGPU."""
+        return bool(self.device.mig) or self.device.virtualization == "vgpu"
+
+    @property
+    def is_guest(self) -> bool:
+        return self.device.virtualization in ("passthrough", "vgpu")
+
+    @property
+    def is_on_superchip(self) -> bool:
+        """It does not reach its CPU over PCIe, and the link that it reports means nothing."""
+        return bool(self.device.c2c) or (self.model is not None and self.model.form == "superchip")
 
 
 @dataclass(slots=True, eq=False)

@@ -1,5 +1,6 @@
 """Faults that an agent reported from before anyone was watching."""
 
+from workbench.analysis.checks.base import Fault
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.events import Alert
 from workbench.protocol.times import spoken_duration
@@ -16,6 +17,13 @@ def remembered(node: NodeState, *codes: AlertCode, gpu: int | None = None, port:
         if alert.code in codes and alert.age_s is not None and (alert.gpu, alert.port) == (gpu, port)
     )
     return min(alerts, key=lambda alert: alert.level == "info", default=None)
+
+
+def from_before(fault: Fault, alert: Alert) -> Fault:
+    """Gives the fault the alert's time, and marks it as over."""
+    fault.start = fault.end = alert.time
+    fault.age_s, fault.ongoing = alert.age_s, False
+    return fault
 
 
 def how_long_before(alert: Alert) -> str:

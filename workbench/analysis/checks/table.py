@@ -1,8 +1,11 @@
 """Every check. A new one is a module in this package and a line here, with its row in docs/checks.md."""
 
 from workbench.analysis.checks.gpu import memory, nvlink, pcie, presence, throttling, use, xids
+from workbench.analysis.checks.host import kernel, like_nodes, mounts
+from workbench.analysis.checks.host import memory as host_memory
+from workbench.analysis.checks.host import pcie as host_pcie
 from workbench.analysis.checks.jobs import bottlenecks, completion, correctness, noise, outside_jobs
-from workbench.analysis.checks.network import rdma_ports, transport
+from workbench.analysis.checks.network import port_errors, rdma_ports, transport
 from workbench.analysis.checks.node import allocation, availability, gpu_count, mismatch
 from workbench.analysis.checks.site import expected_figures
 from workbench.analysis.checks.speed import measured
@@ -14,27 +17,42 @@ CHECKS = (
     availability.free,
     presence.answers,
     gpu_count.gpu_count,
+    gpu_count.refused_cards,
     gpu_count.gpu_access,
+    use.mig,
     allocation.pod_gpus,
     throttling.thermal,
     throttling.power_supply,
     throttling.power_limit,
+    throttling.clock,
     memory.ecc,
     memory.row_remap,
     memory.retired_pages,
     memory.remapped_corrected,
+    memory.remapped_uncorrected,
+    memory.sram_threshold,
+    memory.unrepairable,
+    memory.repair_pending,
+    memory.size,
     pcie.link,
     pcie.speed,
     pcie.replays,
     xids.recovery_action,
     nvlink.links,
+    nvlink.peer_access,
     nvlink.errors,
     nvlink.fabric,
     xids.kernel_log,
     xids.xid,
     rdma_ports.adapters,
     rdma_ports.link,
-    rdma_ports.errors,
+    port_errors.errors,
+    host_pcie.errors,
+    host_pcie.links,
+    host_memory.errors,
+    kernel.log,
+    kernel.reboots,
+    mounts.mounts,
     outside_jobs.stragglers,
     use.in_use,
     use.foreign_load,
@@ -44,6 +62,7 @@ CHECKS = (
     correctness.wrong_results,
     transport.transport,
     mismatch.software,
+    like_nodes.against_like_nodes,
     completion.finished,
     completion.whole_suite,
     expected_figures.validity,

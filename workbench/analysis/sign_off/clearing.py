@@ -12,7 +12,7 @@ CheckKey: TypeAlias = tuple[str, str | None, str | None]
 # An idle node passes these whether it is sound or not.
 _NEED_LOAD = {
     *("gpu_answers", "thermal", "power_supply", "ecc", "xid", "kernel_log", "expected_run"),
-    *("pcie_replays", "nvlink_errors", "port_errors"),
+    *("pcie_replays", "nvlink_errors", "port_errors", "pcie_errors", "host_log", "reboot"),
 }
 _SAME_NORM = 0.1
 IDLE, SHRUNK, FULL = range(3)  # how hard a run worked the node

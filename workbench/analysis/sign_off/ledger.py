@@ -52,6 +52,7 @@ class Ledger:
                 slot.is_unknown = False
         if _makes_up_for_lost_time(context, checks[NODE], slots[NODE].checks.get(_WHOLE_TIME)):
             del slots[NODE].checks[_WHOLE_TIME]
+        _add_sound_host_parts(node.slots, later, checks[NODE])
         for slot, own in later.items():
             for key, check in own.items():
                 slot.checks[key] = after(slot.checks.get(key), check)
@@ -59,6 +60,16 @@ class Ledger:
         judged = node_verdict((), counted)
         codes = tuple(dict.fromkeys(cause.code for cause in judged.causes))
         node.history.append(Visit(run=run, verdict=judged.verdict, codes=codes, name=name))
+
+
+def _add_sound_host_parts(
+    slots: Sequence[Slot], later: dict[Slot, dict[CheckKey, Checked]], of_the_node: Mapping[CheckKey, Checked]
+) -> None:
+    """A host's part, such as a DIMM, has a record only with a fault. Otherwise its node's record stands for it."""
+    for slot in (each for each in slots if each.subject.kind not in ("node", "gpu", "cpu_slot", "port")):
+        for key in slot.checks.keys() & of_the_node.keys():
+            if of_the_node[key].record.outcome == "ok":
+                later.setdefault(slot, {}).setdefault(key, of_the_node[key])
 
 
 def _load(context: CheckContext) -> int:

@@ -36,7 +36,7 @@ from workbench.analysis.views.fleet_totals import FleetTotals
 from workbench.analysis.views.hardware_table import HardwareTable, hardware_table
 from workbench.analysis.views.observations import ChartedMetric, PlaceSeries, charted_metrics, rate_series
 from workbench.analysis.views.processes import ProcessRow, outside_job, processes_of
-from workbench.protocol.events import Device, Diagnostics, Gpu, Host, Log, Node, Port
+from workbench.protocol.events import Device, Diagnostics, Gpu, Host, HostPart, Log, Node, Port
 from workbench.state.fold import Notable, State
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place, Series
 from workbench.state.nodes import NodeState
@@ -78,6 +78,7 @@ class NodeView:
     gpus: tuple[GpuView, ...]
     packed: bytes
     ports: tuple[Port, ...] = ()
+    parts: tuple[HostPart, ...] = ()
 
     @cached_property
     def history(self) -> dict[str, Series]:
@@ -228,4 +229,5 @@ def _node(name: str, node: NodeState, histories: Mapping[Place, History]) -> Nod
         ),
         packed=packed(None),
         ports=tuple(port.latest for port in node.ports.values()),
+        parts=tuple(part.latest for part in node.parts.values()),
     )

@@ -11,6 +11,7 @@ from typing import Any
 import click
 from click.exceptions import Exit
 
+from workbench.analysis.checks.site.expectation import named_mounts
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
 from workbench.cli.output import INTERRUPTED, ignore_broken_pipe, print_json, print_stderr, silence_stdout
@@ -67,6 +68,7 @@ def monitor(
             served = serve_metrics(MonitorMetrics(verdicts, sender), _metrics_address(prometheus))
             print_stderr(f"Prometheus can scrape http://{served}/metrics")
         fleet = stack.enter_context(connected(target))
+        fleet.watch_mounts(named_mounts(site.expected))
         if not any(link.welcome for link in fleet.links):  # One node with a wrong key must not leave all unwatched.
             fleet.require(everyone=False)
         for number, latest in enumerate(rounds(fleet, verdicts, every_s, duration, stop)):
@@ -79,6 +81,7 @@ def monitor(
             site.tell(latest)
             if site.read_again() and site.expected:
                 verdicts.expect(site.expected)
+                fleet.watch_mounts(named_mounts(site.expected))
     print_stderr(f"Stopped. {_counts(verdicts.latest, len(fleet.links))}")
     if json:
         with ignore_broken_pipe():

@@ -14,7 +14,7 @@ from workbench.protocol.pci import short_address
 _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _TEXT_START = re.compile(r"=NVSMI LOG=")
 _TEXT_GPU = re.compile(rf"GPU ({_ADDRESS})")
-_TEXT_PIECE = re.compile(r"(?:Attached GPUs|Product Architecture|Replays Since Reset) +: ")
+_TEXT_PIECE = re.compile(r"(?:Attached GPUs|GPU UUID|Product Architecture|Replays Since Reset) +: ")
 _XML_START, _XML_END = "<nvidia_smi_log>", "</nvidia_smi_log>"
 _LOST = re.compile(rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:[0-9]{{1,3}}: )?({_ADDRESS})")
 _NO_DRIVER = re.compile(

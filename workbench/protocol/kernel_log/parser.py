@@ -15,6 +15,8 @@ from workbench.protocol.xids import FATAL_SXIDS, LOG_RESTARTS, THERMAL_SXIDS, wo
 
 SAME_ERROR_S = 10.0
 _LOAD_S = 120.0  # the longest that the driver takes to probe its devices
+_HOST_REPEAT_S = 30.0  # a failing link or DIMM may log thousands of lines a second
+_MOST_HOST_FAULTS = 1000
 _MAX_LINE = 2000
 _MAX_REPEATS = 200  # of one alert in a backlog
 _LINES_FOR_TIME = 200
@@ -28,6 +30,7 @@ class LogParser:
         self._gpus = gpus
         self._unfinished = ""
         self._previous: tuple[Alert, float] | None = None
+        self._reported_s: dict[Alert, float] = {}  # of the host's faults
         self._loading_s = -math.inf
         self._faulty_hosts: set[str | None] = set()
 
@@ -80,17 +83,28 @@ class LogParser:
             return self._is_restart(line, time_s)
         if alert.level != "info" and line.host != "localhost":
             self._faulty_hosts.add(line.host)
+        if alert.xid is None and alert.code not in ("gpu_off_bus", "gpu_rejected"):
+            return self._is_due(alert, time_s)
         if alert.code in ("gpu_off_bus", "gpu_rejected"):
             self._loading_s = time_s
         previous, self._previous = self._previous, (alert, time_s)
         is_said_twice = alert.xid == FALLEN_OFF or alert.xid in FATAL_SXIDS or alert.xid in THERMAL_SXIDS
         return not (is_said_twice and previous and previous[0] == alert and abs(time_s - previous[1]) < SAME_ERROR_S)
 
+    def _is_due(self, alert: Alert, time_s: float) -> bool:
+        if abs(time_s - self._reported_s.get(alert, -math.inf)) < _HOST_REPEAT_S:
+            return False
+        if len(self._reported_s) >= _MOST_HOST_FAULTS:
+            self._reported_s.clear()
+        self._reported_s[alert] = time_s
+        return True
+
     def _is_restart(self, line: Line, time_s: float) -> bool:
         """The last line of a load does not end what its own probe found, nor one host's boot another's faults."""
         was_loading = 0 <= time_s - self._loading_s < _LOAD_S
         self._loading_s = time_s if LOAD_BEGINS in line.text else -math.inf
         self._previous = None
+        self._reported_s.clear()
         is_other_host = line.host not in (None, "localhost") and bool(self._faulty_hosts - {line.host, None})
         return not is_other_host and not (was_loading and LOAD_ENDS in line.text)
 

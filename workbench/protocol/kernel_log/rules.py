@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from workbench.protocol.events import Alert
+from workbench.protocol.kernel_log.host_faults import HOST_RULES
 from workbench.protocol.pci import short_address
 from workbench.protocol.xids import (
     FATAL_SXIDS,
@@ -94,4 +95,5 @@ RULES = (
     Rule("Linux version", r"(?:^|: |\] )Linux version [0-9]", lambda *_: BOOTED),
     Rule("-- Boot", r"^-- Boot [0-9a-f]{32} --", lambda *_: BOOTED),
     Rule("-- Reboot", r"^-- Reboot --", lambda *_: BOOTED),
+    *(Rule(each.keyword, each.pattern, each.alert) for each in HOST_RULES),
 )

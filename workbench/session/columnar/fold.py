@@ -13,7 +13,7 @@ from workbench.session.columnar.throttle_reasons import reason_lists_of
 from workbench.session.columnar.usage import add_usage
 from workbench.state.fold import State
 
-_IN_COLUMNS = ("gpu", "host", "rate", "phase", "diagnostics", "port")
+_IN_COLUMNS = ("gpu", "host", "rate", "phase", "diagnostics", "port", "host_part")
 
 
 def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:

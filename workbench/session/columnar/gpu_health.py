@@ -1,14 +1,14 @@
 """`GpuState.add_sample`, for all of a GPU's samples at once.
 
-A GPU is steady in these rows if it always answers, is never in a hardware slowdown, and its error counts, power limit
-and idle link width do not change. Its first sample is applied as an event, and the rest as counts and streaks. Any
-other GPU is applied sample by sample.
+A GPU is steady in these rows if it always answers in full, is never in a hardware slowdown or held back, and its error
+counts, power limit and idle link width do not change. Its first sample is applied as an event, and the rest as counts
+and streaks. Any other GPU is applied sample by sample.
 """
 
 import polars as pl
 
 from workbench.protocol.events import Gpu
-from workbench.protocol.throttling import HARDWARE_SLOWDOWNS, LOADED_PCT
+from workbench.protocol.throttling import EARLY_CAP_MHZ, EARLY_CAP_SHARE, HARDWARE_SLOWDOWNS, LOADED_PCT, LOW_CLOCK_MHZ
 from workbench.recording.rows import Rows, seconds
 from workbench.session.columnar.groups import NODE, group_of, hash_of, tuples
 from workbench.session.columnar.processes import add_outside_jobs, add_processes
@@ -38,6 +38,8 @@ def add_gpu_health(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
 
 def _summaries(samples: pl.LazyFrame, reason_lists: ReasonLists) -> pl.DataFrame:
     is_sound = (pl.col("status") == "ok") & (pl.col("ecc_uncorrected").fill_null(0) == 0)
+    is_sound &= pl.col("failed_readings").list.len().fill_null(0) == 0
+    is_sound &= ~_is_held_back(reason_lists)
     narrow = samples.with_columns(REASONS_KEY).select(
         "group",
         "row",
@@ -62,6 +64,14 @@ def _summaries(samples: pl.LazyFrame, reason_lists: ReasonLists) -> pl.DataFrame
     )
     frame = found.sort("first").collect()
     return frame.with_columns(seconds(frame["first_idle"]), seconds(frame["last_idle"]))
+
+
+def _is_held_back(reason_lists: ReasonLists) -> pl.Expr:
+    clock_mhz = pl.col("sm_clock_mhz")
+    draws_little = pl.col("power_w") < EARLY_CAP_SHARE * pl.col("power_limit_w")
+    early_cap = (clock_mhz < EARLY_CAP_MHZ) & draws_little & has_reason(reason_lists, {"power_cap"})
+    is_working = _LOADED & (clock_mhz > 0) & ~has_reason(reason_lists, {"idle"})
+    return (is_working & ((clock_mhz < LOW_CLOCK_MHZ) | early_cap)).fill_null(value=False)
 
 
 def _add_steady(state: State, gpus: pl.DataFrame, samples: pl.LazyFrame, rows: Rows, reason_lists: ReasonLists) -> None:

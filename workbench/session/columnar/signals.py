@@ -1,17 +1,20 @@
-"""Diagnostics and port readings, which seldom differ from the reading before."""
+"""Diagnostics, and the readings of ports and of the host's parts, which seldom differ from the reading before."""
 
 from collections.abc import Collection
 
 import polars as pl
 
-from workbench.protocol.events import KINDS, Diagnostics, Port
+from workbench.protocol.events import KINDS, Port, SlowSignal
 from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import NODE, changes, group_of, hash_of, in_groups, stretches, tuples
 from workbench.state.fold import State
+from workbench.state.host_parts import FULL_BYTES, FULL_INODES
 
-_PLACES = {"diagnostics": "gpu", "port": "port"}
+_PLACES = {"diagnostics": ("gpu",), "port": ("port",), "host_part": ("role", "part")}
 # Of these, the state keeps only the latest value, or the highest.
 _EVER_CHANGING = {"time", "seq", "temp_margin_c", "power_cap_s", "sw_thermal_s", "rx_bytes_s", "tx_bytes_s"}
+# Of these it keeps whether they are low.
+_LEFT = {"free_bytes": FULL_BYTES, "free_inodes": FULL_INODES}
 
 
 def add_signals(state: State, rows: Rows, kinds: Collection[str]) -> None:
@@ -20,10 +23,12 @@ def add_signals(state: State, rows: Rows, kinds: Collection[str]) -> None:
             _add_kind(state, rows, kind, place)
 
 
-def _add_kind(state: State, rows: Rows, kind: str, place: str) -> None:
-    watched = [name for name in KINDS[kind].__struct_fields__ if name not in _EVER_CHANGING]
+def _add_kind(state: State, rows: Rows, kind: str, place: tuple[str, ...]) -> None:
+    fields = (name for name in KINDS[kind].__struct_fields__ if name not in _EVER_CHANGING)
+    watched = [pl.col(name).clip(upper_bound=_LEFT[name]) if name in _LEFT else name for name in fields]
     traffic = pl.max_horizontal("rx_bytes_s", "tx_bytes_s", 0.0).alias("traffic")
-    frame = in_groups(rows.scan(kind).select("row", "time", traffic, group_of(NODE, place), reading=hash_of(*watched)))
+    group = group_of(NODE, *place)
+    frame = in_groups(rows.scan(kind).select("row", "time", traffic, group, reading=hash_of(*watched)))
     row = pl.col("row")
     # The state keeps each part's first event whole, so that one is a stretch of its own.
     starts = changes("reading") | changes().shift(fill_value=False)
@@ -31,7 +36,7 @@ def _add_kind(state: State, rows: Rows, kind: str, place: str) -> None:
     events = rows.events(kind, found["row"])
     for number, first, count, peak_bytes_s in tuples(found.sort("order"), "row", "first", "count", "traffic"):
         event = events[number]
-        assert isinstance(event, Diagnostics | Port)
+        assert isinstance(event, SlowSignal)
         node = state.node(event.node)
         node.add_signal(event, first, count)
         if isinstance(event, Port) and (port := node.ports.get(event.port)):

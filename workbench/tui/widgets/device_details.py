@@ -19,6 +19,8 @@ from workbench.tui.widgets.devices import trouble
 from workbench.tui.widgets.table import Column, Table
 
 Fact = tuple[str, str | None]
+_TOTALS = {"bus": "PCIe errors", "memory": "RAM errors"}
+_PARTS = {"dimm": "DIMM", "gpu": "GPU"}
 Row = tuple[str, str, str]  # a name, one line of its value, and the style of that
 _NAME_WIDTH = 10
 _MARGINS = 6  # the border, the cursor and the gaps
@@ -202,6 +204,19 @@ def _port_rows(node: NodeView) -> Iterator[Fact]:
         yield from (("", text) for text in rows[1:])
 
 
+def _part_rows(node: NodeView) -> Iterator[Fact]:
+    """The totals of the bus and of the memory stand for each part that has had no error."""
+    for part in node.parts:
+        rows = dict(_reading_rows(readings.HOST_PART, part))
+        if part.role in _TOTALS:
+            yield _TOTALS[part.role], rows.get("errors") or "not counted"
+            continue
+        has_errors = part.errors_corrected or part.errors_uncorrected or part.errors_fatal
+        state = None if part.state == "ok" else part.state
+        yield _PARTS.get(part.role, part.role), _joined(part.part, state, rows.get("link"))
+        yield from (("", rows.get(label)) for label in (["errors"] if has_errors else ["room"]))
+
+
 def _host_facts(node: NodeView) -> Iterator[Fact]:
     known = node.inventory or Node(status="down")
     yield "CPU", known.cpu_model
@@ -217,6 +232,7 @@ def _host_facts(node: NodeView) -> Iterator[Fact]:
             units.counted(known.pci_gpu_count, "GPU") + (", some hidden from us" if known.gpus_hidden else ""),
         )
     yield from _port_rows(node)
+    yield from _part_rows(node)
     yield "memlock", None if known.locked_memory_limit_bytes is None else units.size(known.locked_memory_limit_bytes)
     if not node.ports and known.rdma_devices is not None:
         yield "RDMA", ", ".join(known.rdma_devices) or "none"
@@ -227,6 +243,7 @@ def _host_facts(node: NodeView) -> Iterator[Fact]:
     yield "NCCL", known.nccl
     yield "Python", known.python
     yield "system", known.os
+    yield "BIOS", known.bios
     yield "host name", known.hostname
     yield "agent", known.version and f"{known.version} at {known.address}"
     yield "clock", None if known.clock_offset_s is None else f"{known.clock_offset_s:+.3f} s from ours"

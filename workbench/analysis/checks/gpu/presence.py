@@ -1,17 +1,18 @@
-"""GPUs that are lost, or have stopped answering."""
+"""GPUs that are lost, or have stopped answering, or answer with errors."""
 
 from workbench.analysis.checks.base import OK, Fault, Outcome
 from workbench.analysis.checks.parts import NO_READINGS, GpuPart, gpu_check
-from workbench.analysis.checks.remembered import how_long_before, remembered
+from workbench.analysis.checks.remembered import from_before, how_long_before, remembered
 from workbench.protocol.times import spoken_duration
 
 _LONG_STALL_S = 10.0
 _OPEN_STALL_S = 3.0  # for one that has not ended
+_RESET = "Look in dmesg for an Xid. Stop workbench-agent and reset the GPU, or reboot the node."
 
 
 @gpu_check("gpu_answers", "GPU readings")
 def answers(gpu: GpuPart) -> Outcome:
-    return (OK if gpu.sample.status == "ok" else NO_READINGS).with_faults(_lost(gpu), _stalled(gpu))
+    return (OK if gpu.sample.status == "ok" else NO_READINGS).with_faults(_lost(gpu), _stalled(gpu), _in_error(gpu))
 
 
 def _lost(gpu: GpuPart) -> Fault | None:
@@ -25,7 +26,7 @@ def _lost(gpu: GpuPart) -> Fault | None:
     if alert := remembered(gpu.node_state, "gpu_lost", gpu=gpu.index):
         what = f"was lost to the driver {how_long_before(alert)}, and came back"
         remedy = "Read dmesg around that time, and test it under load."
-        return gpu.fault("gpu_lost", "warning", what, remedy, (alert.time, alert.time), action="retest", ongoing=False)
+        return from_before(gpu.fault("gpu_lost", "warning", what, remedy, action="retest"), alert)
     return None
 
 
@@ -41,8 +42,21 @@ def _stalled(gpu: GpuPart) -> Fault | None:
         ending = f"for {spoken_duration(health.longest_stall_s)}, and then came back"
     else:
         return None
-    what, remedy = (
-        f"stopped answering the driver {ending}",
-        "Look in dmesg for an Xid; reset the GPU or reboot the node.",
-    )
-    return gpu.fault("gpu_stalled", "error", what, remedy, stats.span, ongoing=ongoing)
+    what = f"stopped answering the driver {ending}"
+    return gpu.fault("gpu_stalled", "error", what, _RESET, stats.span, ongoing=ongoing)
+
+
+def _in_error(gpu: GpuPart) -> Fault | None:
+    """A reading that a card does not support is no error."""
+    health, stats = gpu.health, gpu.health.faults.get("failed_readings")
+    if stats is None:
+        return None
+    ongoing = stats.held_at(health.samples)
+    is_still_failing = ongoing and stats.last - stats.streak_start >= _OPEN_STALL_S
+    if not (is_still_failing or stats.lasts(health.samples, _LONG_STALL_S, least=min(2, health.samples))):
+        return None
+    if ongoing:
+        what = f"answers with errors in place of its readings: {', '.join(gpu.sample.failed_readings or ())}"
+    else:
+        what = f"answered with errors in place of its readings, in {stats.count:,} samples"
+    return gpu.fault("gpu_stalled", "error", what, _RESET, stats.span, ongoing=ongoing)

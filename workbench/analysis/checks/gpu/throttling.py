@@ -1,22 +1,35 @@
 """GPUs held back by heat or by power. Sitting at a normal power cap under load is healthy."""
 
+import statistics
+
 from workbench.analysis.checks.base import OK, Fault, Outcome, unchecked
 from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.parts import GpuPart, gpu_check
-from workbench.analysis.checks.remembered import how_long_before, remembered
+from workbench.analysis.checks.remembered import from_before, how_long_before, remembered
+from workbench.analysis.gpu_holder import gpu_holder
 from workbench.analysis.normal import normal
-from workbench.analysis.results import Action, Code
+from workbench.analysis.results import Action, Code, Severity
 from workbench.analysis.stats.norm import peer_norm
 from workbench.protocol.codes import AlertCode
 from workbench.protocol.throttling import REASONS
 from workbench.protocol.times import spoken_duration
 from workbench.state.conditions import ConditionStats
+from workbench.state.gpu_health import PowerLimit
+from workbench.state.nodes import GpuState
 
 _SLOWDOWN_S = 2.5
 _SOFTWARE_THERMAL_S = 60.0
 _OF_DEFAULT_LIMIT = 0.9
 _OF_PEERS_LIMIT = 0.97
 _OF_PEERS_CLOCK = 0.85
+_OF_MAX_CLOCK = {"low_clock": 0.25, "early_cap": 0.6}
+_HOTTEST_C = 95.0  # for a card that gives no limit
+_OVERSHOOT_C = 5  # past its limit, while a slowdown takes hold
+_HOT_AT_IDLE_C = 70
+_OVER_IDLE_SIBLINGS_C = 30
+_IDLE_PCT = 10
+_COOLS_DOWN_S = 120.0
+_THERMAL = frozenset({"hw_thermal", "sw_thermal"})
 _COOLING = "Check its fans, airflow and heat sink, and the inlet temperature."
 _POWER_SUPPLY = "Check the node's power supplies and this GPU's cables."
 _COUNTERS = {"hw_thermal": "hw_thermal_s", "power_brake": "power_brake_s"}
@@ -28,6 +41,8 @@ def thermal(gpu: GpuPart) -> Outcome:
     fault = (
         _hardware_slowdown(gpu, "hw_thermal", "thermal_throttle", _COOLING)
         or _software_slowdown(gpu)
+        or _past_its_limit(gpu)
+        or _hot_at_idle(gpu)
         or _from_before(gpu, "thermal_throttle", _COOLING, "hw_thermal", "sw_thermal")
     )
     if gpu.sample.throttle_reasons is None:
@@ -43,23 +58,98 @@ def power_supply(gpu: GpuPart) -> Outcome:
 
 @gpu_check("power_limit", "power limit")
 def power_limit(gpu: GpuPart) -> Outcome:
-    limit, default_w = gpu.health.lowest_limit, gpu.device.default_power_limit_w
     peers_w = gpu.context.shared(_usual_limits).get(gpu.device.model)
+    limit, default_w = gpu.health.lowest_limit, gpu.device.default_power_limit_w
+    if limit and (site_w := gpu.site.hardware.power_limit_w):
+        outcome = Outcome(limit.watts, normal(site=site_w), "W")
+        if limit.watts >= site_w - 1:
+            return outcome.with_faults(_capped_unlike_peers(gpu, None) if limit.watts >= (peers_w or 0) else None)
+        return outcome.with_faults(_low_limit(gpu, limit, "error", f"the site's {site_w:.0f} W", site_w))
     expected = normal(own=default_w, peers=peers_w)
     if limit is None or expected is None:
         return unchecked("The card does not report its limit, or its default.")
     if default_w and limit.watts < _OF_DEFAULT_LIMIT * default_w:
-        what = f"had a power limit of {limit.watts:.0f} W, against its default of {default_w:.0f} W"
-        remedy = f"Unless that is meant, raise it: nvidia-smi -i {{gpus}} -pl {default_w:.0f}."
-        ongoing = gpu.sample.power_limit_w == limit.watts
-        fault = gpu.fault("power_throttle", "warning", what, remedy, (limit.first, limit.last), ongoing=ongoing)
+        fault = _low_limit(gpu, limit, "warning", f"its default of {default_w:.0f} W", default_w)
         return Outcome(limit.watts, normal(own=default_w), "W", (fault,))
     return Outcome(limit.watts, expected, "W").with_faults(_capped_unlike_peers(gpu, peers_w))
 
 
+@gpu_check("clock", "clock under load")
+def clock(gpu: GpuPart) -> Outcome | None:
+    """It needs no peer. A slowdown that the hardware or heat explains has its own finding."""
+    health, max_mhz = gpu.health, gpu.device.max_sm_clock_mhz
+    if not (health.loaded and max_mhz and gpu.sample.sm_clock_mhz):
+        return None
+    if not health.held_back or health.slowdowns or "sw_thermal" in health.under_load:
+        return OK
+    for condition, stats in sorted(health.held_back.items(), reverse=True):
+        is_lasting = stats.lasts(health.loaded, _SLOWDOWN_S, least=min(2, health.answered))
+        if is_lasting and stats.clock_mhz < _OF_MAX_CLOCK[condition] * max_mhz:
+            what = f"ran under load at {stats.clock_mhz:,.0f} MHz, of a maximum of {max_mhz:,} MHz"
+            if condition == "early_cap":
+                what += ", held by its power cap while it drew far less than its limit"
+            remedy = "Unlock its clocks with nvidia-smi -i {gpus} -rgc. If it stays slow, power-cycle the node."
+            fault = gpu.fault(
+                "power_throttle", "warning", what, remedy, stats.span, ongoing=stats.held_at(health.loaded)
+            )
+            return Outcome(round(stats.clock_mhz), normal(own=max_mhz), "MHz", (fault,))
+    return OK
+
+
+def _low_limit(gpu: GpuPart, limit: PowerLimit, severity: Severity, against: str, normal_w: float) -> Fault:
+    what = f"had a power limit of {limit.watts:.0f} W, against {against}"
+    remedy = f"Unless that is meant, raise it: nvidia-smi -i {{gpus}} -pl {normal_w:.0f}."
+    now_w = gpu.sample.power_limit_w or limit.watts
+    ongoing = now_w < (normal_w - 1 if severity == "error" else _OF_DEFAULT_LIMIT * normal_w)
+    return gpu.fault("power_throttle", severity, what, remedy, (limit.first, limit.last), ongoing=ongoing)
+
+
+def _past_its_limit(gpu: GpuPart) -> Fault | None:
+    sample, limit_c, margin_c = gpu.sample, gpu.device.max_temp_c or _HOTTEST_C, gpu.diagnostics.temp_margin_c
+    loaded = gpu.health.under_load.get("any")
+    peak_c = loaded and loaded.temp_c
+    if max(sample.temp_c or 0, peak_c or 0) <= limit_c and (margin_c or 0) >= 0:
+        return None
+    allowed_c = 0 if _THERMAL.isdisjoint((*(sample.throttle_reasons or ()), *gpu.health.under_load)) else _OVERSHOOT_C
+    span, ongoing = (sample.time, sample.time), True
+    if sample.temp_c and sample.temp_c > limit_c + allowed_c:
+        what = f"is at {sample.temp_c:.0f} °C, past its limit of {limit_c:.0f} °C"
+    elif margin_c and -margin_c > allowed_c:
+        what = f"is {-margin_c:.0f} °C past its temperature limit"
+    elif loaded and peak_c and peak_c > limit_c + allowed_c:
+        what, span, ongoing = f"reached {peak_c:.0f} °C, past its limit of {limit_c:.0f} °C", loaded.span, False
+    else:
+        return None
+    return gpu.fault("thermal_throttle", "warning", what, _COOLING, span, ongoing=ongoing)
+
+
+def _hot_at_idle(gpu: GpuPart) -> Fault | None:
+    """Some cards set the flag of a slowdown while they are cool."""
+    sample = gpu.sample
+    if (temp_c := sample.temp_c or 0) < 2 * _OVER_IDLE_SIBLINGS_C or not _has_rested(gpu.state):
+        return None
+    siblings = (each for each in gpu.siblings if each is not gpu.state and _has_rested(each))
+    theirs_c = [each.sample.temp_c for each in siblings if each.sample and each.sample.temp_c]
+    if temp_c >= _HOT_AT_IDLE_C and "sw_thermal" in (sample.throttle_reasons or ()):
+        what = f"is in {REASONS['sw_thermal']} while idle, at {temp_c:.0f} °C"
+    elif theirs_c and temp_c >= (usual_c := statistics.median_low(theirs_c)) + _OVER_IDLE_SIBLINGS_C:
+        what = f"is at {temp_c:.0f} °C while idle, against {usual_c:.0f} °C on its idle siblings"
+    else:
+        return None
+    return gpu.fault("thermal_throttle", "warning", what, _COOLING, (sample.time, sample.time))
+
+
+def _has_rested(gpu: GpuState) -> bool:
+    """As far as is known, it has had no work for long enough to cool down."""
+    sample, loaded = gpu.sample, gpu.health.under_load.get("any")
+    if sample is None or sample.util_pct is None or sample.util_pct >= _IDLE_PCT or gpu_holder(sample):
+        return False
+    return loaded is None or sample.time - loaded.last >= _COOLS_DOWN_S
+
+
 def _software_slowdown(gpu: GpuPart) -> Fault | None:
     health, stats = gpu.health, gpu.health.under_load.get("sw_thermal")
-    if stats is None or not stats.lasts(health.loaded, _SOFTWARE_THERMAL_S, least=2):
+    if stats is None or not stats.lasts(health.loaded, _SOFTWARE_THERMAL_S, least=min(2, health.answered)):
         return None
     what = f"was in {REASONS['sw_thermal']} for {stats.count / health.loaded:.0%} of its time under load{_heat(stats)}"
     ongoing = "sw_thermal" in (gpu.sample.throttle_reasons or ())
@@ -117,7 +207,7 @@ def _from_before(gpu: GpuPart, code: Code, remedy: str, *reasons: AlertCode) -> 
         return None
     message = f"{gpu.node}: {alert.message} That was {how_long_before(alert)}."
     action: Action | None = None if alert.level == "info" else "retest"
-    return Fault(gpu, code, alert.level, action, message, remedy, alert.time, alert.time, ongoing=False)
+    return from_before(Fault(gpu, code, alert.level, action, message, remedy, alert.time, alert.time), alert)
 
 
 def _usual_limits(context: CheckContext) -> dict[str | None, float | None]:

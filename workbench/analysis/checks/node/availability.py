@@ -47,7 +47,8 @@ def readings(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
             was_read = any(gpu.health.answered or gpu.diagnostics for gpu in node.gpus.values())
             outcome = OK if was_read else unchecked("None of its GPUs gave a reading.", "GPU readings")
         else:
-            was_read = bool(node.host or node.gpus or node.ports or node.xids or name in measured)
+            is_a_log = inventory and inventory.kernel_log and state.run and state.run.source == "dump"
+            was_read = bool(node.host or node.gpus or node.ports or node.logged or name in measured or is_a_log)
             outcome = OK if was_read else unchecked("It gave no reading and no result.")
         is_starting = context.live and state.time - (inventory.time if inventory else state.start) < _FIRST_READING_S
         if not (was_read or name in measured or is_starting):

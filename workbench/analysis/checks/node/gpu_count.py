@@ -4,9 +4,12 @@ from collections import Counter, defaultdict
 
 from workbench.analysis.checks.base import OK, Fault, Outcome, unchecked
 from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.logged import logged, logged_fault
 from workbench.analysis.checks.parts import NodePart, node_check
 from workbench.analysis.normal import normal
-from workbench.protocol.events import Node
+from workbench.catalog.reference import find_model, model_of
+from workbench.protocol.events import Alert, Node
+from workbench.protocol.pci import short_address
 
 _NEARLY_ALL = 0.75
 _LOOK = "Compare lspci with nvidia-smi, and read dmesg. Power-cycle the node; if that fails, reseat the GPU."
@@ -24,13 +27,39 @@ def gpu_count(node: NodePart) -> Outcome | None:
     if _may_hide_gpus(inventory):
         return unchecked("Slurm or a container keeps some from its agent.", "hidden GPUs")
     alike = node.context.shared(_counts_by_kind)[inventory.gpu_model, inventory.cpu_model]
-    expected = normal(own=max(count, inventory.pci_gpu_count or 0), peers=_usual_count(alike, count))
+    refused = (seen.first for seen in logged(node.state, "gpu_rejected") if seen.ended_by is None)
+    on_bus = (inventory.pci_gpu_count or 0) - sum(_is_other_card(node, alert) for alert in refused)
+    is_meant = node.site.gpu_count is not None and count >= node.site.gpu_count
+    expected = normal(own=max(count, on_bus), peers=None if is_meant else _usual_count(alike, count))
     if expected and count < expected.value:
         where = "on its PCI bus" if expected.source == "self" else "that other nodes of its kind have"
         return Outcome(
             count, expected, "GPUs", (_missing(node, f"has {count} of the {expected.value:g} GPUs {where}"),)
         )
+    if not is_meant and (board := _board_gpus(node, count)):
+        remedy = f"{_LOOK} If it is built so, give its gpu_count in --expect."
+        fault = node.fault("gpu_missing", "warning", f"has {count} GPUs of a board that takes {board}", remedy)
+        return Outcome(count, normal(catalogue=board), "GPUs", (fault,))
     return Outcome(count, expected, "GPUs") if count else None
+
+
+@node_check("refused_cards", "cards that the driver refused")
+def refused_cards(node: NodePart) -> Outcome | None:
+    """By the kernel log, which still knows of a GPU that has left the bus."""
+    if not node.state.logged:
+        return OK if node.inventory.kernel_log and node.inventory.gpu_count else None
+    devices = (gpu.device for gpu in node.state.gpus.values() if gpu.device)
+    listed = {short_address(device.pci_bus_id) for device in devices if device.pci_bus_id}
+    faults = []
+    for seen in logged(node.state, "gpu_off_bus", "gpu_rejected"):
+        if seen.first.pci_bus_id in listed:
+            continue
+        if seen.first.code == "gpu_rejected" and _is_other_card(node, seen.first):
+            remedy = "A display card does no harm. If it is meant for work, install a driver that supports it."
+            faults.append(logged_fault(node, seen, "gpu_unsupported", "warning", "fix", remedy))
+        else:
+            faults.append(logged_fault(node, seen, "gpu_missing", "error", "fix", _LOOK))
+    return OK.with_faults(*faults)
 
 
 @node_check("gpu_access", "GPUs (none found)")
@@ -67,6 +96,24 @@ def _tested_without_gpu(node: NodePart) -> Fault | None:
         return None
     remedy = "Look for its GPUs with lspci. If it should have none, give --cpu-slots, or gpu_count: 0 in --expect."
     return node.not_checked("shows no GPU, so only its CPUs were tested", remedy)
+
+
+def _is_other_card(node: NodePart, refusal: Alert) -> bool:
+    """The driver also says that it does not support a GPU that has failed, which is then one of a known kind."""
+    ids = {gpu.device.pci_device_id for gpu in node.state.gpus.values() if gpu.device}
+    return refusal.pci_device_id is None or not (
+        refusal.pci_device_id in ids or find_model(None, refusal.pci_device_id)
+    )
+
+
+def _board_gpus(node: NodePart, count: int) -> int | None:
+    """If it has too few for its board. A guest may be given a half, a quarter or one of them."""
+    device = next((gpu.device for gpu in node.state.gpus.values()), None)
+    model = model_of(device)
+    if not (device and model and model.board_gpus) or not 0 < count < model.board_gpus:
+        return None
+    has_switches = bool(node.inventory.nvswitch_count) and device.virtualization == "none" and model.form == "baseboard"
+    return model.board_gpus if model.board_gpus % count or has_switches else None
 
 
 def _missing(node: NodePart, what: str, remedy: str = _LOOK) -> Fault:

@@ -105,6 +105,12 @@ Keys = TypeVar("Keys", bound=NodeExpectation)
 Base = TypeVar("Base", bound=Section)
 
 
+def named_mounts(expected: Expectation | None) -> tuple[str, ...]:
+    """Of any node."""
+    keys = (expected, *expected.groups) if expected else ()
+    return tuple(dict.fromkeys(path for each in keys for path in each.hardware.mounts or ()))
+
+
 def stored_expectation(run: Run | None) -> Expectation | None:
     """The one that the run was started with."""
     try:

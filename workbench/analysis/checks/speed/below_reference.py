@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from workbench.analysis.checks.base import Fault
 from workbench.analysis.checks.context import CheckContext
+from workbench.analysis.checks.gpu.pcie import built_share
+from workbench.analysis.checks.parts import GpuPart
 from workbench.analysis.checks.speed.slow_parts import Slowness
 from workbench.analysis.measurements import Measurement
 from workbench.analysis.peer_groups import MEETS_REFERENCE_SHARE, PeerGroup
@@ -12,7 +14,6 @@ from workbench.analysis.results import Severity
 from workbench.catalog.reference import ReferenceFigure
 from workbench.protocol.events import Device
 
-_ERROR_SHARE = 0.75
 _Short = tuple[float, Measurement, ReferenceFigure, PeerGroup]
 
 
@@ -23,10 +24,24 @@ def below_reference(context: CheckContext) -> Iterator[Slowness]:
         for each, reference in zip(group.measurements, group.references, strict=True):
             if reference and each.component and not each.failed:
                 share = each.share_of(reference.value)
-                if share < reference.warning_share:
-                    short[each.node, each.gpu, each.component].append((share, each, reference, group))
+                if share < reference.warning_share and _is_short(context, each, share / reference.warning_share, group):
+                    short[each.nodes, each.gpu, each.component].append((share, each, reference, group))
     for same in short.values():
         yield _fault(context, *min(same, key=lambda each: each[0])), [each for _, each, _, _ in same]
+
+
+def _is_short(context: CheckContext, measurement: Measurement, share: float, group: PeerGroup) -> bool:
+    """`share` is of the least that would pass. A group of nodes that is behind its peers has a finding for that."""
+    if len(measurement.nodes) > 1:
+        return _is_shared(measurement, group)
+    part = context.part(measurement.node, measurement.gpu)
+    if measurement.component in ("pcie", "network") and isinstance(part, GpuPart):
+        return share < built_share(part)
+    return True
+
+
+def _is_shared(measurement: Measurement, group: PeerGroup) -> bool:
+    return group.peer_norm is None or measurement.share_of(group.peer_norm) >= MEETS_REFERENCE_SHARE
 
 
 def _fault(
@@ -38,20 +53,23 @@ def _fault(
     )
     if not reference.confirmed:
         what += ". workbench's own test has not confirmed that figure on this model"
-    if each.component == "network" and len(context.nodes) == 2:
+    if each.component == "network" and len(context.nodes) == 2 and len(each.nodes) == 1:
         what += ". With only two nodes, either may be at fault"
-    is_error = share < _ERROR_SHARE
+    is_error = share < reference.error_share
     action, remedy = group.traits.action, group.traits.remedy
     if action == "replace":
         action = "replace" if is_error else "retest"
         remedy = "Check its clocks, power limit and ECC mode; if they are normal, return it."
-    if _may_be_built_so(each, group) and not reference.confirmed:
+    if others := each.nodes[1:]:
+        what = f"and {len(others)} other node{'s' if len(others) > 1 else ''} together {what}"
+        action, remedy = "retest", "Check the switches between them, and NCCL's network: NCCL_DEBUG=INFO names it."
+    elif _may_be_built_so(each, group) and not reference.confirmed:
         is_error, action = False, "retest"
         remedy = f"If the machine is built so, declare that normal: give {each.key} in a --reference file."
     part, span = context.part(each.node, each.gpu), context.span(each.jobs)
     severity: Severity = "error" if is_error else "warning"
     fault = part.fault("below_reference", severity, what, remedy, span, action=action, bench=each.bench)
-    fault.component = each.component
+    fault.component, fault.others = each.component, others
     return fault
 
 
@@ -61,6 +79,5 @@ def _may_be_built_so(measurement: Measurement, group: PeerGroup) -> bool:
     device = devices.get(measurement.gpu or 0) or Device(gpu=0)
     is_guest = device.virtualization in ("passthrough", "vgpu")
     is_hidden = measurement.component == "pcie" and device.virtualization is not None and device.path_pcie_gen is None
-    is_shared = group.peer_norm is None or measurement.share_of(group.peer_norm) >= MEETS_REFERENCE_SHARE
     # A guest's own arithmetic and memory are the card's, whatever the host is.
-    return is_shared and (is_hidden or (is_guest and group.traits.action != "replace"))
+    return _is_shared(measurement, group) and (is_hidden or (is_guest and group.traits.action != "replace"))
