@@ -37,10 +37,10 @@ def test_of_three_real_agents_the_slower_one_is_named_and_fails_its_acceptance(b
     ]
     judged = bench.run("report", "x", *expect(bench, rates={"x": 95}))
     assert judged.code == 1
-    assert judged.out[:3] == [
-        "FAIL: 2 of 3 nodes pass, 1 failed\n",
+    assert [line for line in judged.out if line.startswith(("FAIL", "PASS"))] == [
         "FAIL b  fix      slow_node: b ran x 20% below its peers. Also: expectation.\n",
         "PASS a,c\n",
+        "FAIL: 2 of 3 nodes pass, 1 failed\n",
     ]
     assert "Its x rate is 80, 15.8% below the expected 95." in judged.stdout
     assert bench.run("report", "x", "--format", "nodes").stdout == "b\n"
@@ -122,7 +122,7 @@ def test_expectations_are_written_from_a_known_good_run_and_shrunk_work_proves_n
     assert written["score"] == pytest.approx(0.9 * score, rel=1e-3)
     assert set(written["rates"]) | set(written["busbw_gb_s"]) == {"resnet50", "bert", "allreduce/all_reduce"}
     assert bench.run("report", sample, "--expect", "paid.yaml").code == 0
-    assert "not comparable" in bench.run("report", sample, *expect(bench, score=1)).out[1]
+    assert "expectation: The run is not comparable" in bench.run("report", sample, *expect(bench, score=1)).stdout
 
 
 def test_a_mistake_in_a_gate_is_refused_before_anything_runs(bench):

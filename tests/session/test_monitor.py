@@ -114,6 +114,13 @@ def test_a_restart_is_no_change_and_silence_is():
     assert (change.verdict, change.codes) == ("fail", ("node_down",))
 
 
+def test_an_agent_that_answers_with_no_samples_does_not_pass():
+    watched = Watched()
+    watched.minutes()
+    [change] = watched.verdicts.judge(watched.now + 120).changes
+    assert (change.verdict, change.codes) == ("warn", ("not_checked",))
+
+
 def test_a_node_that_answers_late_clears_under_its_name():
     watched = Watched(names=())
     watched.add(Node(status="down", address="10.0.0.7"), "10.0.0.7")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from workbench.analysis.checks.base import Fault
 from workbench.analysis.checks.parts import GpuPart, PortPart
 from workbench.analysis.verdicts.judging import last_happened
-from workbench.protocol.events import Benchmark, Event, Gpu, Host, JobEvent, Run
+from workbench.protocol.events import Benchmark, Event, Gpu, Host, JobEvent, Node, Run
 from workbench.state.fold import State
 from workbench.state.gpu_health import GpuHealth
 from workbench.state.nodes import GpuState, NodeState, PortState
@@ -17,6 +17,7 @@ _SOUND_FOR_S = 3600.0
 class Evidence:
     def __init__(self, now: float) -> None:
         self.state = State()
+        self.silent_since: dict[str, float] = {}  # by node
         self._renewed_at = now
 
     def add(self, events: Iterable[Event]) -> None:
@@ -32,6 +33,11 @@ class Evidence:
             elif not isinstance(event, Run | Benchmark | JobEvent):
                 others.append(event)
         state.apply(others)
+        for event in others:
+            if isinstance(event, Node) and event.status == "up":
+                self.silent_since.pop(event.node or "", None)
+            elif isinstance(event, Node):
+                self.silent_since.setdefault(event.node or "", event.time)
 
     def forget(self, faults: Sequence[Fault], now: float) -> None:
         """Starts anew on each part with a fault that is over, which could otherwise hide a later one."""

@@ -1,6 +1,6 @@
 """Judges the fleet round by round, and says whose verdict has changed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,16 +11,18 @@ from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Report, Verdict
-from workbench.analysis.verdicts.judging import findings_of, standing_faults
+from workbench.analysis.verdicts.judging import apply_site_rules, findings_of, standing_faults
 from workbench.analysis.verdicts.node_verdict import faults_by_node, node_verdict, worst_verdict
 from workbench.analysis.verdicts.present import PresentFaults
 from workbench.analysis.verdicts.site_notes import site_notes
 from workbench.protocol.events import Event
+from workbench.protocol.times import spoken_duration
 from workbench.session.monitor.changes import VerdictChange, verdict_change
 from workbench.session.monitor.evidence import Evidence
 from workbench.state.nodes import NodeState
 
 _HOLD_ROUNDS = 5
+_OLDEST_SAMPLE_S = 90.0
 # A node may be silent for half a round, within these bounds, before it fails: its agent may only be restarting.
 _LEAST_GRACE_S, _MOST_GRACE_S = 8.0, 30.0
 
@@ -56,8 +58,8 @@ class FleetVerdicts:
         state.time = max(state.time, now)  # Time passes though no node answers.
         nodes = state.known_nodes()
         context = CheckContext(state, live=True, expected=self._expected)
-        found = standing_faults(context)
-        silent = {name for name, node in nodes.items() if self._may_be_restarting(node, now)}
+        found = [*standing_faults(context), *_without_samples(context)]
+        silent = {name for name, since in self._evidence.silent_since.items() if now - since < self._grace_s}
         if is_last:
             silent.intersection_update(self.latest.verdicts)
         self._present.update((fault for fault in found if _counts(fault, silent, nodes)), now)
@@ -94,12 +96,6 @@ class FleetVerdicts:
         }
         return replace(report, nodes=nodes, findings=findings_of(self.latest.faults), verdict=worst_verdict(nodes))
 
-    def _may_be_restarting(self, node: NodeState, now: float) -> bool:
-        link = node.link
-        if link is None or link.status == "up":
-            return False
-        return now - link.time < self._grace_s
-
     def _verdict_before(self, name: str, node: NodeState) -> Verdict | None:
         """A node went by its address until its agent answered."""
         verdicts = self.latest.verdicts
@@ -110,6 +106,18 @@ def _counts(fault: Fault, silent: set[str], nodes: dict[str, NodeState]) -> bool
     """Of a node that may be restarting, only what its agent has told counts."""
     name = fault.part.node or ""
     return name not in silent or (fault.code != "node_down" and nodes[name].inventory is not None)
+
+
+def _without_samples(context: CheckContext) -> Iterator[Fault]:
+    """An agent may go on answering after its sampling has stopped, and old readings must not pass for the present."""
+    for node in context.nodes.values():
+        host, link = node.state.host, node.state.link
+        if host and link and link.status == "up":
+            age_s = context.state.time - max(host.time, link.time)
+            if age_s > _OLDEST_SAMPLE_S + (node.inventory.interval_s or 0):
+                fault = node.not_checked(f"has sent no sample for {spoken_duration(age_s)}", "Restart its agent.")
+                apply_site_rules(fault)
+                yield fault
 
 
 def _was_read(node: NodeState) -> bool:
