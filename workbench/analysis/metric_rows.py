@@ -5,6 +5,7 @@ from functools import cache
 from workbench.analysis.cache import BenchmarkAnalysis
 from workbench.analysis.peer_groups import FastDevices, peer_groups, share_of_norm
 from workbench.analysis.results import MetricResult
+from workbench.catalog.reference import ReferenceFigure
 
 
 def metric_rows(analysis: BenchmarkAnalysis, fast: FastDevices) -> list[MetricResult]:
@@ -28,9 +29,15 @@ def metric_rows(analysis: BenchmarkAnalysis, fast: FastDevices) -> list[MetricRe
             norm=expected.value if expected else None,
             norm_source=expected.source if expected else None,
             share=share_of_norm(each, expected),
+            reference_source=_source(reference) if reference else None,
         )
         for group in analysis.derived(peer_groups, fast)
         if group.example.kind != "rate"
         for each, reference, expected in group.rows()
         if each.headline
     ]
+
+
+@cache
+def _source(reference: ReferenceFigure) -> str:
+    return reference.source if reference.confirmed else f"{reference.source}, not confirmed by workbench's own test"

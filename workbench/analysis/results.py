@@ -175,6 +175,7 @@ class MetricResult(Result, kw_only=True, frozen=True, gc=False):
     norm: float | None = None  # its reference, raised by peers that do better
     norm_source: Source | None = None
     share: float | None = None  # of `norm`; under 1 is worse
+    reference_source: str | None = None
 
 
 class ScalingResult(Result, kw_only=True, frozen=True):
@@ -292,6 +293,15 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
         # In a run that nobody stopped, a cancelled job is one that its agent gave up on.
         bad = (*FAILURES, "cancelled") if self.status == "finished" else FAILURES
         return any(result.status in bad or result.failed_on for result in self.benchmarks.values())
+
+    @property
+    def reference_sources(self) -> list[str]:
+        """A sentence for each source of reference figures, with the benchmarks that are held against it."""
+        benches: dict[str, dict[str, None]] = {}
+        for metric in self.metrics:
+            if metric.reference_source:
+                benches.setdefault(metric.reference_source, {})[metric.bench] = None
+        return [f"{', '.join(names)}: {source}." for source, names in benches.items()]
 
     def failed_nodes(self, cause: CauseCode | None = None) -> list[str]:
         return [

@@ -11,6 +11,7 @@ from workbench.reports.tables import report_tables
 from workbench.reports.verdict import MOST_ROWS, NodeRow, rows
 
 _NAMED = 6
+_SOURCES = "Sources of the reference figures"
 
 
 def report_page(report: Report, *, checks: bool = False) -> Page:
@@ -18,6 +19,9 @@ def report_page(report: Report, *, checks: bool = False) -> Page:
         return sign_off_page(report, checks=checks)
     flags = phrases.caveats(report) if report.benchmarks else []
     score = "  ".join([*score_lines(report), *flags])
+    sections = remarks(report)
+    if not any(finding.code == "below_reference" for finding in report.findings):
+        sections.pop(_SOURCES, None)
     return Page(
         title=heading(report),
         tone=report.verdict,
@@ -25,7 +29,7 @@ def report_page(report: Report, *, checks: bool = False) -> Page:
         cautions=[],
         tables=[*report_tables(report), *([checks_table(report)] if checks else [])],
         notes=[],
-        sections=remarks(report) | ({score: score_details(report)} if score else {}),
+        sections=sections | ({score: score_details(report)} if score else {}),
         headline=verdict.headline(report) + ("  SIMULATED" if report.simulated else ""),
         verdicts=verdict.lines(report),
     )
@@ -108,6 +112,7 @@ def remarks(report: Report) -> dict[str, list[str]]:
         "Skipped": [f"{join_truncated(names)}: {reason}" for reason, names in skipped.items()],
         "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),
+        _SOURCES: report.reference_sources,
     }
     return {title: lines for title, lines in sections.items() if lines}
 

@@ -48,11 +48,8 @@ def _fault(
     context: CheckContext, share: float, each: Measurement, reference: ReferenceFigure, group: PeerGroup
 ) -> Fault:
     what = (
-        f"reached {each.value:.4g} {each.unit} in {each.title}, "
-        f"{share:.0%} of the reference of {reference.value:.4g} ({reference.source})"
+        f"reached {each.value:.4g} {each.unit} in {each.title}, {share:.0%} of the reference of {reference.value:.4g}"
     )
-    if not reference.confirmed:
-        what += ". workbench's own test has not confirmed that figure on this model"
     if each.component == "network" and len(context.nodes) == 2 and len(each.nodes) == 1:
         what += ". With only two nodes, either may be at fault"
     is_error = share < reference.error_share
