@@ -20,13 +20,14 @@ from benchmarks import (
     recordings,
     scale,
     standing_agent,
+    storage,
 )
 from tests.harness import Bench
 
 _ALL = (
     *(overhead.training, overhead.allreduce, overhead.links, overhead.ticks, overhead.helper),
     *(hardware.gemm, hardware.copy, hardware.rails),
-    job_start.job_start,
+    *(job_start.job_start, storage.storage),
     *(lightness.idle, scale.fleet, scale.memory, recordings.size, recordings.seeking),
     *(opening.large_run, opening.long_watch, opening.quitting),
     *(standing_agent.agent, standing_agent.history),

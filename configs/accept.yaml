@@ -1,4 +1,4 @@
-# Signs off a delivery: one test for each part, then two short trainings. About ten minutes on H100s.
+# Signs off a delivery: one test for each part, then two short trainings. About eight minutes on H100s.
 # `workbench accept` runs it. The tests that need no network come first, so a bad node is known before it has partners.
 
 _suite: {rules: accept}

@@ -49,8 +49,8 @@ def test_the_commands_work(bench, page):
         shutil.copy(ROOT / "recordings" / "sample-quick-cpu.parquet", bench.folder / f"{name}.parquet")
     (bench.folder / "all_reduce.log").write_text(NEW_LAYOUT)
     for words in commands(page):
-        if {"--nodes", "--launch", "--resume"} & set(words):
-            # These name machines that are not here, so only their options are checked.
+        if {"--nodes", "--launch", "--resume", "--quick"} & set(words):
+            # These need machines that are not here, so only their options are checked.
             command = None if words[0].startswith("-") else watch.get_command(None, words[0])
             (command or watch).make_context("workbench", words[1:] if command else words)
             continue

@@ -6,8 +6,9 @@ import time
 from collections import deque
 
 from workbench.protocol.events import Alert, Emit
-from workbench.protocol.messages import Claim, Command, Dismiss, Release, Reply, Reserve, Start, Stop
+from workbench.protocol.messages import CheckFolder, Claim, Command, Dismiss, Release, Reply, Reserve, Start, Stop
 from workbench.protocol.steady_clock import steady_time
+from workbench_agent.folders import why_unwritable
 from workbench_agent.machine import Machine
 from workbench_agent.network import reserve_port
 from workbench_agent.spool import Spool, SpoolMark
@@ -59,6 +60,8 @@ class Commands:
         if isinstance(command, Dismiss):
             self.dismissed = self.owner is None
             return Reply()
+        if isinstance(command, CheckFolder):  # An agent that takes no run writes nothing, and refuses the claim.
+            return Reply(refusal=None if self._machine.simulated or self.refusal else why_unwritable(command.folder))
         if run != self.owner:
             return Reply(refusal="this run no longer owns it")
         match command:

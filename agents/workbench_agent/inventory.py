@@ -18,6 +18,7 @@ from workbench.protocol import VERSION
 from workbench.protocol.events import Node
 from workbench.protocol.masking import Masker
 from workbench.protocol.text import one_line
+from workbench_agent import cgroups
 from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.rdma_inventory import active_rdma_ports, locked_memory_limit_bytes
 from workbench_agent.telemetry.monitor import Hardware
@@ -28,6 +29,7 @@ from workbench_agent.telemetry.sysfs import read_text
 def describe_node(*, sysfs: Path, interval_s: float) -> Node:
     """All that can be known without the GPU driver."""
     settings = Masker({}).settings(nccl_settings(os.environ) | dict(os.environ))
+    cores, memory_bytes = len(os.sched_getaffinity(0)), psutil.virtual_memory().total
     return Node(
         status="up",
         hostname=socket.gethostname(),
@@ -37,9 +39,11 @@ def describe_node(*, sysfs: Path, interval_s: float) -> Node:
         boot_id=read_text("/proc/sys/kernel/random/boot_id"),
         booted_at=round(time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)),
         cpu_model=_search(Path("/proc/cpuinfo"), r"model name\s*: (.+)") or platform.machine(),
-        cpu_count=len(os.sched_getaffinity(0)),
+        cpu_count=cores,
+        cpu_limit=cgroups.cpu_limit(cores),
         cpus_online=psutil.cpu_count(),
-        mem_total_bytes=psutil.virtual_memory().total,
+        mem_total_bytes=memory_bytes,
+        mem_limit_bytes=cgroups.memory_limit_bytes(memory_bytes),
         rdma_devices=rdma_devices(sysfs),
         rdma_active_ports=active_rdma_ports(sysfs),
         locked_memory_limit_bytes=locked_memory_limit_bytes(),

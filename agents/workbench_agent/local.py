@@ -62,8 +62,8 @@ class LocalMachine:
     def start(self, spec: JobSpec) -> None:
         assert self._monitor.hardware, "no run can claim an agent that is starting"
         placement = Placement(self._monitor.hardware.devices, self._cpu_slots, self._sysfs)
-        # One for each device, and one for the job that drives them all from other cores.
-        self._pool = self._pool or ProcessPool(max(len(placement.devices), self._cpu_slots) + 1)
+        # One for each device, and two for jobs whose ranks get other cores than a device's own.
+        self._pool = self._pool or ProcessPool(max(len(placement.devices), self._cpu_slots) + 2)
         supervisor = JobSupervisor(spec, placement, self._pool, self._shaper, self._emit)
         self._jobs = {job: self._jobs[job] for job in self.running()} | {spec.job: supervisor}
         supervisor.start()

@@ -16,9 +16,9 @@ from workbench_agent.simulation.fleet import SimulatedFleet
 PLAN = plan_run(load_suite("demo"))
 
 
-def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN, seen=None):
+def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN, seen=None, gpus=8):
     now, state = [1000.0], state or State()
-    fleet = SimulatedFleet(nodes, 8, 1.0, seed, clock=lambda: now[0])
+    fleet = SimulatedFleet(nodes, gpus, 1.0, seed, clock=lambda: now[0])
     machines = {f"sim-{number}": machine for number, machine in enumerate(fleet.machines, 1)}
 
     def emitter(node):
@@ -37,7 +37,7 @@ def simulate(nodes, *faults, seed=0, seconds=30, state=None, plan=PLAN, seen=Non
         machine.open(emitter(name))
     for fault in faults:
         fleet.inject(Fault.parse(fault))
-    resources = [NodeResources(name, tuple(range(8)), on_cpu=False) for name in machines]
+    resources = [NodeResources(name, tuple(range(gpus)), on_cpu=False) for name in machines]
     unfit = partial(unfit_nodes, state)
     selected = [entry for entry in plan.benchmarks if entry.selected]
     for jobs in (each for entry in selected for each in schedule(plan.run, entry, resources, 0, unfit)):

@@ -76,10 +76,10 @@ def test_healthy_fleets_pass():
     assert [accept(4, seed=seed).verdict for seed in range(20)].count("pass") >= 19
 
 
-def test_it_is_planned_for_ten_minutes_whatever_the_size():
+def test_it_is_planned_for_eight_minutes_whatever_the_size():
     nodes = [NodeResources(f"n{number}", tuple(range(8)), on_cpu=False) for number in range(256)]
     assert expected_seconds(ACCEPT, nodes[:4]) == expected_seconds(ACCEPT, nodes)
-    assert 480 < expected_seconds(ACCEPT, nodes) <= 600
+    assert 420 < expected_seconds(ACCEPT, nodes) <= 480
 
 
 def test_port_counters_name_the_slow_port():

@@ -12,7 +12,7 @@ def test_it_gives_a_verdict_a_page_and_a_list_to_retest(bench):
         "accept", "--nodes", f"{agent.address},{dead}", *burn, "--html", "d.html", "--format", "nodes", "--record", "r"
     )
     assert (done.code, done.stdout) == (1, f"{dead}\n")
-    assert done.err[0] == "accept is expected to take about 9 s.\n"
+    assert done.err[0] == "accept is expected to take about 10 s.\n"
     assert "FAIL: 1 of 2 nodes pass, 1 failed" in (bench.folder / "d.html").read_text()
     metrics = {row["metric"]: row["value"] for row in bench.run("report", "r", "--json").report["metrics"]}
     assert metrics["burn_tflops"] > metrics["wrong_results"] == 0
@@ -28,6 +28,10 @@ def test_it_gives_a_verdict_a_page_and_a_list_to_retest(bench):
         (("--burn", "soon"), "not a duration"),
         (("--burn", "1h", "--select", "gemm"), "no burn test"),
         (("--html", "nowhere/d.html"), "Cannot write"),
+        (("--quick", "llm"), "give one"),
+        (("--storage", "absent"), "absent on "),
+        (("--storage", ""), "give a folder"),
+        (("--storage", ".", "--select", "gemm"), "no storage test"),
         (("--reference", "absent.yaml"), "absent.yaml"),
     ],
 )

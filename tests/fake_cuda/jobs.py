@@ -60,7 +60,7 @@ def gpu_jobs(suite, fleets=_FLEETS):
             shared = {"on_cpu": False, "can_shape": True, "gpu_bytes": doubles.H100.memory_bytes}
             fleet = [NodeResources(f"n{node}", tuple(range(gpus)), **shared) for node in range(nodes)]
             [first, *_] = next(schedule(plan.run, entry, fleet, 0))
-            if first.specs and not first.specs[0].on_cpu:
+            if first.specs and not first.specs[0].on_cpu and entry.definition != "storage":
                 yield first.specs[0]
 
 

@@ -46,6 +46,7 @@ FEW_STEPS = {
     "ticks": ("quick", "ticks"),
     "collectives": ("quick", "allreduce"),
     **{name: ("accept", name) for name in ("gemm", "memory", "transfer", "burn", "rails")},
+    "storage": ("accept-quick", "storage"),
 }
 # Shorter than by default, and still long enough for every figure to be held against its reference.
 _SHORT_ACCEPT = ("--burn", "20s", "--set", "gemm.argv.--seconds=2", "--set", "gemm.argv.--warmup-seconds=1")

@@ -52,4 +52,12 @@ COMPONENTS: dict[Component, ComponentTraits] = {
         "Check the network adapter nearest to it, with its cable and switch port: ibstat, ethtool.",
         "slow_link",
     ),
+    "storage": ComponentTraits(
+        0.1,
+        (),
+        "fix",
+        "Check the drive's health, temperature and PCIe link, and its RAID's state: nvme smart-log, /proc/mdstat.",
+        "slow_storage",
+        spoils_others=False,
+    ),
 }

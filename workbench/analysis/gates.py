@@ -9,7 +9,14 @@ from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import Cause, Code, Finding, Report
 from workbench.analysis.verdicts.soundness import why_unseen
 
-_NEED_MEASUREMENTS: tuple[Code, ...] = ("slow_gpu", "slow_node", "slow_link", "below_reference", "wrong_results")
+_NEED_MEASUREMENTS: tuple[Code, ...] = (
+    "slow_gpu",
+    "slow_node",
+    "slow_link",
+    "slow_storage",
+    "below_reference",
+    "wrong_results",
+)
 
 
 class GateResult(NamedTuple):

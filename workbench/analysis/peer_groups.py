@@ -27,6 +27,7 @@ _LOG_OF_ZERO = -50.0
 # How much healthy parts differ, where that is more than their component's own scatter.
 _SHARED_CPU_SCATTER = 0.1
 _HOST_BOUND_SCATTER = 0.02
+_DRIVES_WIDTH = 0.4
 
 
 class PeerGroup:
@@ -43,6 +44,7 @@ class PeerGroup:
         self.by_place = {("+".join(each.nodes), each.gpu): each for each in measurements if not each.failed}
         self.traits = COMPONENTS[example.component or "compute"]
         self.of_links = len(example.nodes) > 1 or (example.gpu is None and self.traits.code == "slow_link")
+        self.on_shared_storage = example.component == "storage" and ("scope", "shared") in example.labels
         self.on_shared_cpu = analysis.definition is not None and analysis.hardware.node(example.node).on_cpu
         # It declares what it tests, and the host cannot bound it.
         self.is_hardware_test = example.kind == "metric" and bool(metric_spec(analysis.definition, example.metric))
@@ -51,10 +53,15 @@ class PeerGroup:
         self.log_values = {
             place: value for place, each in self.by_place.items() if place not in fast and (value := _log_value(each))
         }
-        width = -math.log(SLOW_LINK_SHARE) if self.of_links else GROUP_WIDTH
-        self.comparison = PeerComparison(self.log_values, self._scatter(), width)
+        self.comparison = PeerComparison(self.log_values, self._scatter(), self._width())
         self.peer_norm = self._peer_norm()
         self._references = analysis.derived(References)
+
+    def _width(self) -> float:
+        """Of the fastest group, as a logarithm. A file server's most favoured clients are no norm: the median is."""
+        if self.example.component == "storage":
+            return math.inf if self.on_shared_storage else _DRIVES_WIDTH
+        return -math.log(SLOW_LINK_SHARE) if self.of_links else GROUP_WIDTH
 
     def _scatter(self) -> float:
         declared = options_of(self.analysis.definition)

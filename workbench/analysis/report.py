@@ -11,6 +11,7 @@ from workbench.analysis.checks.gpu import presence
 from workbench.analysis.checks.jobs.correctness import Correctness
 from workbench.analysis.checks.node import availability
 from workbench.analysis.checks.site.expectation import Expectation, stored_expectation
+from workbench.analysis.gpu_kinds import gpu_kinds
 from workbench.analysis.metric_rows import metric_rows
 from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import natural_sort_key
@@ -144,6 +145,7 @@ def unjudged_report(
                 unfinished=tuple(name for name, own in figures.items() if node in own.unfinished),
                 inventory=row_of(inventory, Inventory) if (inventory := known[node].inventory) else Inventory(),
                 usable_gpus=known[node].usable_gpus,
+                gpu_kinds=gpu_kinds(known[node]),
                 verdict="warn",  # until it has been judged
             )
             for node in sorted(known, key=natural_sort_key)

@@ -29,6 +29,7 @@ Code: TypeAlias = Literal[
     "xid",
     "ecc",
     "slow_link",
+    "slow_storage",
     "socket_fallback",
     "input_bound",
     "foreign_load",
@@ -238,6 +239,18 @@ class BenchmarkResult(Result, kw_only=True, frozen=True):
     wrong_results: bool = False  # a device computed wrongly in it, in any attempt
 
 
+class GpuKind(msgspec.Struct, frozen=True, gc=False):
+    """`count` usable GPUs of a node that are alike."""
+
+    count: int
+    model: str | None
+    mem_total_bytes: int | None
+    pci_device_id: str | None
+    card_pcie_gen: int | None
+    card_pcie_width: int | None
+    shared_as: str | None  # "MIG" or "vGPU", for a part of a card
+
+
 class NodeResult(Result, kw_only=True, frozen=True):
     score: float | None
     complete: bool | None
@@ -245,6 +258,7 @@ class NodeResult(Result, kw_only=True, frozen=True):
     unfinished: tuple[str, ...]  # benchmarks with a job there that failed or was cut short
     inventory: Inventory
     usable_gpus: int | None = None  # those that CUDA_VISIBLE_DEVICES and Slurm leave to benchmarks
+    gpu_kinds: tuple[GpuKind, ...] = ()
     verdict: Verdict
     action: Action | None = None
     reasons: tuple[str, ...] = ()  # a line for each of `causes`

@@ -21,9 +21,11 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     cpu_model: str | None = None
     cpu_count: int | None = None
     cpus_online: int | None = None
+    cpu_limit: float | None = None
     cpu_slots: int | None = None
     cpu_slots_given: bool | None = None
     mem_total_bytes: int | None = None
+    mem_limit_bytes: int | None = None
     gpu_count: int | None = None
     gpu_model: str | None = None
     rdma_devices: tuple[str, ...] | None = None

@@ -21,6 +21,7 @@ from workbench.catalog.opt import OptOptions
 from workbench.catalog.rails import RailsOptions
 from workbench.catalog.reinforcement import ReinforcementOptions
 from workbench.catalog.stargan import StarganOptions
+from workbench.catalog.storage import StorageOptions
 from workbench.catalog.super_slomo import SuperSlomoOptions
 from workbench.catalog.ticks import TicksOptions
 from workbench.catalog.timm import TimmOptions
@@ -67,6 +68,7 @@ WORKLOADS: dict[str, Workload] = {
         RailsOptions, "hardware.rails", per_device=True, cpu_defaults={"size": 4 * 2**20, "seconds": 1.0}
     ),
     "burn": Workload(BurnOptions, "hardware.burn", cpu_defaults={"size": 512, "seconds": 15.0}),
+    "storage": Workload(StorageOptions, "storage.phases", whole_node=True),
     "mimic": Workload(
         MimicOptions,
         "mimic.experiment",

@@ -31,7 +31,7 @@ _NEUTRAL = "does not change the work"
 # An option that leaves a step's work as it is, so results that differ in it are comparable. Any other changes the work.
 Neutral: TypeAlias = Annotated[Value, _NEUTRAL]
 
-Component: TypeAlias = Literal["compute", "memory", "pcie", "nvlink", "network"]
+Component: TypeAlias = Literal["compute", "memory", "pcie", "nvlink", "network", "storage"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def changes_work(cls, option: str) -> bool:
         fields = msgspec.structs.fields(cls)
         return not any(each.name == option and _NEUTRAL in get_args(each.type) for each in fields)
+
+    def writes_in(self) -> str | None:
+        """The folder in which the job gets a folder of its own, if it needs one."""
+        return None
 
     def preloads(self) -> tuple[str, ...]:
         """The modules that a fork server imports once for all jobs. Every optimizer of torch imports Dynamo."""

@@ -103,7 +103,7 @@ report_format = option(
     "style",
     type=click.Choice(list(FORMATS)),
     default="text",
-    help="nodes lists those that fail, and inventory every GPU and adapter. "
+    help="card is a dozen lines to paste. nodes lists those that fail, and inventory every GPU and adapter. "
     "junit is for CI, and ticks is the reference sweep's JSON layout.",
 )
 weights = option("--suite", metavar="SUITE", help="Score with this suite's weights.")

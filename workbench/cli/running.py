@@ -100,9 +100,10 @@ class RunRequest:
     force: bool
     duration: float | None
     json: bool
+    storage: Sequence[str] = ()  # the folders of `accept --storage`
 
     def load_suite(self, default: str) -> Suite:
-        return chosen_suite(self.suite or default, self.select, self.exclude, self.overrides)
+        return chosen_suite(self.suite or default, self.select, self.exclude, self.overrides, storage=self.storage)
 
     def plan(self, suite: Suite) -> RunPlan:
         suite = make_pairwise(suite) if self.pairwise else suite
@@ -153,9 +154,11 @@ def run_suite(request: RunRequest, work: RunPlan | ResumableRun, *, style: str =
             earlier.check(fleet)
         elif plan.run.purpose == "accept":
             _check_reference(plan, fleet)
-            print_stderr(estimate := _estimate(plan, fleet))
+            estimate = _estimate(plan, fleet)
         session = LiveSession(fleet, where, plan, request.duration)
         fleet.left_running = False
+        if estimate:  # now that the run has not been refused
+            print_stderr(estimate)
         if estimate and on_terminal() and not request.json:  # where the screen is about to cover it
             session.notices.put(estimate)
         report = run_live_session(

@@ -80,9 +80,11 @@ class Node(Event, tag="node", kw_only=True, frozen=True):
     cpu_model: str | None = None
     cpu_count: Int | None = None
     cpus_online: Int | None = None  # `cpu_count` is of those that the agent may use
+    cpu_limit: float | None = None  # the cores' worth of time that a cgroup allows, where that is less
     cpu_slots: Int | None = None
     cpu_slots_given: bool | None = None  # by --cpu-slots, which says that it is meant to have no GPU
     mem_total_bytes: Int | None = None
+    mem_limit_bytes: Int | None = None  # what a cgroup allows, where that is less
     gpu_count: Int | None = None
     gpu_model: str | None = None
     rdma_devices: tuple[str, ...] | None = None

@@ -53,6 +53,7 @@ class WorkloadSpec(msgspec.Struct, frozen=True, kw_only=True):
     weighted: bool = False  # so a command is expected to give rates
     link_limit_bit_s: int | None = None  # the agent shapes the link before the workers start
     pin_numa: bool = False  # a GPU's worker runs on the cores of that GPU's NUMA node
+    writes_in: str | None = None  # where the job makes its `scratch_folder`
 
 
 class Rendezvous(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,6 +84,17 @@ class JobSpec(msgspec.Struct, frozen=True, kw_only=True):
     attempt: int = 1
     retry_of: str | None = None
     masks: dict[str, str] = {}  # what stands for each value that its events must not show
+
+    @property
+    def scratch_folder(self) -> str | None:
+        """The job's own, which its reaper removes. Up to the last dash, all nodes of the benchmark have one name."""
+        if self.work.writes_in is None:
+            return None
+        import hashlib  # It loads OpenSSL, which an idle agent does without.
+
+        run = self.job.partition("/")[0]
+        shared, own = (hashlib.sha256(text.encode()).hexdigest()[:12] for text in (f"{run}/{self.bench}", self.job))
+        return f"{self.work.writes_in}/workbench-storage-{shared}-{own}"
 
     def status_event(self, status: JobStatus, message: str | None, config: str | None = None) -> Job:
         return Job(

@@ -37,6 +37,12 @@ class Reserve(Tagged, frozen=True):
     """Ask for a free port for ranks to meet on."""
 
 
+class CheckFolder(Tagged, kw_only=True, frozen=True):
+    """Ask whether a job could write there. The refusal is the reason that it could not."""
+
+    folder: str
+
+
 class Start(Tagged, kw_only=True, frozen=True):
     order: JobSpec
 
@@ -51,7 +57,7 @@ class Dismiss(Tagged, frozen=True):
     """End an agent that a workbench launched, unless a run owns it."""
 
 
-Command: TypeAlias = Claim | Release | Reserve | Start | Stop | Dismiss
+Command: TypeAlias = Claim | Release | Reserve | CheckFolder | Start | Stop | Dismiss
 
 
 class Pull(Tagged, kw_only=True, frozen=True):

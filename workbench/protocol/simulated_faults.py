@@ -19,6 +19,7 @@ KINDS = (
     "port",
     "memory",
     "corrupt",
+    "disk",
     "aer",
     "adapter",
     "dimm",

@@ -16,6 +16,7 @@ FORMATS = {
     "csv": "csv",
     "md": "markdown",
     "html": "html",
+    "card": "card",
     "junit": "junit",
     "nodes": "node_list",
     "inventory": "inventory",

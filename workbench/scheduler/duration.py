@@ -9,8 +9,10 @@ from workbench.protocol.jobs import JobSpec
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.schedule import NodeResources, schedule
 
-# Assumed, for each job: loading torch, making a CUDA context and meeting the other ranks.
-_GPU_START_S, _CPU_START_S = 15.0, 5.0
+# Assumed: loading torch, once for a run; and for each job, making a CUDA context and meeting the other ranks.
+_IMPORT_S = 5.0
+_GPU_START_S, _CPU_START_S = 5.0, 1.0
+_TRAINING_START_S = 4.0  # importing a model's library, and building it
 _SWEEP_S = 10.0
 _STEP_S = 0.2
 
@@ -19,7 +21,8 @@ def expected_seconds(plan: RunPlan, nodes: Sequence[NodeResources]) -> float:
     rounds = (jobs for entry in plan.benchmarks if entry.selected for jobs in schedule(plan.run, entry, nodes, 0))
     # The jobs of a round run at once and do the same work, so the first stands for all.
     firsts = (next((job.specs[0] for job in jobs if job.specs), None) for jobs in rounds)
-    return plan.run.repeat * sum(_job_seconds(spec) for spec in firsts if spec)
+    seconds = plan.run.repeat * sum(_job_seconds(spec) for spec in firsts if spec)
+    return _IMPORT_S + seconds if seconds else 0.0
 
 
 def _job_seconds(spec: JobSpec) -> float:
@@ -31,4 +34,7 @@ def _job_seconds(spec: JobSpec) -> float:
         windows = work.windows
         window_s = windows.interval_s if windows.interval_steps is None else _STEP_S * windows.interval_steps
         seconds = window_s * (windows.skip + windows.observations)
-    return min(work.max_duration_s, seconds + (_CPU_START_S if spec.on_cpu else _GPU_START_S))
+    start_s = _CPU_START_S if spec.on_cpu or work.writes_in else _GPU_START_S
+    if kind is None or kind.gives_rate:
+        start_s += _TRAINING_START_S
+    return min(work.max_duration_s, seconds + start_s)

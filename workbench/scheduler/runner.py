@@ -10,15 +10,15 @@ from workbench.fleet.clock import MonotonicTimestamps
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.fleet.rpc import Call
-from workbench.protocol.errors import LinkError, WorkbenchError
+from workbench.protocol.errors import InputError, LinkError, WorkbenchError
 from workbench.protocol.events import Alert, Benchmark, Device, Event, Job, Metric, Note, Rate, Run
 from workbench.protocol.masking import Masker
-from workbench.protocol.messages import Claim, Release
+from workbench.protocol.messages import CheckFolder, Claim, Release
 from workbench.scheduler.attempts import Attempts
 from workbench.scheduler.busy_nodes import BusyError, BusyNodes
 from workbench.scheduler.run_plan import RunPlan
 from workbench.scheduler.running_job import RunningJob
-from workbench.scheduler.schedule import NodeResources, ScheduledJob, schedule
+from workbench.scheduler.schedule import NodeResources, ScheduledJob, named_folder, schedule
 
 _FIRST_SAMPLES_S = 3.0
 _CLAIM_S = 8.0
@@ -92,6 +92,8 @@ class Runner:
 
     def _work(self) -> Iterator[bool]:
         busy_alerts = yield from self._check_busy()
+        if self.error is None and self._plan.earlier is None:
+            yield from self._check_folders()
         if self.error is None:
             yield from self._claim_all()
         if self.error is None and self._interrupted is None:
@@ -141,6 +143,20 @@ class Runner:
             Alert(node=node, message=f"It was not tested, because {reason}.", level="error", code="busy")
             for node, reason in reasons.items()
         ]
+
+    def _check_folders(self) -> Iterator[bool]:
+        """Refuses a folder that no node can write. Where only some cannot, their own jobs fail."""
+        for folder in filter(None, map(named_folder, self._plan.benchmarks)):
+            calls = {node: link.call(self._run.run, CheckFolder(folder=folder)) for node, link in self._links.items()}
+            deadline = self._now + _CLAIM_S
+            while self._now < deadline and any(call.reply is None for call in calls.values()):
+                yield True
+            reasons = {node: call.reply.refusal for node, call in calls.items() if call.reply and call.reply.refusal}
+            if reasons and len(reasons) == len(calls):
+                (node, reason), *others = reasons.items()
+                where = "any node" if others else node
+                self.error = InputError(f"Cannot write in {folder} on {where} ({reason}): name another folder.")
+                return
 
     def _rounds(self) -> Iterator[list[ScheduledJob]]:
         resources = [node_resources(link) for link in self._links.values()]

@@ -101,6 +101,17 @@ def schedule(
     yield [ScheduledJob(f"{prefix}/{node.node}", entry.bench, (node.node,), refusal=refusal) for node in nodes]
 
 
+def named_folder(entry: Benchmark) -> str | None:
+    """The folder that the user has told its jobs to write in."""
+    if not entry.selected or entry.definition != "storage":
+        return None
+    try:
+        folder: str | None = _plan(entry, False, False).work.options["folder"]
+    except Unrunnable:
+        return None
+    return folder
+
+
 def _kept_out(reason: str) -> tuple[JobStatus, str]:
     return "skipped", f"Its node is kept out of jobs on several nodes. {reason}"
 
@@ -116,12 +127,12 @@ def _jobs(
     on_cpu = any(node.on_cpu for node in group)
     chosen = _plan(entry, smoke, on_cpu, gpu_bytes)
     too_few = sum(len(node.devices) for node in group) < chosen.min_ranks
-    lone_gpu = too_few and not on_cpu
-    if too_few:
-        on_cpu, chosen = True, _plan(entry, smoke, True)
-    # A lone GPU's collectives run on CPUs. With no weight, that leaves its Score comparable.
-    counts = not lone_gpu or bool(entry.weight)
-    notes = [Note(bench=entry.bench, message=message, changes_work=counts) for message in chosen.notes]
+    names = tuple(node.node for node in group)
+    if too_few and not on_cpu:
+        reason = "It measures the links between GPUs, and there is only one GPU."
+        yield ScheduledJob(f"{prefix}/J0", entry.bench, names, refusal=("skipped", reason), round=group_round)
+        return
+    notes = [Note(bench=entry.bench, message=message, changes_work=True) for message in chosen.notes]
     if too_few:
         message = f"With only one device, it ran between {chosen.min_ranks} CPU processes."
         notes.append(Note(bench=entry.bench, message=message))
@@ -133,7 +144,6 @@ def _jobs(
             message = f"{node.node} has GPUs that its agent cannot use, so it ran on CPUs: see `workbench doctor`."
             notes.append(Note(bench=entry.bench, message=message, changes_work=True))
     devices = [node.devices if node.on_cpu == on_cpu else (0,) for node in group]
-    names = tuple(node.node for node in group)
     if chosen.work.link_limit_bit_s:
         if not all(node.can_shape for node in group):
             reason = "It has a link_limit: start every one of its agents with --allow-shaping IFACE."

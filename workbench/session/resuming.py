@@ -65,8 +65,12 @@ def read_unfinished(path: Path, *, grace_s: float, overrides: Sequence[str] = ()
                 positions[event.node] = Position(boots[event.node], event.seq, event.time)
     continue_from(state.time)
     run, entries = state.run, sorted(state.benchmarks.values(), key=lambda entry: entry.position)
-    if run is None or run.source != "workbench" or state.simulated or any(entry.config is None for entry in entries):
-        raise InputError(f"{path} was not recorded by `workbench run`, so there is nothing to resume: start a new run.")
+    if run and state.simulated:
+        raise InputError(f"{path} is of simulated nodes, and such a run cannot be resumed: start it again.")
+    if run is None or run.source != "workbench" or any(entry.config is None for entry in entries):
+        raise InputError(
+            f"{path} was not recorded by `run` or `accept`, so there is nothing to resume: start a new run."
+        )
     jobs = [job for each in job_results(state, live=False).values() for job in each]
     lost = [job for job in jobs if job.job in unreported and job.status == "failed"]
     is_finished = state.run_end is not None and state.run_end.status == "finished"

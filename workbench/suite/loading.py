@@ -18,6 +18,7 @@ from workbench.suite.reading import SuiteReader
 from workbench.suite.secrets import Redacted, redact
 from workbench.suite.selection import Selection
 from workbench.suite.settings import is_enabled, weight_of
+from workbench.suite.storage_entries import with_storage
 from workbench.suite.validate import check, definition_name, lint_entry, resolve_entries, without_folders
 
 
@@ -35,13 +36,17 @@ def load_suite(
     select: str = "",
     exclude: str = "",
     overrides: Sequence[str] = (),
+    storage: Sequence[str] = (),
     strict_selection: bool = True,
 ) -> Suite:
-    """Without `strict_selection`, a term that matches nothing is a warning, and selects nothing as in milabench."""
+    """`storage` adds a storage test for each of these folders.
+
+    Without `strict_selection`, a term that matches nothing is a warning, and selects nothing as in milabench.
+    """
     with error_context(name_or_path or '""'):
         path = _find(name_or_path)
         reader = SuiteReader()
-        written = reader.read(path)
+        written = with_storage(reader.read(path), storage)
         warnings, accepts = reader.warnings, _has_acceptance_rules(written)
         configs, redacted, changes = _resolve(written, path.absolute().parent, overrides, warnings)
         selection = Selection(configs, select, exclude)

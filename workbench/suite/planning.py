@@ -90,6 +90,7 @@ def _plan(name: str, normal: Mapping[str, Any], on_cpu: bool, smoke: bool, gpu_b
             definition=config["definition"],
             options=msgspec.json.decode(msgspec.json.encode(options)),
             windows=options.windows(work.windows),
+            writes_in=options.writes_in(),
         )
     partners = work.options.get("partners")
     pairwise = bool(partners or work.options.get("pairwise"))

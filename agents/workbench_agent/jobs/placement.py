@@ -8,6 +8,7 @@ from pathlib import Path
 
 from workbench.protocol.events import Device
 from workbench.protocol.jobs import GPU_CORES_VARIABLE, JobSpec, Rendezvous
+from workbench_agent.cgroups import cpu_limit
 from workbench_agent.jobs.numa import NumaNode, numa_node_of
 from workbench_agent.nccl_config import nccl_settings
 from workbench_agent.network import interface_towards, interfaces_on
@@ -87,7 +88,9 @@ class Placement:
 
     def _cores_per_gpu(self) -> int:
         gpus = max(1, sum(device.usable for device in self.devices))
-        return max(1, len(os.sched_getaffinity(0)) // gpus)
+        cores = len(os.sched_getaffinity(0))
+        # A container may see all the host's cores, and be paused whenever its threads have used up its quota.
+        return max(1, int(cpu_limit(cores) or cores) // gpus)
 
     def _uuid(self, gpu: int) -> str:
         # NVML and CUDA number GPUs differently, so an index could put the work on a GPU that we are not watching.

@@ -43,10 +43,12 @@ class ReapedProcess:
         self._own_variables = {EVENTS_FD_VARIABLE: str(events_end.fileno())}
         if setup:
             self._own_variables[FORK_SERVER_VARIABLE] = "1"
+        self._scratch_folder = spec.scratch_folder
         command = spec.work.command or (*_PYTHON, "workbench_agent.worker")
+        arguments = ",".join(map(str, cores)), str(events_end.fileno()), self._scratch_folder or ""
         with events_end:
             self._reaper = subprocess.Popen(
-                [*_PYTHON, reaper.__name__, ",".join(map(str, cores)), str(events_end.fileno()), *command],
+                [*_PYTHON, reaper.__name__, *arguments, *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -90,8 +92,11 @@ class ReapedProcess:
         self._reaper.wait()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._reaper.pid, signal.SIGKILL)
-        for stream in (*self.streams.values(), self._events):
+        if self._scratch_folder and self._reaper.returncode == -signal.SIGKILL:
+            reaper.remove_folder(self._scratch_folder)
+        for stream in self.streams.values():
             stream.close()
+        self._events.close()
 
 
 class ProcessPool:
@@ -103,7 +108,7 @@ class ProcessPool:
         self._lock = threading.Lock()
 
     def start(self, spec: JobSpec, cores: tuple[int, ...], environment: Mapping[str, str]) -> ReapedProcess:
-        if spec.work.command:
+        if spec.work.command or spec.scratch_folder:  # A reaper removes that folder only as it ends.
             return ReapedProcess(spec, cores, environment, None)
         lasting = {name: value for name, value in environment.items() if name not in _JOB_VARIABLES}
         setup = ImportSetup(spec.on_cpu, cores, lasting)

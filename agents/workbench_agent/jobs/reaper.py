@@ -1,7 +1,8 @@
 """Stands between the agent and one worker, and takes the worker's whole tree down when either goes.
 
-Usage: reaper CORES EVENTS_FD COMMAND... Its stdin is a pipe from the agent, which closes when the agent wants the job
-stopped or dies in any way. It ends as the worker did: with the same code, or by the same signal.
+Usage: reaper CORES EVENTS_FD SCRATCH_FOLDER COMMAND... Its stdin is a pipe from the agent, which closes when the agent
+wants the job stopped or dies in any way. It then removes the worker's folder, if one is named. It ends as the worker
+did: with the same code, or by the same signal.
 """
 
 import ctypes
@@ -21,11 +22,12 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _TERMINATE_S = 3.0
 _KILL_S = 10.0  # a process stuck in the driver cannot be killed, and must not hold up the suite
+_REMOVE_S = 20.0
 _prctl = ctypes.CDLL(None).prctl
 
 
 def main() -> int:
-    cores, events_fd, *command = sys.argv[1:]
+    cores, events_fd, scratch_folder, *command = sys.argv[1:]
     if cores:
         os.sched_setaffinity(0, map(int, cores.split(",")))
     # RDMA registers its buffers as locked memory, and the soft limit is often far under the hard one.
@@ -52,7 +54,19 @@ def main() -> int:
         if sys.stdin in readable or set(os.read(signalled, 64)) != {signal.SIGCHLD}:
             break
     kill_descendants(worker)
+    if scratch_folder:
+        remove_folder(scratch_folder)
     return end_like(worker.poll())
+
+
+def remove_folder(folder: str) -> None:
+    """In a process of its own, since a mount that hangs would never let it return."""
+    script = "import shutil, sys; shutil.rmtree(sys.argv[1], ignore_errors=True)"
+    remover = subprocess.Popen([sys.executable, "-I", "-S", "-c", script, folder], stdin=subprocess.DEVNULL)
+    try:
+        remover.wait(_REMOVE_S)
+    except subprocess.TimeoutExpired:
+        remover.kill()
 
 
 def adopt_orphans() -> None:

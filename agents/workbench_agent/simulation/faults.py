@@ -30,6 +30,8 @@ class Injection:
         node, fault = self._node, self._fault
         if fault.kind == "link":
             node.link_share = 0.25
+        elif fault.kind == "disk":
+            node.disk_share = 0.3
         elif fault.kind == "port":
             node.port_beside(fault.gpu or 0).up = False
         else:

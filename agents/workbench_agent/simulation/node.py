@@ -48,6 +48,7 @@ class SimulatedNode:
         self.host = SimulatedHost([port.device for port in self.ports])
         self._port_bytes_s = 23e9 * random.gauss(1, 0.003)
         self.link_share = 1.0  # of its healthy bandwidth, inside the node and out of it
+        self.disk_share = 1.0  # of a healthy drive's speed
         self.alerts: list[Event] = []
         self._random = random
         self._rdma_bytes_s = 0.0

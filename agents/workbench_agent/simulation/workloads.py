@@ -14,6 +14,7 @@ from workbench_agent.simulation.gpu import MEMORY_BYTES, MODEL, Load
 from workbench_agent.simulation.hardware_tests import hardware_test
 from workbench_agent.simulation.healthy_rates import HealthyRate, at_speed, healthy_rate
 from workbench_agent.simulation.steps import MIB, STARTING, NotSimulated, SimHardware, SimStep
+from workbench_agent.simulation.storage import storage
 
 NVLINK_BYTES_S = 235e9
 
@@ -138,6 +139,7 @@ def collectives(spec: JobSpec, hardware: SimHardware, random: Random) -> Iterato
 SCRIPTS: dict[str | None, Callable[[JobSpec, SimHardware, Random], Iterator[SimStep]]] = {
     "ticks": ticks,
     "collectives": collectives,
+    "storage": storage,
 }
 
 

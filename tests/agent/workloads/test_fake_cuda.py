@@ -43,7 +43,7 @@ def test_an_entry_takes_its_steps_on_a_gpu(spec):
 
 
 def test_every_workload_is_in_a_suite_and_so_among_them():
-    assert {job.values[0].work.definition for job in JOBS} == set(WORKLOADS)
+    assert {job.values[0].work.definition for job in JOBS} == set(WORKLOADS) - {"storage"}  # which uses no GPU
 
 
 def batch_on_the_cpu(device):

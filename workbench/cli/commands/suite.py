@@ -16,10 +16,16 @@ from workbench.suite.settings import is_foreign
 
 
 def chosen_suite(
-    name: str, select: Sequence[str], exclude: Sequence[str], overrides: Sequence[str], *, strict: bool = True
+    name: str,
+    select: Sequence[str],
+    exclude: Sequence[str],
+    overrides: Sequence[str],
+    *,
+    storage: Sequence[str] = (),
+    strict: bool = True,
 ) -> Suite:
     only, without = ",".join(select), ",".join(exclude)
-    return load_suite(name, select=only, exclude=without, overrides=overrides, strict_selection=strict)
+    return load_suite(name, select=only, exclude=without, overrides=overrides, storage=storage, strict_selection=strict)
 
 
 @click.command()

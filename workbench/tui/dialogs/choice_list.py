@@ -1,7 +1,8 @@
 """One of a list."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import ClassVar, NamedTuple
 
 from rich.text import Text
@@ -9,6 +10,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import OptionList
+from textual.widgets.option_list import Option
 from textual.worker import get_current_worker
 
 from workbench.tui.dialogs.base import Dialog
@@ -22,6 +24,7 @@ class Choice(NamedTuple):
     name: str
     aside: str = ""  # on the right of the name
     about: str = ""  # under it
+    group: str = ""  # a heading stands above the first of each
 
 
 class Choose(Dialog[int | None]):
@@ -37,7 +40,14 @@ class Choose(Dialog[int | None]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as box:
             box.border_title, box.border_subtitle = self._question, "↑↓ · Enter · Esc"
-            yield OptionList(*map(self._prompt, self._choices), compact=True)
+            yield OptionList(*self._options(), compact=True)
+
+    def _options(self) -> Iterator[Option]:
+        """A choice's id is its index, which a heading does not have."""
+        for group, members in groupby(enumerate(self._choices), key=lambda each: each[1].group):
+            if group:
+                yield Option(safe_text(group, "bold underline"), disabled=True)
+            yield from (Option(self._prompt(choice), id=str(index)) for index, choice in members)
 
     def on_mount(self) -> None:
         self.run_worker(self._complete_all, thread=True)
@@ -51,7 +61,7 @@ class Choose(Dialog[int | None]):
 
     def _replace(self, index: int, choice: Choice) -> None:
         for options in self.query(OptionList):
-            options.replace_option_prompt_at_index(index, self._prompt(choice))
+            options.replace_option_prompt(str(index), self._prompt(choice))
 
     def _prompt(self, choice: Choice) -> Text:
         first = left_right(safe_text(choice.name, "bold"), safe_text(choice.aside), _WIDTH)
@@ -60,4 +70,5 @@ class Choose(Dialog[int | None]):
         return Text("\n").join([first, *(safe_text(f"  {line}", muted) for line in lines)])
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.action_answer(event.option_index)
+        assert event.option_id
+        self.action_answer(int(event.option_id))

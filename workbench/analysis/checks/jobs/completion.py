@@ -10,6 +10,7 @@ from workbench.analysis.jobs import JobResult
 from workbench.analysis.measurements import measurements_of
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Severity
+from workbench.catalog import WORKLOADS
 
 _OUTCOMES = {"oom": "ran out of memory", "timeout": "timed out", "cancelled": "was cancelled"}
 _RUN_AGAIN = "Run it again, to the end."
@@ -43,7 +44,7 @@ def finished(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
         for node in sorted(coverage.scheduled - (coverage.running - faults.keys())):
             part, outcome = context.part(node), ran
             if node in cut_short or node in coverage.skipped:
-                if node in coverage.skipped and not accepting:
+                if node in coverage.skipped and (not accepting or _has_no_such_link(context, analysis, node)):
                     continue
                 reason = "It was cut short." if node in cut_short else "It was skipped."
                 outcome = Outcome(unread=reason, title=bench if node in measured else "speed", bench=bench)
@@ -68,6 +69,13 @@ def whole_suite(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
         for bench, reason in reasons.items():
             outcome = Outcome(unread=reason, title=bench if name in measured else "speed", bench=bench)
             yield node, outcome.with_faults(fault if bench in not_started else None)
+
+
+def _has_no_such_link(context: CheckContext, analysis: BenchmarkAnalysis, node: str) -> bool:
+    """A lone GPU has nothing to talk to, so a test of that is not missing."""
+    workload = WORKLOADS.get(analysis.definition or "")
+    is_lone = len(context.state.nodes) == 1 and context.state.nodes[node].usable_gpus == 1
+    return is_lone and workload is not None and (workload.min_ranks > 1 or analysis.definition == "rails")
 
 
 def _failures(context: CheckContext, analysis: BenchmarkAnalysis) -> dict[str, list[Fault]]:

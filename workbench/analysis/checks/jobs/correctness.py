@@ -14,6 +14,10 @@ from workbench.catalog.base import WRONG_RESULTS
 from workbench.state.history import Place
 
 _REPLACE = "Take it out of service: wrong results spoil training silently. Run `accept --burn 1h` on it as evidence."
+_CHECK_STORAGE = (
+    "Keep no checkpoint there. Check the drive and the host's memory; "
+    "on a shared file system also the servers, and run it again, since another node wrote that data."
+)
 _NONE = normal(catalogue=0)
 
 
@@ -33,12 +37,12 @@ class Correctness:
         jobs = [*analysis.superseded, *analysis.jobs]
         for job in jobs:
             if analysis.definition:
-                self._count_own(job)
+                self._count_own(job, analysis.definition)
             if job.leader.collectives:
                 self._count_collectives(job)
         self._compare_checksums(analysis, jobs)
 
-    def _count_own(self, job: JobResult) -> None:
+    def _count_own(self, job: JobResult, definition: str) -> None:
         for node_job in job.node_jobs:
             for state in node_job.metrics.values():
                 if state.latest.metric == WRONG_RESULTS.name:
@@ -47,6 +51,9 @@ class Correctness:
                     if state.values.high:
                         count = "a wrong result" if self.counts[place] == 1 else f"{self.counts[place]:,} wrong results"
                         self.wrong[place] = _Wrong(f"gave {count} in {node_job.bench}", job)
+                        if definition == "storage":
+                            what = f"read back other data than was written in {node_job.bench} ({count})"
+                            self.wrong[place] = _Wrong(what, job, "fix", _CHECK_STORAGE)
 
     def _count_collectives(self, job: JobResult) -> None:
         """No single device is known to be at fault."""

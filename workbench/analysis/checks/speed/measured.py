@@ -10,10 +10,11 @@ from workbench.analysis.checks.network.slow_ports import slow_ports_sentence
 from workbench.analysis.checks.speed.below_reference import below_reference
 from workbench.analysis.checks.speed.slow_links import slow_links
 from workbench.analysis.checks.speed.slow_parts import slow_parts
+from workbench.analysis.checks.speed.slow_storage import slow_storage
 from workbench.analysis.peer_groups import fast_devices
 from workbench.protocol.labels import metric_key
 
-_RULES = (slow_parts, slow_links, below_reference)
+_RULES = (slow_parts, slow_links, slow_storage, below_reference)
 
 
 @fleet_check("speed", "speed")
@@ -40,6 +41,8 @@ def against_norm(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
         bench, key = group.example.bench, group.example.key
         if group.example.kind == "collective":  # the same check, whatever its size and number of ranks
             key = metric_key(group.example.metric, {"op": dict(group.example.labels)["op"]})
+        elif group.example.component == "storage":  # and whatever its file system
+            key = group.example.metric
         for each, _, expected in group.rows():
             found = faults.get(id(each), ())
             if each.failed or not (each.headline or found):
@@ -49,7 +52,8 @@ def against_norm(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
                 unread = title = None
                 if expected is None:
                     unread = "It has no peer and no reference."
-                    title = f"{bench} against peers" if node in with_peers else "speed against peers"
+                    is_named = node in with_peers or each.component == "storage"
+                    title = f"{bench} against peers" if is_named else "speed against peers"
                 elif found and not own:
                     unread, title = "Its partner was slow.", f"{bench} with a slow partner"
                 partner = (each.nodes[1] if node == each.node else each.node) if len(each.nodes) == 2 else None

@@ -102,7 +102,8 @@ def slow_parts(context: CheckContext) -> Iterator[Slowness]:
 
 def _trials(analysis: BenchmarkAnalysis, fast: FastDevices) -> list[_Trial]:
     groups: list[PeerGroup] = analysis.derived(peer_groups, fast)
-    return [_Trial(group) for group in groups if group.example.component and group.by_place and not group.of_links]
+    own = (group for group in groups if group.example.component not in (None, "storage") and not group.of_links)
+    return [_Trial(group) for group in own if group.by_place]
 
 
 def _behind_peers(context: CheckContext, trials: Sequence[_Trial]) -> Iterator[tuple[Place, Slowness]]:

@@ -1,0 +1,1 @@
+"""The storage test. It needs no torch."""
