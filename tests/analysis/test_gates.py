@@ -20,6 +20,7 @@ from workbench.analysis.trend.gate import trend_gate
 from workbench.protocol.events import Alert, Gap, Gpu, Node
 from workbench.reports import comparison as comparison_formats
 from workbench.reports import trend as trend_formats
+from workbench.scheduler.busy_nodes import BusyNodes
 
 SOUND = {"time": START + 1, "node": "a"}
 WARM = Gpu(gpu=0, status="ok", **SOUND)
@@ -81,3 +82,11 @@ def test_rails_that_fell_back_to_sockets_are_named(transport, codes):
 )
 def test_a_pod_is_not_called_a_job(job, title):
     assert job_title(job) == f"{title} {job}"
+
+
+def test_a_sample_from_before_we_connected_does_not_settle_that_a_node_is_busy():
+    busy = BusyNodes({"a": [0]}, since=START + 2)
+    busy.add([replace(WARM, process_ids=(7,), process_mem_bytes=(2**34,))])  # the last run's worker, now ended
+    assert not busy.all_sampled
+    busy.add([replace(WARM, time=START + 2, process_ids=())])
+    assert (busy.all_sampled, busy.reasons()) == (True, {})

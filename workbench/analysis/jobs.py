@@ -1,4 +1,4 @@
-"""Joins a job's parts on several nodes into one status and one result."""
+"""Joins a job's state on each of its nodes into one status and one result."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ class JobResult(msgspec.Struct, frozen=True, gc=False):
     nodes: tuple[str, ...]
     gpu: int | None
     ngpu: int | None
-    leader: JobState  # the part that measures
+    leader: JobState  # of the node that measures
     node_jobs: tuple[JobState, ...]
     other_unit: bool = False  # its rates are in another unit than most of its benchmark's, so they enter no figure
 

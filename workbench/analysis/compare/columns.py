@@ -119,10 +119,10 @@ def _power_by_benchmark(run: ComparedRun) -> dict[str, Power]:
 def _power(analysis: BenchmarkAnalysis, result: BenchmarkResult) -> Power | None:
     readings: dict[tuple[str, int], list[float]] = defaultdict(list)
     for job in analysis.jobs:
-        for part in job.node_jobs if job.status == "ok" else ():
-            for gpu, usage in part.usage.items():
+        for node_job in job.node_jobs if job.status == "ok" else ():
+            for gpu, usage in node_job.usage.items():
                 if usage.power_w is not None:
-                    readings[part.node, gpu].append(usage.power_w)
+                    readings[node_job.node, gpu].append(usage.power_w)
     by_node: dict[str, float] = defaultdict(float)
     for (node, _), repeats in readings.items():
         by_node[node] += statistics.fmean(repeats)

@@ -10,7 +10,7 @@ from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in
 from workbench.state.fold import State
 
 JOB = pl.col("job").fill_null("")
-PART = group_of(BENCH, JOB, NODE)  # one node's part in a job
+NODE_JOB = group_of(BENCH, JOB, NODE)  # one node's share of a job
 _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 
 
@@ -22,13 +22,13 @@ def add_phases(state: State, rows: Rows) -> None:
 
 def add_rates(state: State, rows: Rows) -> dict[int, Event]:
     """Returns the rates that it left, by row: a job's that must be applied in order with its other observations."""
-    mixed = rows.scan(*_ALSO_GIVE_PROGRESS).select(PART).unique().collect()["group"]
-    frame = in_groups(rows.scan("rate").select("row", "time", "rate", "progress", PART))
+    mixed = rows.scan(*_ALSO_GIVE_PROGRESS).select(NODE_JOB).unique().collect()["group"]
+    frame = in_groups(rows.scan("rate").select("row", "time", "rate", "progress", NODE_JOB))
     is_left = pl.col("group").is_in(mixed.implode()) | pl.col("rate").is_null()
     left, frame = frame.filter(is_left)["row"], frame.filter(~is_left)
     frame = frame.with_columns(began=pl.when(pl.col("progress").is_not_null()).then("time"))
     progress, began = pl.col("progress"), pl.col("began")
-    parts = stretches(
+    node_jobs = stretches(
         frame,
         changes(),
         pl.col("row").last(),
@@ -39,15 +39,15 @@ def add_rates(state: State, rows: Rows) -> dict[int, Event]:
         began.last(ignore_nulls=True).alias("reached_at"),
         progress.last(ignore_nulls=True).alias("reached"),
     )
-    latest = rows.events("rate", parts["row"])
+    latest = rows.events("rate", node_jobs["row"])
     names = "row", "time", "rate", "began", "progress", "reached_at", "reached"
-    for row, times, rates, began_at, first_progress, reached_at, reached in tuples(parts, *names):
+    for row, times, rates, began_at, first_progress, reached_at, reached in tuples(node_jobs, *names):
         rate = latest[row]
         assert isinstance(rate, Rate)
-        part = state.jobs_of(rate.bench).node_job(rate.job, rate.bench, rate.node or "", len(rates))
-        part.rate = rate
-        part.rates.add(*rates)
-        part.trace.extend(times, rates)
-        part.advance(began_at, first_progress)
-        part.advance(reached_at, reached)
+        node_job = state.jobs_of(rate.bench).node_job(rate.job, rate.bench, rate.node or "", len(rates))
+        node_job.rate = rate
+        node_job.rates.add(*rates)
+        node_job.trace.extend(times, rates)
+        node_job.advance(began_at, first_progress)
+        node_job.advance(reached_at, reached)
     return rows.events("rate", left)

@@ -4,7 +4,7 @@ import polars as pl
 
 from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
-from workbench.session.columnar.observations import PART
+from workbench.session.columnar.observations import NODE_JOB
 from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists
 from workbench.state.fold import State
 from workbench.state.usage import LARGEST_READING, Usage
@@ -13,30 +13,36 @@ _SUMS = [name for name in Usage.__struct_fields__ if name != "throttled"]
 
 
 def add_usage(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
-    samples = rows.scan("gpu").filter(pl.col("job").is_not_null()).with_columns(group_of(PART, "gpu"), part=PART)
+    samples = (
+        rows.scan("gpu").filter(pl.col("job").is_not_null()).with_columns(group_of(NODE_JOB, "gpu"), node_job=NODE_JOB)
+    )
     places = samples.group_by("group").agg(
-        pl.col("row", "part", "job", "gpu").first(), BENCH.first(), NODE.first(), pl.len()
+        pl.col("row", "node_job", "job", "gpu").first(), BENCH.first(), NODE.first(), pl.len()
     )
     found = places.sort("row").collect()
     if found.is_empty():
         return
     names = "job", "bench", "node", "len"
-    parts = [
+    node_jobs = [
         state.jobs_of(bench).node_job(job, bench, node, count) for job, bench, node, count in tuples(found, *names)
     ]
     # A sample counts as measured from the row of its job's first observation on.
-    observed = rows.scan("rate", "metric").group_by(PART.alias("part")).agg(since=pl.col("row").min()).collect()
-    found = found.join(observed, "part", how="left", maintain_order="left")
-    since = found.select(pl.when(pl.Series([part.measuring for part in parts])).then(0).otherwise("since")).to_series()
+    observed = rows.scan("rate", "metric").group_by(NODE_JOB.alias("node_job")).agg(since=pl.col("row").min()).collect()
+    found = found.join(observed, "node_job", how="left", maintain_order="left")
+    since = found.select(
+        pl.when(pl.Series([node_job.measuring for node_job in node_jobs])).then(0).otherwise("since")
+    ).to_series()
     measuring = pl.col("row") >= pl.col("group").replace_strict(found["group"], since)
     samples = samples.with_columns(measuring=measuring.fill_null(value=False))
 
     found = found.join(_sums(samples), "group", maintain_order="left")
     usages: dict[int, Usage] = {}
     rest = tuples(found, "group", "gpu", "first", "energy_j", "power_w")
-    for part, sums, (group, gpu, first, first_j, first_w) in zip(parts, tuples(found, *_SUMS), rest, strict=True):
+    for node_job, sums, (group, gpu, first, first_j, first_w) in zip(
+        node_jobs, tuples(found, *_SUMS), rest, strict=True
+    ):
         later = Usage(*sums)
-        usage = usages[group] = part.usage.setdefault(gpu, later)
+        usage = usages[group] = node_job.usage.setdefault(gpu, later)
         if usage is not later:
             usage.add_energy(first, first_j, first_w)
             usage.merge(later)
