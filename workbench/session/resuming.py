@@ -77,9 +77,9 @@ def read_unfinished(path: Path, *, grace_s: float, overrides: Sequence[str] = ()
     if is_finished and not lost and not any(job.status == "cancelled" for job in jobs):
         raise InputError(f"{path} is a finished run, so there is nothing to resume: `workbench report` reads it.")
     earlier = {
-        job: {node: part.status for node, part in parts.items()}
+        job: {node: node_job.status for node, node_job in node_jobs.items()}
         for bench_jobs in state.bench_jobs.values()
-        for job, parts in bench_jobs.jobs.items()
+        for job, node_jobs in bench_jobs.jobs.items()
     }
     inventories = {name: inventory for name in run.nodes if (inventory := state.nodes[name].inventory)}
     # The repeat replaces the failure in the results, and a node that crashed under load must not pass unremarked.
