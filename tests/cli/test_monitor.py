@@ -141,3 +141,15 @@ def test_a_real_prometheus_fills_the_dashboard_and_fires_on_the_first_xid(bench,
     assert values["Xid errors in ten minutes"] >= 1  # increase() extrapolates from so few scrapes
     [by_job] = results["GPU utilization by job"]
     assert (by_job["metric"]["job_id"], by_job["value"][1]) == ("4711", "0.87")
+
+
+def test_a_lone_node_is_held_to_what_a_good_one_was_built_as(bench, nvml):
+    assert bench.run("health", "--write-expect", "site.yaml", env=nvml.env).code == 0
+    with (bench.folder / "site.yaml").open("a") as file:
+        file.write("rates: {resnet50: 900}\nwaivers: [{code: power_throttle, reason: the old PDU}]\n")
+    for gpu in (0, 1):
+        nvml.set(gpu, power_limit_mw=500_000, mem_total_bytes=40 << 30)
+    lesser = bench.run("health", "--record", "h.parquet", "--json", env=nvml.env | {"WORKBENCH_EXPECT": "site.yaml"})
+    found = {(each["check"], each["waived"]) for each in lesser.report["findings"]}
+    assert (lesser.code, found) == (1, {("site_gpu_memory", None), ("power_limit", "the old PDU")})
+    assert bench.run("report", "h.parquet", "--json").report == lesser.report

@@ -77,12 +77,26 @@ def test_a_fault_that_is_over_hides_no_later_one():
     assert watched.verdicts.latest.verdicts == {"a": "warn"}
 
 
+def test_a_programs_own_xid_does_not_stop_errors_from_adding_up():
+    watched = Watched()
+    watched.add(xid_alert(0, 13))
+    changes = [change for minute in range(12) for change in watched.minutes(1, ecc_corrected=2 * minute)]
+    assert changes == [(6, "pass", "warn")]
+
+
+def test_a_limit_is_held_between_rounds_too():
+    watched = Watched(limits={"temp_c": 85})
+    watched.now += 1
+    watched.add(Gpu(gpu=0, **BUSY, temp_c=86.0))
+    assert watched.minutes(10, temp_c=60.0) == [(1, None, "fail"), (6, "fail", "pass")]
+
+
 def test_a_few_corrected_errors_an_hour_never_add_up():
     watched = Watched()
     assert [change for hour in range(8) for change in watched.minutes(60, ecc_corrected=3 * hour)] == []
 
 
-@pytest.mark.parametrize("ending", ["waiver"])
+@pytest.mark.parametrize("ending", ["reboot", "waiver"])
 def test_proof_stays_until_a_reboot_or_a_waiver(ending):
     watched = Watched()
     watched.minutes()

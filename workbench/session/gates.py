@@ -32,7 +32,7 @@ class Gates:
         expect = None
         if self.expected:
             check_names(self.expected, benchmarks)
-            expect = msgspec.json.encode(self.expected).decode()
+            expect = self.expected.as_json()
         return msgspec.structs.replace(run, fail_on=tuple(sorted(self._codes)) or None, expect=expect)
 
     def inherit(self, run: Run) -> None:

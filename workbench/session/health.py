@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from workbench.analysis.checks.site.expectation import Expectation, named_mounts
 from workbench.fleet.fleet import Fleet
 from workbench.fleet.link import Link
 from workbench.protocol import VERSION
@@ -20,8 +21,10 @@ _HOST_S = 4.0  # the host's parts come together, once every mount has answered o
 _SAMPLES = 2  # one sample of a slowdown can be a change of power state
 
 
-def read_health(fleet: Fleet) -> tuple[list[Event], State]:
+def read_health(fleet: Fleet, expected: Expectation | None = None) -> tuple[list[Event], State]:
     run = Run(run=secrets.token_hex(4), status="running", suite="health", purpose="health", version=VERSION)
+    run = replace(run, expect=expected.without_figures().as_json() if expected else None)
+    fleet.watch_mounts(named_mounts(expected))
     events: list[Event] = [replace(run, time=round(steady_time(), 3))]
     state, began = State(), time.monotonic()
     state.apply(events)

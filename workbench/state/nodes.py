@@ -13,6 +13,7 @@ from workbench.state.gpu_health import GpuHealth
 from workbench.state.host_parts import HostPartState
 from workbench.state.logged_faults import LoggedFault, add_fault, end_faults
 from workbench.state.outside_jobs import JobActivity
+from workbench.state.peaks import Peaks
 
 _MAX_ALERTS = 64
 _MAX_PORTS = 256
@@ -52,11 +53,13 @@ class GpuState(msgspec.Struct):
     first_diagnostics: Diagnostics | None = None
     diagnostics: Diagnostics | None = None
     health: GpuHealth = msgspec.field(default_factory=GpuHealth)
+    peaks: Peaks = msgspec.field(default_factory=Peaks)
     outside_jobs: list[JobActivity] = []
 
     def add_sample(self, sample: Gpu) -> None:
         self.sample = sample
         self.health.add(sample)
+        self.peaks.add(sample)
         if sample.process_ids and sample.bench is None:
             outside_jobs.add_sample(self.outside_jobs, sample)
 

@@ -7,7 +7,7 @@ from workbench.analysis.checks.host import pcie as host_pcie
 from workbench.analysis.checks.jobs import bottlenecks, completion, correctness, noise, outside_jobs
 from workbench.analysis.checks.network import port_errors, rdma_ports, transport
 from workbench.analysis.checks.node import allocation, availability, gpu_count, mismatch
-from workbench.analysis.checks.site import expected_figures
+from workbench.analysis.checks.site import declared_hardware, expected_figures, limits
 from workbench.analysis.checks.speed import measured
 
 CHECKS = (
@@ -65,6 +65,9 @@ CHECKS = (
     like_nodes.against_like_nodes,
     completion.finished,
     completion.whole_suite,
+    declared_hardware.driver,
+    declared_hardware.gpu_memory,
+    limits.limits,
     expected_figures.validity,
     expected_figures.gpus,
     expected_figures.figures,

@@ -7,14 +7,16 @@ from typing import Any
 import click
 from click.exceptions import Exit
 
+from workbench.analysis.checks.site.known_good import expectation_from
 from workbench.analysis.report import build_report
 from workbench.analysis.results import Report
 from workbench.cli import options
 from workbench.cli.connection import Target, connected
-from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, print_stderr
+from workbench.cli.output import Printer, check_writable, gate_exit_code, ignore_broken_pipe, print_stderr, write_file
 from workbench.protocol.errors import LinkError
 from workbench.recording.recorder import Recorder, check_destination
 from workbench.reports.redaction import redacted
+from workbench.session.expectation_file import expectation_text
 from workbench.session.gates import Gates
 from workbench.session.health import read_health
 
@@ -26,7 +28,8 @@ _FAST_SAMPLES = ("--interval", "0.25")  # for an agent that we start
 @options.report_format
 @options.checks
 @options.redact
-@options.fail_on
+@options.gates
+@options.write_expect
 @click.option("--record", type=options.PATH, metavar="PATH", help="Save what was read as a recording.")
 @options.force
 @options.json
@@ -35,6 +38,8 @@ def health(
     checks: bool,
     redact: bool,
     fail_on: Sequence[str],
+    expect: Path | None,
+    write_expect: Path | None,
     record: Path | None,
     force: bool,
     json: bool,
@@ -44,21 +49,27 @@ def health(
 
     Exits 1 if a node fails, and 3 if one is unreachable and none fails otherwise.
     """
-    gates = Gates(fail_on)
+    gates = Gates(fail_on, expect)
+    if write_expect:
+        check_writable(write_expect, force=force)
     if record:
         check_destination(record, force=force)
     with connected(Target(extra_arguments=_FAST_SAMPLES, **connection)) as fleet:
-        events, state = read_health(fleet)
+        events, state = read_health(fleet, gates.expected)
     report = build_report(state)
-    report = redacted(report, state) if redact else report
+    shown = redacted(report, state) if redact else report
     with ignore_broken_pipe():
-        Printer(json=json, style=style, checks=checks, quiet=True).report(report)
+        Printer(json=json, style=style, checks=checks, quiet=True).report(shown)
     if record:
         recorder = Recorder(record, force=force)
         recorder.add(events)
         finished = recorder.finish()
         print_stderr(finished.warning or f"Saved {finished.path}")
-    raise Exit(_exit_code(report) or gate_exit_code(gates.judge(report)))
+    if write_expect and report.verdict == "fail":
+        print_stderr(f"{write_expect} was not written, since a node fails: name only known-good nodes.")
+    elif write_expect:
+        write_file(write_expect, expectation_text(expectation_from(report, state)), force=force)
+    raise Exit(_exit_code(report) or gate_exit_code(gates.judge(shown)))
 
 
 def _exit_code(report: Report) -> int:

@@ -94,6 +94,9 @@ class Expectation(NodeExpectation, frozen=True, kw_only=True):
                 found = _overlaid(_without_gpus(found) if group.gpu_count == 0 else found, group)
         return found
 
+    def as_json(self) -> str:
+        return msgspec.json.encode(self, order="deterministic").decode()
+
     def without_figures(self) -> "Expectation":
         """What can be judged where no benchmark runs."""
         groups = tuple(map(_without_figures, self.groups))
