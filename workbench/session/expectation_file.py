@@ -49,7 +49,12 @@ def expectation_text(expected: Expectation, margin: float = 0.0) -> str:
     header = "# What each node must be built as, from known-good ones. For --expect.\n"
     if expected.has_figures:
         header = f"# What each node must be and reach: a known-good run's worst, less {margin:.0%}. For --expect.\n"
-    return header + yaml.safe_dump(msgspec.to_builtins(expected), sort_keys=False)
+    return header + yaml.safe_dump(_without_empty(msgspec.to_builtins(expected)), sort_keys=False)
+
+
+def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: _without_empty(value) if isinstance(value, dict) else value for key, value in fields.items()}
+    return {key: value for key, value in kept.items() if value != {}}
 
 
 def read_expectation(path: Path) -> Expectation:

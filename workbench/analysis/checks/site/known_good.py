@@ -1,5 +1,6 @@
 """The expectation that `--write-expect` makes from a known-good run."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -10,15 +11,21 @@ from workbench.analysis.checks.site.known_hardware import hardware_of
 from workbench.analysis.checks.site.reached import metrics_by_node, peaks_by_node, rates_by_node
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import MetricResult, Report
-from workbench.protocol.errors import InputError
+from workbench.protocol.errors import InputError, InputWarning
 from workbench.protocol.labels import metric_key
 from workbench.state.fold import State
 
 
 def expectation_from(report: Report, state: State, margin: float = 0.0) -> Expectation:
     """What known-good nodes are built as, and what the worst of them reached, less a margin."""
-    if not report.benchmarks:
-        return _built_as(report, state)
+    expected = _reached(report, state, margin) if report.benchmarks else _built_as(report, state)
+    if warned := [name for name, node in report.nodes.items() if node.verdict == "warn"]:
+        message = f"The file may declare normal what {join_truncated(warned)} was warned of: check its hardware."
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return expected
+
+
+def _reached(report: Report, state: State, margin: float) -> Expectation:
     rates, peaks = rates_by_node(report), peaks_by_node(report)
     metrics = metrics_by_node(report)
     # Not those that were left out of the run.
