@@ -30,7 +30,7 @@ from workbench_agent import network
 from workbench_agent.commands import Commands
 from workbench_agent.machine import Machine
 from workbench_agent.recent_faults import RecentFaults
-from workbench_agent.spool import Spool, SpoolMark
+from workbench_agent.spool import Spool, SpoolMark, thinned
 from workbench_agent.telemetry.monitor import DIAGNOSTICS_ROUNDS
 
 if TYPE_CHECKING:  # an agent without --history does not pay for loading it
@@ -206,6 +206,9 @@ class Agent:
             more = upto < self.spool.last
         else:
             events, upto, more = self.spool.read(after)
+        kept = events
+        if spacing_s := waiting.pull.spacing_s:
+            kept = thinned(events, spacing_s, self.machine.inventory()[0].interval_s or 1.0)
         return Batch(
             boot=waiting.pull.boot or "",
             asked_at=waiting.pull.sent_at,
@@ -213,7 +216,8 @@ class Agent:
             agent_time=steady_time(),
             after=after,
             upto=upto,
-            events=events,
+            events=kept,
+            skipped=len(events) - len(kept),
             more=more,
             running=running,
         )

@@ -35,7 +35,23 @@ class Stamp(msgspec.Struct):
     time: float
 
 
+class _Heading(msgspec.Struct):
+    kind: str
+    time: float
+    status: str = "ok"
+
+
 read_stamp = msgspec.msgpack.Decoder(Stamp).decode
+_read_heading = msgspec.msgpack.Decoder(_Heading).decode
+
+
+def thinned(events: Sequence[msgspec.Raw], spacing_s: float, interval_s: float) -> list[msgspec.Raw]:
+    """With one round of samples in each `spacing_s`. Those of a GPU that does not answer all stay."""
+
+    def is_kept(heading: _Heading) -> bool:
+        return heading.kind not in ("gpu", "host") or heading.status != "ok" or heading.time % spacing_s < interval_s
+
+    return [event for event in events if is_kept(_read_heading(event))]
 
 
 class Spool:

@@ -114,7 +114,7 @@ def test_a_waived_finding_shows_its_reason_and_trips_nothing(site):
     [
         ("code: power_throttle, until: 2001-01-01", "expired at 2001-01-01 23:59:59"),
         ("code: xid", "is unused"),
-        ("code: power_throttle, before: 2999-01-01", "is unused"),
+        ("code: power_throttle, before: 2001-01-01", "is unused"),
         ("code: power_throttle, nodes: aa", "names none of these nodes. The nearest is a."),
     ],
 )

@@ -153,3 +153,23 @@ def test_a_lone_node_is_held_to_what_a_good_one_was_built_as(bench, nvml):
     found = {(each["check"], each["waived"]) for each in lesser.report["findings"]}
     assert (lesser.code, found) == (1, {("site_gpu_memory", None), ("power_limit", "the old PDU")})
     assert bench.run("report", "h.parquet", "--json").report == lesser.report
+
+
+def test_a_headless_watch_prints_each_finding_as_it_starts_and_ends(bench, nvml):
+    port = add_port(bench.folder / "sys", "mlx5_0")
+    agent = bench.agent("gpu-1", "--interval", 0.05, "--sysfs", bench.folder / "sys", env=nvml.env)
+    (bench.folder / "site.yaml").write_text("severity: {rdma_port: warning}")
+    watch = bench.start("--nodes", agent.address, "--expect", "site.yaml", "--record", "w.parquet", "--json")
+    text = bench.start("--nodes", agent.address, "--no-record")
+    watch.until("port")
+    wait_for(lambda: "GPU ok" in text.stdout)
+    write(port, counters__link_downed=1)
+    started, ended = watch.until("finding", 2)
+    assert [(each["status"], each["code"], each["severity"], each["node"]) for each in (started, ended)] == [
+        ("started", "rdma_port", "warning", "gpu-1"),
+        ("ended", "rdma_port", "warning", "gpu-1"),
+    ]
+    wait_for(lambda: re.search(r"(?s)Finding started: rdma_port .*Finding ended: rdma_port", text.stdout))
+    watch.send(signal.SIGINT)
+    assert watch.finish().report["verdict"] == "warn"
+    assert bench.run("report", "w.parquet", "--json").report == watch.report

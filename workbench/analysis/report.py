@@ -10,7 +10,7 @@ from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.gpu import presence
 from workbench.analysis.checks.jobs.correctness import Correctness
 from workbench.analysis.checks.node import availability
-from workbench.analysis.checks.site.expectation import Expectation, stored_expectation
+from workbench.analysis.checks.site.expectation import Expectation, expectation_of
 from workbench.analysis.gpu_kinds import gpu_kinds
 from workbench.analysis.metric_rows import metric_rows
 from workbench.analysis.missing_samples import nodes_missing_samples
@@ -97,7 +97,7 @@ def unjudged_report(
 ) -> tuple[Report, CheckContext]:
     """The report's figures, and the input of its checks."""
     live = live and state.run_end is None
-    expected = expected or stored_expectation(state.run)
+    expected = expected or expectation_of(state)
     formula = formula or (expected.formula if expected else "plus-one")
     entries = sorted(state.benchmarks.values(), key=lambda entry: entry.position)
     reweighed = weights is not None

@@ -56,6 +56,10 @@ class Fleet:
         """Has the agents report these beside their own."""
         self._shared.mounts = paths
 
+    def space_samples(self, spacing_s: float) -> None:
+        """Has the agents send only one round of samples in so long. All other events still come."""
+        self._shared.spacing_s = spacing_s
+
     def own(self, run: str | None) -> None:
         """While we own a run, our heartbeats say so, and what is left of other runs is not passed on."""
         self._shared.run = run

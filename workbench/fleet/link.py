@@ -47,6 +47,7 @@ class LinkContext:
     names: "dict[str, Link]" = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     run: str | None = None
+    spacing_s: float | None = None
     mounts: tuple[str, ...] = ()
 
 
@@ -252,8 +253,14 @@ class Link:
         recall_from = self._stream.recall_from if self._stream else window.since if window else None
         recall_s = None if recall_from is None else now - recall_from
         if not self.finished or self._stream is None:
+            # The first batch is whole, so that every GPU has a reading at once.
+            spacing_s = None if self.running is None else self._shared.spacing_s
             run, mounts = self._shared.run, self._shared.mounts
-            self._send(Pull(sent_at=now, boot=boot, after=after, run=run, recall_s=recall_s, mounts=mounts))
+            self._send(
+                Pull(
+                    sent_at=now, boot=boot, after=after, run=run, recall_s=recall_s, mounts=mounts, spacing_s=spacing_s
+                )
+            )
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

@@ -50,6 +50,12 @@ class Run(Event, tag="run", kw_only=True, frozen=True):
     suite_file: str | None = None  # where a resumed run finds the secrets that were written in it
 
 
+class Site(Event, tag="site", kw_only=True, frozen=True):
+    """The site's file that a watch was given. A run has its own."""
+
+    expect: str
+
+
 class Benchmark(Event, tag="benchmark", kw_only=True, frozen=True):
     """One entry of the resolved suite, selected or not. `config` is the whole entry as JSON, without secrets."""
 
@@ -497,6 +503,7 @@ SlowSignal: TypeAlias = Diagnostics | Port | HostPart
 Observation: TypeAlias = Rate | Metric | Collective | Mimic | Ticks
 AnyEvent: TypeAlias = (
     Run
+    | Site
     | Benchmark
     | Node
     | Device

@@ -69,6 +69,7 @@ class Pull(Tagged, kw_only=True, frozen=True):
     run: str | None = None
     recall_s: float | None = None  # asks for a Welcome whose `since` is this far back
     mounts: tuple[str, ...] = ()  # that the agent is to watch beside its own
+    spacing_s: float | None = None  # asks for only one round of samples in so long
 
 
 class Request(Tagged, kw_only=True, frozen=True):
@@ -123,6 +124,7 @@ class Batch(Answer, kw_only=True, frozen=True):
     events: list[msgspec.Raw]
     more: bool
     running: tuple[str, ...]
+    skipped: int = 0  # samples that were left out, as `Pull.spacing_s` asked
 
 
 class Reply(msgspec.Struct, kw_only=True, frozen=True):

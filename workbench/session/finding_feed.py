@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from workbench.analysis.checks.context import CheckContext
-from workbench.analysis.checks.site.expectation import stored_expectation
+from workbench.analysis.checks.site.expectation import expectation_of
 from workbench.analysis.verdicts.judging import standing_faults
 from workbench.analysis.verdicts.present import FindingChange, PresentFaults
 from workbench.protocol.steady_clock import steady_time
@@ -28,6 +28,6 @@ class FindingFeed:
         begun, now = time.thread_time(), round(steady_time(), 3)
         self._present = self._present or PresentFaults(_HOLD_S, since=state.start)
         hardware = replace(state, time=max(state.time, now), run=None, run_end=None, benchmarks={}, bench_jobs={})
-        faults = standing_faults(CheckContext(hardware, live=True, expected=stored_expectation(state.run)))
+        faults = standing_faults(CheckContext(hardware, live=True, expected=expectation_of(state)))
         self._rest_until = time.monotonic() + max(_SHORTEST_REST_S, (time.thread_time() - begun) / _DUTY)
         return self._present.changes(faults, now, simulated=state.simulated)

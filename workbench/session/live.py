@@ -9,10 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.verdicts.unfit_nodes import unfit_nodes
 from workbench.fleet.fleet import Fleet
 from workbench.protocol.errors import InputError, WorkbenchError
-from workbench.protocol.events import Alert, Event, Run
+from workbench.protocol.events import Alert, Event, Run, Site
 from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.xids import RECENT_S, lasts
 from workbench.recording.blocks import Block
@@ -100,6 +101,10 @@ class LiveSession:
             nodes = self.timeline.head.nodes.values()
             busy.add([gpu.sample for node in nodes for gpu in node.gpus.values() if gpu.sample])
         return busy.reasons()
+
+    def expect(self, expected: Expectation, since: float) -> None:
+        """Puts the site's file in the recording, where every view and report finds it. Call it before `step`."""
+        self._early_events.append(Site(time=round(since, 3), expect=expected.as_json()))
 
     def start(self, plan: RunPlan) -> None:
         self._requests.put(plan)
@@ -198,6 +203,7 @@ class LiveSession:
             for seen in node.logged.values()
             if seen.ended_by is None and (lasts(seen.first) or run.time - happened_at(seen.latest) <= RECENT_S)
         ]
+        site = [self.timeline.head.site] if self.timeline.head.site else []
         self._destination = self._destination.for_next_run()
         try:
             recorder = self._destination.open(run.suite)
@@ -207,7 +213,7 @@ class LiveSession:
         self._saving.append(threading.Thread(target=self._save, args=(self.recorder, self._waits_for_file())))
         self.recorder, self.timeline = recorder, Timeline(recorder.blocks, spacing=LIVE_SPACING)
         self._saving[-1].start()
-        return self._record([replace(event, time=run.time) for event in (*known, *faults)])
+        return self._record([replace(event, time=run.time) for event in (*site, *known, *faults)])
 
     def _waits_for_file(self) -> bool:
         """A person who leaves a watch need not wait for its Parquet file."""

@@ -29,6 +29,7 @@ from workbench.protocol.events import (
     Port,
     Rate,
     Run,
+    Site,
     Ticks,
 )
 from workbench.protocol.xids import LOG_FAULTS
@@ -48,6 +49,7 @@ class State(msgspec.Struct):
     simulated: bool = False
     run: Run | None = None
     run_end: Run | None = None
+    site: Site | None = None
     benchmarks: dict[str, Benchmark] = {}
     nodes: dict[str, NodeState] = {}
     gap: Gap | None = None  # the first that concerns every node
@@ -130,6 +132,8 @@ class State(msgspec.Struct):
                 self.node(event.node).add_status(event)
             case Device():
                 self.node(event.node).gpu(event.gpu).device = event
+            case Site():
+                self.site = event
             case Benchmark():
                 self.benchmarks[event.bench] = event
             case Run(status="running"):

@@ -124,10 +124,8 @@ def apply_site_rules(fault: Fault) -> None:
 def _waives(waiver: Waiver, fault: Fault) -> bool:
     if waiver.has_expired(fault.part.context.state.time):
         return False
-    if waiver.before is not None:
-        still_holds = fault.ongoing and fault.xid is None  # An Xid happens once, though it stands as proof.
-        if still_holds or last_happened(fault) >= waiver.before:
-            return False
+    if waiver.before is not None and last_happened(fault) >= waiver.before:
+        return False
     return all(waiver.covers(node) for node in (fault.part.node, *fault.others))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from click.exceptions import Exit
 
 from workbench.cli import options
@@ -22,6 +23,7 @@ until_option = click.option("--until", metavar="TIME", help="End there, written 
 @click.group(cls=LazyCommandGroup, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
 @options.connection_options
 @options.cpu_slots
+@options.expect
 @options.live
 @since_option
 @until_option
@@ -31,6 +33,7 @@ until_option = click.option("--until", metavar="TIME", help="End there, written 
 def watch(
     context: click.Context,
     /,
+    expect: Path | None,
     record: Path | None,
     no_record: bool,
     force: bool,
@@ -46,14 +49,16 @@ def watch(
     their agents remember, and with --until too it replays that time.
     """
     if context.invoked_subcommand:
-        if any(context.params.values()):
+        if any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in context.params):
             raise InputError(f"Options go after the command: workbench {context.invoked_subcommand} --OPTION.")
         return
     # This function is the entry to every command, and most of them need none of these.
+    from workbench.analysis.checks.site.expectation import named_mounts
     from workbench.cli.connection import Target, connected
     from workbench.cli.live import destination, run_live_session
     from workbench.fleet.recall import Window
     from workbench.protocol.times import parse_window
+    from workbench.session.expectation_file import read_expectation
     from workbench.session.live import LiveSession
 
     if until is not None and since is None:
@@ -62,6 +67,7 @@ def watch(
         raise InputError("--until and --duration both say when to end: give one.")
     window = None if since is None else Window(*parse_window(since, until, time.time()))
     where = destination(record, no_record, force)
+    expected = read_expectation(expect).without_figures() if expect else None
     if window and window.until is not None:
         from workbench.cli.recall import replay_window
 
@@ -69,7 +75,10 @@ def watch(
         return
     with connected(Target(**connection), backlog=True, window=window) as fleet:
         fleet.require(everyone=False)
+        fleet.watch_mounts(named_mounts(expected))
         session = LiveSession(fleet, where, None, duration)
+        if expected:
+            session.expect(expected, window.since if window else fleet.opened_at)
         run_live_session(session, json=json, leave_after_run=False)
     if session.interrupted:
         raise Exit(INTERRUPTED)

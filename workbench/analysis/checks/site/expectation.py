@@ -8,7 +8,8 @@ from msgspec.structs import asdict, replace
 from workbench.analysis.results import Formula, Severity
 from workbench.protocol import readings
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Run
+from workbench.protocol.events import Run, Site
+from workbench.state.fold import State
 
 Least = Annotated[float, msgspec.Meta(gt=0, lt=1e100)]
 Limit = Annotated[float, msgspec.Meta(gt=-1e100, lt=1e100)]
@@ -114,10 +115,14 @@ def named_mounts(expected: Expectation | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(path for each in keys for path in each.hardware.mounts or ()))
 
 
-def stored_expectation(run: Run | None) -> Expectation | None:
-    """The one that the run was started with."""
+def expectation_of(state: State) -> Expectation | None:
+    """The one that the recording was started with."""
+    return stored_expectation(state.run) or stored_expectation(state.site)
+
+
+def stored_expectation(event: Run | Site | None) -> Expectation | None:
     try:
-        return msgspec.json.decode(run.expect, type=Expectation) if run and run.expect else None
+        return msgspec.json.decode(event.expect, type=Expectation) if event and event.expect else None
     except msgspec.DecodeError as error:
         raise InputError(f"The recording's own expectation cannot be read ({error}): upgrade workbench.") from None
 
