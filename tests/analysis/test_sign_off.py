@@ -206,3 +206,11 @@ def test_every_format_shows_the_standing():
     gpus = {(row["node"], row["gpu"]): row["serial"] for row in parts if row["kind"] == "gpu"}
     assert (len(gpus), gpus["sim-1", "3"]) == (8 * NODES, "NEW")
     assert {row["name"] for row in parts if row["kind"] == "adapter"} >= {"mlx5_0", "mlx5_2"}
+
+
+def test_a_hosts_faults_are_cleared_by_a_later_look_that_finds_none():
+    faulty = fleet("dimm@sim-1", "adapter@sim-2:0", "mount@sim-3", "aer@sim-4")
+    assert len(causes(signed(faulty, health(faulty)))) == NODES
+    # PCIe errors may come only under load.
+    assert causes(signed(faulty, health(fleet()))) == {"sim-4": [("pcie_errors", "fix")]}
+    assert causes(signed(faulty, fleet())) == {}

@@ -203,6 +203,11 @@ def test_a_folder_is_a_node_and_a_folder_of_those_a_fleet(bench):
     assert_refused(bench.run("report", "."), 2, "b/smi", "cut")
 
 
+def test_a_dump_of_ports_says_nothing_of_gpus(tmp_path):
+    [node] = judged(saved(tmp_path, ib=ibstat("Active"))).nodes.values()
+    assert {"GPUs", "kernel log", "host memory errors"} <= set(node.unchecked)
+
+
 def test_a_port_has_its_adapters_identity(tmp_path):
     [port] = [event for event in import_events(saved(tmp_path, ib=ibstat("Active"))) if isinstance(event, Port)]
     assert (port.model, port.guid, port.firmware, port.link_gbit) == ("MT4129", f"0x{0:016x}", "28.41.1000", 400)

@@ -11,7 +11,7 @@ from tests.analysis.simulated import simulate
 from tests.harness import ROOT
 from tests.stories import START, folded, sources
 from workbench.analysis.report import build_report
-from workbench.protocol.events import Diagnostics, Gpu, Host, Job, Metric, Phase, Port, Rate
+from workbench.protocol.events import Diagnostics, Gpu, Host, HostPart, Job, Metric, Phase, Port, Rate
 from workbench.recording.blocks import blocks_of
 from workbench.recording.parquet import write_parquet
 from workbench.recording.rows import Rows
@@ -72,6 +72,12 @@ PORT_FIELDS = {
     "link_downed": ([None, 0, 2], 0.1),
     "rx_bytes_s": ([None, *map(float, range(99))], 1),
 }
+MOUNT_FIELDS = {
+    "state": (["ok"] * 4 + [None, "silent"], 0.1),
+    "free_bytes": ([None, 5, 9, 2 * GIB, 3 * GIB], 0.5),
+    "free_inodes": ([None, 5, 5000, 6000], 0.5),
+}
+DIMM_FIELDS = {"errors_uncorrected": ([None, 0, 1, 2], 0.1), "errors_rising": ([None, 5, 50], 0.1)}
 
 
 def drifting(rng, fields):
@@ -83,6 +89,7 @@ def drifting(rng, fields):
 
 def one_gpu(rng, node, gpu):
     samples, diagnostics, ports = (drifting(rng, each) for each in (GPU_FIELDS, DIAGNOSTICS_FIELDS, PORT_FIELDS))
+    mounts, dimms = drifting(rng, MOUNT_FIELDS), drifting(rng, DIMM_FIELDS)
     ids, energy_j, with_metrics = {}, 0.0, False
     for second in range(260):
         if rng.random() < 0.02:
@@ -105,6 +112,8 @@ def one_gpu(rng, node, gpu):
         if second % 3 == 0:
             yield second, Diagnostics(gpu=gpu, **next(diagnostics))
             yield second, Port(port=f"mlx5_{gpu}:1", **next(ports))
+            yield second, HostPart(part=str(gpu), role="mount", total_bytes=2**40, total_inodes=2**20, **next(mounts))
+            yield second, HostPart(part=str(gpu), role="dimm", **next(dimms))
         progress = rng.choice([None, rng.random()])
         if ids and rng.random() < 0.2:
             yield second, Phase(message=str(second), **ids)

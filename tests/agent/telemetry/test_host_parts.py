@@ -1,9 +1,11 @@
 """The host's parts, from files in the kernel's layout to findings."""
 
 import ctypes
+import json
 import os
 import shutil
 import tarfile
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 
 from tests.analysis.simulated import simulate
 from tests.analysis.test_health_rules import findings, node
-from tests.harness import shared
+from tests.harness import shared, wait_for
 from tests.standin.machines import Machine
 from tests.standin.sysfs import write
 from tests.stories import START, folded
@@ -212,7 +214,7 @@ def test_corrected_errors_in_the_log_warn_only_while_they_keep_coming():
     flood = [(n / 10, "pcieport 0000:00:03.1: AER: Corrected error received: 0000:09:00.0") for n in range(3000)]
     assert of_log(*flood) == ["pcie_errors warning"]
     assert of_log(*flood, (9000, "eth0: renamed")) == []
-    assert len(LogParser({}).alerts(f"[{seconds:.6f}] {text}" for seconds, text in flood)) == 10
+    assert len(LogParser({}).alerts([f"[{seconds:.6f}] {text}" for seconds, text in flood])) == 10
 
 
 def test_a_reboot_is_a_warning_and_ends_the_logs_faults():
@@ -309,3 +311,22 @@ def test_real_mounts(mount, tmp_path):
     # Of the agent's own, a read-only one may be meant, and a full one only warns.
     own = [replace(each, requested=None) for each in parts if each.part in (str(full), str(read_only))]
     assert shown(own) == [("mount", "warning", str(full))]
+
+
+def test_a_hung_mount_fails_its_node_and_hangs_nothing(mount, bench):
+    if not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    # Nobody serves this file system, so every call on it waits.
+    with open("/dev/fuse", "r+b", buffering=0) as device:  # noqa: PTH123
+        hung = str(mount("fuse", f"fd={device.fileno()},rootmode=40000,user_id=0,group_id=0"))
+        (bench.folder / "site.yaml").write_text(json.dumps({"hardware": {"mounts": [hung]}}))
+        done = bench.run("health", "--expect", "site.yaml", "--json")
+        [finding] = done.report["findings"]
+        assert (done.code, finding["code"], finding["subject"]["name"]) == (1, "mount", hung)
+        assert "does not answer" in finding["message"]
+
+        reader = mounts.MountReader(Path("/proc"))
+        assert [each.state for each in reader.read([hung, "/"])] == ["silent", "ok"]
+        began = time.monotonic()
+        assert reader.read([hung])[0].stalled_s >= mounts.DEADLINE_S > time.monotonic() - began
+    wait_for(lambda: reader.read([hung])[0].state == "failing", "the mount to answer with an error")

@@ -16,9 +16,9 @@ _Links = dict[int, bool]  # whether each is up
 
 
 def read(text: str, machine: Machine) -> bool:
-    if "GB/s" not in text and "<inactive>" not in text and not _NO_LINKS.search(text):
+    if "(UUID: GPU-" not in text or not ("GB/s" in text or "<inactive>" in text or _NO_LINKS.search(text)):
         return False
-    gpus = _sections(text) if "(UUID: GPU-" in text else []
+    gpus = _sections(text)
     if all(links is None for _, links in gpus):  # `nvidia-smi -L` prints the same headings
         return False
     _check_whole(gpus)

@@ -32,7 +32,7 @@ def read(text: str, machine: Machine) -> bool:
         _add_query(machine, _gpus(tree, lost))
     if lost and not trees and not machine.queries:  # most drivers print nothing else then
         _add_query(machine, _with_lost([], lost))
-    if not trees and (failure := _NO_DRIVER.search(text)):
+    if not trees and ("NVIDIA-SMI" in text or "NVML" in text) and (failure := _NO_DRIVER.search(text)):
         message = f'nvidia-smi printed "{failure[1]}…".'
         machine.driver_fault = Alert(level="error", code="driver_failed", message=message)
         return True
@@ -97,7 +97,7 @@ def _xml_trees(text: str) -> Iterator[Element]:
 
 def _text_trees(text: str) -> Iterator[Element]:
     before, *bodies = _TEXT_START.split(text)
-    if _TEXT_PIECE.search(before):  # copied without its title
+    if " : " in before and _TEXT_PIECE.search(before):  # copied without its title
         bodies.insert(0, before)
     yield from map(_text_tree, bodies)
 

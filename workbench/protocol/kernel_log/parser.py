@@ -20,7 +20,7 @@ _MOST_HOST_FAULTS = 1000
 _MAX_LINE = 2000
 _MAX_REPEATS = 200  # of one alert in a backlog
 _LINES_FOR_TIME = 200
-_KEYWORDS = re.compile("|".join({re.escape(rule.keyword) for rule in RULES}))
+_KEYWORDS = frozenset(rule.keyword for rule in RULES)
 _CONTINUATION = re.compile(r"(?:\\x0a|#012) ?NVRM:")  # a newline, as /dev/kmsg and syslog escape it
 _OPENING = "NVRM: The NVIDIA"  # of the driver's messages of several lines
 
@@ -52,13 +52,15 @@ class LogParser:
                 alerts.append(replace(alert, age_s=round(age_s, 1)))
         return worth_reporting(alerts[::-1], lambda alert: alert.age_s or 0.0)
 
-    def alerts(self, lines: Iterable[str]) -> list[Alert]:
+    def alerts(self, lines: Sequence[str]) -> list[Alert]:
         """The alerts of lines that have just been added to the log."""
         return [alert for _, alert in self._matches(lines)]
 
-    def _matches(self, lines: Iterable[str]) -> Iterator[tuple[Line, Alert]]:
+    def _matches(self, lines: Sequence[str]) -> Iterator[tuple[Line, Alert]]:
         now = time.time()
-        for raw in filter(_KEYWORDS.search, lines):
+        # Several times quicker than one pattern of all the keywords.
+        wanted = {raw for keyword in _KEYWORDS for raw in lines if keyword in raw}
+        for raw in filter(wanted.__contains__, lines):
             line = parse_line(raw[:_MAX_LINE], now)
             alert = self._apply_rules(line.text)
             if alert and self._is_news(alert, line, now if line.time_s is None else line.time_s):

@@ -19,7 +19,7 @@ from workbench.tui.widgets.devices import trouble
 from workbench.tui.widgets.table import Column, Table
 
 Fact = tuple[str, str | None]
-_TOTALS = {"bus": "PCIe errors", "memory": "RAM errors"}
+_TOTALS = {"bus": "bus errors", "memory": "RAM errors"}
 _PARTS = {"dimm": "DIMM", "gpu": "GPU"}
 Row = tuple[str, str, str]  # a name, one line of its value, and the style of that
 _NAME_WIDTH = 10

@@ -1,7 +1,8 @@
 """Whether file systems are mounted, answer, and have room.
 
 A call on a hung mount never returns, and its thread would keep the agent from exiting. So a child asks. It is the
-system's `stat`, since the agent's own Python may lie on that mount.
+system's `stat`, since the agent's own Python may lie on that mount. A local file system answers from memory, and
+needs no child.
 """
 
 import os
@@ -26,6 +27,7 @@ _ANSWER = re.compile(r"([0-9]{1,12}) ([0-9]{1,20}) ([0-9]{1,20}) ([0-9]{1,20}) (
 _ESCAPE = re.compile(r"\\([0-7]{3})")
 _NO_SUCH_PATH = ("No such file", "Not a directory")
 _NOT_RUN = 127  # from the shell
+_LOCAL = ("ext4", "xfs", "btrfs", "tmpfs")
 _MOST_BYTES = 2**63 - 1
 
 
@@ -75,11 +77,17 @@ class MountReader:
 
     def read(self, paths: Iterable[str]) -> list[HostPart]:
         parts = {path: HostPart(part=path, role="mount") for path in paths}
+        mounts = self._mounts()
         for path in parts.keys() - self._questions.keys():
-            with suppress(OSError, ValueError):  # with no child, its state is not known
-                self._questions[path] = _Question(path)
+            with suppress(OSError, ValueError):  # its state is then not known
+                if _is_local(path, mounts):
+                    room = os.statvfs(path)
+                    counts = room.f_frsize, room.f_blocks, room.f_bavail, room.f_files, room.f_ffree
+                    parts[path] = self._measured(parts[path], mounts[path], counts)
+                else:
+                    self._questions[path] = _Question(path)
         answers = {path: question.answer() for path, question in tuple(self._questions.items())}
-        mounts = self._mounts()  # only now, since the question may have mounted it
+        mounts = self._mounts() if answers else mounts  # a question may have had its path mounted
         for path, answer in answers.items():
             question = self._questions.pop(path) if answer else self._questions[path]
             if path in parts and answer:
@@ -99,11 +107,14 @@ class MountReader:
                 return part
             state = "missing" if any(words in output for words in _NO_SUCH_PATH) else "failing"
             return replace(part, state=state, message=one_line(output.rpartition(": ")[2].strip()))
-        block_bytes, blocks, free_blocks, inodes, free_inodes = map(int, found.groups()[:5])
         mount = _holder(found[6], mounts)
-        state = "ok"
         if mount and mount.point == "/" and found[6] != "/":
             return replace(part, state="missing", message="it is a folder of the root file system")
+        return self._measured(part, mount, map(int, found.groups()[:5]))
+
+    def _measured(self, part: HostPart, mount: _Mount | None, counts: Iterable[int]) -> HostPart:
+        block_bytes, blocks, free_blocks, inodes, free_inodes = counts
+        state = "ok"
         if mount and mount.is_read_only:
             is_fault = mount.was_made_read_only or part.part in self._were_writable
             state = "made read-only" if is_fault else "read-only"
@@ -130,6 +141,12 @@ class MountReader:
                 is_forced = not {"ro", "emergency_ro"}.isdisjoint(file_system[2].split(","))
                 mounts[point] = _Mount(point, file_system[0], is_meant or is_forced, is_forced and not is_meant)
         return mounts
+
+
+def _is_local(path: str, mounts: Mapping[str, _Mount]) -> bool:
+    """Whether it is a mount point, with only local file systems on the way to it."""
+    on_the_way = (mounts.get(str(each)) for each in (Path(path), *Path(path).parents))
+    return path in mounts and all(each.file_system in _LOCAL for each in on_the_way if each)
 
 
 def _holder(path: str, mounts: Mapping[str, _Mount]) -> _Mount | None:

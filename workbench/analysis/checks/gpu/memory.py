@@ -47,7 +47,9 @@ def row_remap(gpu: GpuPart) -> Outcome:
     health = gpu.health
     if failed := health.diagnoses.get("remap_failed"):
         what = "failed to remap a faulty row of its memory"
-        return OK.with_faults(gpu.fault("row_remap", "error", what, "Return it.", failed.span, action="replace"))
+        fault = gpu.fault("row_remap", "error", what, "Return it.", failed.span, action="replace")
+        fault.ongoing = gpu.diagnostics.remap_failed is not False  # another card may be in its place
+        return OK.with_faults(fault)
     for pending, piece in _PENDING.items():
         if health.still_shows(pending):
             what = f"has a faulty {piece}, which takes a reset"

@@ -28,8 +28,7 @@ def errors(node: NodePart) -> Iterator[tuple[Part, Outcome]]:
     for state in node.state.parts.values():
         if state.conditions.keys() & {"fatal", "uncorrected", "rising"} and state.latest.role in _DEVICES:
             part = named_part(node, state.latest.role, state.latest.part)
-            if fault := _uncorrected(part, state) or rising_errors(part, state, "pcie_errors", RESEAT):
-                yield part, OK.with_faults(fault)
+            yield part, OK.with_faults(_uncorrected(part, state), rising_errors(part, state, "pcie_errors", RESEAT))
 
 
 @host_check("device_links", "PCIe links of adapters and drives")

@@ -40,14 +40,18 @@ def _rising(port: PortPart) -> Fault | None:
 
 def _many_drops(port: PortPart) -> Fault | None:
     """A switch that restarts takes a link down too, but leaves no errors on it."""
-    first = port.state.first
-    drops = first.link_downed or (first.carrier_changes or 0) // 2
+    first = min(port.state.first, port.state.latest, key=_drops)  # which is the latest, once they are cleared
+    drops = _drops(first)
     has_errors = bool(first.link_recoveries or first.symbol_errors)
     if drops < _MANY_DROPS or first.virtual_function or (drops == _TOPS["link_downed"] and not has_errors):
         return None
     what = f"has gone down {drops:,} times since the node booted ({_since_boot(first)})"
     remedy = f"{CABLE} Then clear its counters with perfquery -R, or reboot."
     return port.fault("rdma_port", "warning" if has_errors else "info", what, remedy, action="retest")
+
+
+def _drops(port: Port) -> int:
+    return port.link_downed or (port.carrier_changes or 0) // 2
 
 
 def _since_boot(port: Port) -> str:

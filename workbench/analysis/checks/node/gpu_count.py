@@ -73,8 +73,11 @@ def gpu_access(node: NodePart) -> Outcome | None:
         remedy = "Check them with their maker's tools: workbench supports only NVIDIA GPUs."
         fault = node.fault("gpu_unsupported", "error" if accepting else "warning", what, remedy, action="retest")
         return unchecked("They are not NVIDIA's.", "accelerators of other makers").with_faults(fault)
-    if context.purpose is None or inventory.gpu_count is None:
+    if context.purpose is None:
         return None
+    if inventory.gpu_count is None:
+        is_a_dump = context.state.run and context.state.run.source == "dump"
+        return unchecked("No dump of nvidia-smi was given.", "GPUs") if is_a_dump else None
     if inventory.gpu_count == 0:
         if context.expected and context.expected.gpu_count == 0:
             return None
