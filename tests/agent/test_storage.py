@@ -90,7 +90,7 @@ def test_nodes_that_share_a_folder_read_each_others_files_and_a_changed_byte_fai
     (bench.folder / "sitecustomize.py").write_text(FLIP)
     faulty = {"PYTHONPATH": os.pathsep.join([str(bench.folder), *sys.path])}
     agents = [bench.agent(name, "--cpu-slots", 1, env=faulty if name == "a" else {}) for name in "abc"]
-    run = bench.run("accept", "--nodes", nodes(*agents), "--storage", folder, *SHORT, "--set=storage.argv.--seconds=6")
+    run = bench.run("accept", "--nodes", nodes(*agents), "--storage", folder, *SHORT, "--set=storage.argv.--seconds=12")
     metrics = run.report["metrics"]
     assert {row["labels"].get("scope") for row in metrics} == {"shared", None}
     assert len([row for row in metrics if row["metric"] == "storage_read_alone_gb_s"]) == 1

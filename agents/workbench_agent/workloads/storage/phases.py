@@ -22,7 +22,7 @@ _LEAST_FREE_BYTES = 64 * 2**20
 _MOST_SHARED_FILES = 256
 _IN_MEMORY = ("tmpfs", "ramfs")
 # Others load these too, even where no other node of this run is seen.
-_NETWORKED = ("nfs", "lustre", "gpfs", "ceph", "wekafs", "beegfs", "cifs", "smb", "panfs", "fuse")
+_NETWORKED = ("nfs", "lustre", "gpfs", "ceph", "wekafs", "beegfs", "cifs", "smb", "panfs", "fuse", "virtiofs", "9p")
 _VANISHED = (errno.ENOENT, errno.ESTALE)
 
 
