@@ -37,7 +37,7 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def _cost(bench: Bench, *command: object) -> Cost:
+def cost_of(bench: Bench, *command: object) -> Cost:
     shutil.rmtree(Path(bench.env["XDG_CACHE_HOME"]) / "workbench", ignore_errors=True)
     start = time.perf_counter()
     # A child's peak memory starts from its parent's, so a small process stands between.
@@ -50,11 +50,15 @@ def _cost(bench: Bench, *command: object) -> Cost:
     return Cost(spent_s, time.perf_counter() - start, peak_kib * 1024 / 1e6)
 
 
+def grouping_cost(bench: Bench, path: Path) -> Cost:
+    return cost_of(bench, sys.executable, "-c", _GROUPING, path)
+
+
 def _report_and_grouping(bench: Bench, path: Path) -> tuple[list[Cost], list[Cost]]:
     return interleaved(
         3,
-        lambda: _cost(bench, BIN / "workbench", "report", path),
-        lambda: _cost(bench, sys.executable, "-c", _GROUPING, path),
+        lambda: cost_of(bench, BIN / "workbench", "report", path),
+        lambda: grouping_cost(bench, path),
     )
 
 

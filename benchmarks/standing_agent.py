@@ -60,7 +60,7 @@ def agent(bench: Bench) -> Iterator[Figure]:
 def history(bench: Bench) -> Iterator[Figure]:
     """Two hours go through the agent's own store, and its sealed files are scaled to a week."""
     with closing(HistoryStore(bench.folder, "a", 10**9)) as store:
-        for second, events in enumerate(_busy_node(_WRITTEN_S)):
+        for second, events in enumerate(busy_node(_WRITTEN_S)):
             stamped = [
                 msgspec.structs.replace(event, time=1.8e9 + second + random.random() / 50, node="a", seq=seq)
                 for seq, event in enumerate(events, store.last + 1)
@@ -72,7 +72,7 @@ def history(bench: Bench) -> Iterator[Figure]:
         yield Figure("A week of history, eight busy GPUs", "MB", [(week_bytes + store.segment_bytes) / 1e6], most=200)
 
 
-def _busy_node(seconds: int) -> Iterator[list[Event]]:
+def busy_node(seconds: int) -> Iterator[list[Event]]:
     """Second by second. Every reading that varies under load is drawn anew each time, which is hard to compress."""
     rng = random.Random(0)
     energy_j, capped_s = [1e8] * _GPUS, [0.0] * _GPUS

@@ -61,16 +61,23 @@ class Recording:
         expect: PathLike | Expectation | None = None,
         since: str | None = None,
         until: str | None = None,
+        job: str | None = None,
         redact: bool = False,
     ) -> Report:
         """What `workbench report --json --checks` prints, as typed records. The arguments are its options."""
-        make_report = reporter(formula=formula, suite=suite, expect=expect, redact=redact)
-        is_whole = since is None and until is None
-        return make_report(self._state if is_whole else state_between(self.path, self._timeline.blocks, since, until))
+        make_report = reporter(formula=formula, suite=suite, expect=expect, job=job, redact=redact)
+        if since is None and until is None and job is None:
+            return make_report(self._state)
+        return make_report(state_between(self.path, self._timeline.blocks, since, until, job))
 
 
 def reporter(
-    *, formula: Formula | None, suite: PathLike | None, expect: PathLike | Expectation | None, redact: bool = False
+    *,
+    formula: Formula | None,
+    suite: PathLike | None,
+    expect: PathLike | Expectation | None,
+    redact: bool = False,
+    job: str | None = None,
 ) -> Callable[[State], Report]:
     """Checks the options at once, before the events are read, which can take long."""
     _check_formula(formula)
@@ -79,6 +86,10 @@ def reporter(
 
     def make_report(state: State) -> Report:
         report = build_report(state, formula=formula, weights=loaded.weights if loaded else None, expected=expected)
+        if job is not None:
+            from workbench.analysis.outside_jobs.job_report import job_report  # It imports numpy.
+
+            report = job_report(report, state, job)
         report = msgspec.structs.replace(report, weights_from=loaded.name if loaded else None)
         return redacted(report, state) if redact else report
 

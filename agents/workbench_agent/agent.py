@@ -18,6 +18,7 @@ from workbench.protocol.messages import (
     Batch,
     Claim,
     Command,
+    FindJob,
     FromAgent,
     OtherVersion,
     Pull,
@@ -28,6 +29,7 @@ from workbench.protocol.messages import (
 from workbench.protocol.steady_clock import steady_time
 from workbench_agent import network
 from workbench_agent.commands import Commands
+from workbench_agent.job_search import find_job
 from workbench_agent.machine import Machine
 from workbench_agent.recent_faults import RecentFaults
 from workbench_agent.spool import Spool, SpoolMark, thinned
@@ -62,6 +64,7 @@ class Agent:
         self.socket = socket
         self.history = options.history
         self._wake = wake
+        self._watch_only = options.watch_only
         self._start_id = os.urandom(8).hex()
         self._first_seq = self.history.last if self.history else 0
         self.spool = Spool(name, simulated=machine.simulated, limit_bytes=options.spool_bytes, last=self._first_seq)
@@ -154,6 +157,9 @@ class Agent:
             return Reply(refusal="it was restarted")
         if isinstance(command, Claim) and self.machine.starting:
             return Reply(refusal=_STARTING)
+        if isinstance(command, FindJob):
+            after = self._seq_before(steady_time() - command.since_s) if command.after is None else command.after
+            return find_job(command, after, self.spool, self.history)
         return self.commands.carry_out(run, command)
 
     def _welcome(self, waiting: _Waiting) -> Welcome:
@@ -188,6 +194,7 @@ class Agent:
             since=since.seq,
             since_time=since.time,
             run=self.commands.owner,
+            watch_only=self._watch_only,
             starting=starting,
             faults=self._faults.alerts(steady_time()),
             earlier_inventory=earlier,
@@ -201,8 +208,14 @@ class Agent:
     def _batch(self, waiting: _Waiting) -> Batch:
         # Asked before the spool is read: a job missing from this list has its outcome in the spool by then.
         running, after = self.machine.running(), waiting.pull.after
-        if self.history and after < min(self.spool.complete_after, self.history.last):
-            events, upto = self.history.read(after)
+        history, is_in_spool, segment = self.history, after >= self.spool.complete_after, None
+        if history and waiting.pull.sealed and (segment := history.read_sealed(after, has_earlier=is_in_spool)):
+            events: list[msgspec.Raw] = []
+            upto, more = segment.last, True
+        elif (
+            history and after < history.last and (not is_in_spool or (waiting.pull.sealed and history.holds(after + 1)))
+        ):
+            events, upto = history.read(after)  # It ends with a segment, so that the next can go sealed.
             more = upto < self.spool.last
         else:
             events, upto, more = self.spool.read(after)
@@ -220,6 +233,8 @@ class Agent:
             skipped=len(events) - len(kept),
             more=more,
             running=running,
+            sealed=segment.data if segment else None,
+            sealed_shift_s=segment.shift_s if segment else 0.0,
         )
 
     def _send(self, peer: bytes, message: FromAgent | None) -> None:

@@ -6,9 +6,11 @@ import msgspec
 import pytest
 
 from tests.stories import sources
+from workbench.fleet import sealed_samples
 from workbench.protocol import steady_clock
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import AnyEvent, Gap, Gpu, Node
+from workbench.session.history.frames import FrameRows, frames_of
 from workbench_agent.history import segments
 from workbench_agent.history.store import HistoryStore
 
@@ -123,3 +125,34 @@ def test_a_history_of_format_1_opens_whole(tmp_path):
     store = HistoryStore(tmp_path, "a", 10**6)
     assert numbers(store) == list(range(1, 64))
     assert (store.inventory_at(1)[0].boot, decode(store.read(62)[0][0]).xid) == ("first", 79)
+
+
+def test_sealing_keeps_numbers_and_lists_of_any_shape():
+    columns = {
+        "power_w": [1 / 3, 2.5, 1e300],
+        "temp_c": [-0.5, None, 71.25],
+        "mem_used_bytes": [0, 2**62, 7],
+        "pcie_rx_bytes_s": [1.23e10, 4.56e9, 0.0],
+        "energy_j": [5.5, None, 1.5],
+        "process_ids": [(1, 2), (3, 4), (5, 2**40)],
+        "process_ages_s": [(1,), (None,), (3,)],
+        "process_mem_bytes": [(), (1,), None],
+        "process_names": [("],[",), ('"\n',), ("],[",)],
+    }
+    events = [
+        Gpu(
+            time=2e9 + row,
+            node="a",
+            seq=row,
+            gpu=0,
+            status="ok",
+            **{name: values[row] for name, values in columns.items()},
+        )
+        for row in range(3)
+    ]
+    data = segments.seal(segments.Segment([], raw(events)))
+    assert list(map(decode, segments.read_sealed(data).events)) == events
+    samples = sealed_samples.SealedSamples(
+        node="a", tables=sealed_samples.open_segment(data, 0).tables, shift_s=0, until=3e9
+    )
+    assert list(FrameRows.of(frames_of([samples, samples])).events("gpu").values()) == events * 2

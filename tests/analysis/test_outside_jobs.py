@@ -39,7 +39,7 @@ def stragglers(sources):
     return build_report(folded(event for source in sources for event in source)).findings
 
 
-HALF_CLOCK, WAITING, IDLE = {"sm_clock_mhz": 850}, {"util_pct": 20.0}, {"util_pct": 0.0, "sm_clock_mhz": 345}
+HALF_CLOCK, WAITING, IDLE = {"sm_clock_mhz": 855}, {"util_pct": 20.0}, {"util_pct": 0.0, "sm_clock_mhz": 345}
 
 
 def test_among_32_gpus_a_slow_clock_and_a_low_utilization_are_named_with_their_start():
@@ -50,7 +50,7 @@ def test_among_32_gpus_a_slow_clock_and_a_low_utilization_are_named_with_their_s
     clock, util = stragglers(sources)
     assert [(f.code, f.node, f.gpu) for f in (clock, util)] == [("straggler", "n1", 1), ("straggler", "n7", 2)]
     assert [clock.start - START, util.start - START] == pytest.approx([40, 70], abs=2)
-    assert "850 MHz" in clock.message and "the other 31 GPUs of Slurm job 4711" in clock.message
+    assert "855 MHz" in clock.message and "the other 31 GPUs of Slurm job 4711" in clock.message
     assert "20% busy" in util.message
     assert stragglers(arrivals(1, sources)) == (clock, util)
 
@@ -60,7 +60,7 @@ def test_a_quarter_of_an_hour_in_a_night_is_found_and_dated():
     [finding] = stragglers(sources)
     assert (finding.node, finding.gpu, finding.start - START) == ("n0", 2, pytest.approx(9000, abs=40))
     [activity] = folded(sources[0]).nodes["n0"].gpus[2].outside_jobs
-    assert len(activity.rows) <= 2048
+    assert len(activity.buckets.rows) <= 7 << 10
 
 
 def test_a_short_watch_is_enough_for_one_that_is_behind_all_along():

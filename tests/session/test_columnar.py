@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tests.analysis.simulated import simulate
 from tests.harness import ROOT
+from tests.job_stories import night, owned_by
 from tests.stories import START, folded, sources
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Diagnostics, Gpu, Host, HostPart, Job, Metric, Phase, Port, Rate
@@ -54,6 +55,8 @@ GPU_FIELDS = {
     "slow_clock": ([None] * 8 + [210, 900], 0.002),
     "failed_readings": ([None] * 8 + [(), ("temp_c",)], 0.002),
     "temp_c": ([None, 40.0, 71.5, 90.0], 0.5),
+    "mem_total_bytes": ([None, 0, 80 * GIB], 0.1),
+    "mem_util_pct": ([None, -1.0, 0.0, 33.5, 1e9], 0.3),
     "mem_used_bytes": ([None, 12345678901, 3 * GIB], 0.3),
     "processes": (PROCESSES, 0.1),
 }
@@ -108,7 +111,7 @@ def one_gpu(rng, node, gpu):
         fields["throttle_reasons"] = slowdown or fields["throttle_reasons"]
         varying = {"energy_j": rng.choice([energy_j] * 5 + [None]), "power_w": rng.choice([None, rng.uniform(60, 400)])}
         yield second, Gpu(gpu=gpu, **fields.pop("processes"), **fields, **varying, **ids)
-        yield second, Host(cpu_pct=rng.choice([None, rng.random()]))
+        yield second, Host(cpu_pct=rng.choice([None, rng.random()]), net_rx_bytes_s=rng.uniform(0, 3e11))
         if second % 3 == 0:
             yield second, Diagnostics(gpu=gpu, **next(diagnostics))
             yield second, Port(port=f"mlx5_{gpu}:1", **next(ports))
@@ -154,6 +157,14 @@ def test_with_readings_that_drift_through_every_case(tmp_path, seed):
         for second, event in one_gpu(rng, node, gpu)
     ]
     assert_equal_in_any_pieces(recorded(events, tmp_path / "x.parquet"), rng)
+
+
+def test_with_jobs_that_outgrow_their_buckets(tmp_path):
+    """Each of a day's jobs is sampled at uneven times, and the earlier ones lose detail to make room."""
+    rng = random.Random(0)
+    events = night(100_000, lambda rank, second: owned_by(str(second // 47_000), "ana"), nodes=1, gpus=1, every=10)
+    kept = [event for event in events if event.kind not in ("gpu", "host") or rng.random() < 0.6]
+    assert_equal_in_any_pieces(recorded(kept, tmp_path / "x.parquet"), rng)
 
 
 def test_with_every_kind_of_result(tmp_path):

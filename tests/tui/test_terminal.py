@@ -73,7 +73,7 @@ def test_suites_started_from_inside_get_a_recording_each(bench, terminal):
     terminal.start("--record", "x.parquet")
 
     def run(name):
-        terminal.see("Press r to run a suite")
+        terminal.see("r Run")
         terminal.press("r")
         terminal.see(r"quick +about \d+ (s|min).*A first look at a machine")
         terminal.press("End", "Enter")
@@ -146,7 +146,7 @@ def test_a_suite_starts_on_a_busy_node_only_if_the_user_says_so(bench, terminal)
         terminal.see("p Proc")
 
         def answer(key):
-            terminal.see("Press r to run a suite")
+            terminal.see("r Run")
             terminal.press("r")
             terminal.see("Run a suite")
             terminal.press("End", "Enter")

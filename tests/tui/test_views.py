@@ -20,7 +20,7 @@ from workbench.tui.glyphs import sparkline
 from workbench.tui.palette import DARK, palette_of
 from workbench.tui.replay_app import ReplayApp
 
-VIEWS = "1234567890p"
+VIEWS = "1234567890pJ"
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +42,7 @@ def test_each_view_shows_its_part_of_a_real_run(sample, size):
         r"resnet.* bert.*vm:0 +9\.09 +3\.09.*plain figure: no reference and no peer",
         r"No metrics",
         r"No node has a GPU",
+        r"No GPU has run a job",
     ]
     for pattern, screen in zip(expected, screens(sample, *VIEWS, size=size), strict=True):
         assert re.search(pattern, screen, re.DOTALL), screen
@@ -66,7 +67,8 @@ def test_the_time_keys(sample):
 
 def test_a_gpu_shows_its_readings_and_simulation_is_marked_in_every_view():
     seen = screens(blocks_of(fleet(1)), *VIEWS)
-    assert len(re.findall(r"\d  Big GPU +90%.* – +321 W +60°C", seen[0])) == 8
+    assert len(re.findall(r"\d +90%.* – +321 W.*60°C", seen[0])) == 8
+    assert seen[0].count("Big GPU") == 1
     assert all("SIMULATED" in screen for screen in seen)
     assert "No ticks sweep" in seen[3]
 
@@ -80,7 +82,16 @@ def test_names_and_logs_stay_text():
         Log(time=START + 3, node=nasty, message=f"[/nope] {nasty}"),
         Alert(time=START + 3, node=nasty, message="[@click=app.quit]y"),
         *metric_job(nasty, nasty, [1, 2], nodes=(nasty,), gpu=1, unit=nasty),
-        Gpu(time=START, node=nasty, gpu=0, status="ok", process_ids=(1,), process_users=(nasty,)),
+        Gpu(
+            time=START,
+            node=nasty,
+            gpu=0,
+            status="ok",
+            process_ids=(1,),
+            process_users=(nasty,),
+            process_jobs=(nasty,),
+            util_pct=9.0,
+        ),
     ]
     seen = screens(blocks_of(events), *VIEWS, size=(160, 50))
     assert all("[b]x[/]" in screen and "\x1b" not in screen for screen in seen)
@@ -147,13 +158,12 @@ def test_a_pass_says_what_was_not_checked(sample):
 
 
 def test_a_run_has_no_pass_until_it_ends(sample):
-    assert "PASS" not in (screen := screens(sample, "g 2 0 enter", "2")[1])
-    assert screen.startswith(" ▶ SO FAR")
+    assert re.match(" ✓ PASS  in all: 1 of 1 pass +here: ▶ SO FAR", screens(sample, "g 2 0 enter", "2")[1])
 
 
 def test_every_view_opens_with_the_verdict_and_errors_are_told_from_warnings():
     seen = screens(blocks_of(delivery()), "g 2 8 enter", *VIEWS, size=(160, 50))
-    assert all(screen.startswith(" ✗ FAIL  4 of 8 nodes pass, 3 failed, 1 with warnings") for screen in seen)
+    assert all(screen.startswith(" ✗ FAIL  in all: 4 of 8 nodes pass, 3 failed, 1 with warnings") for screen in seen)
     rows = re.findall(r"([✗!]) (n\d) +(\w+) +(\w+)", seen[1])
     assert rows == [
         ("✗", "n2", "replace", "slow_gpu"),
@@ -170,7 +180,7 @@ def test_findings_are_grouped_by_node_and_cause():
     capped = [replace(event, power_limit_w=250.0) if event.kind == "gpu" else event for event in capped]
     [screen] = screens(blocks_of(capped), "7", size=(160, 50))
     assert len(re.findall(r"n1 +fix +power_throttle", screen)) == 1
-    assert "In all, 8 GPUs" in screen
+    assert "Likewise GPUs 1-7" in screen
 
 
 def test_the_hardware_view_fills_in_with_the_worst_first():
@@ -201,7 +211,8 @@ def test_a_metric_of_any_name_gets_a_table_and_a_chart_that_names_its_outlier():
 def test_a_watch_shows_the_fleet_and_other_peoples_jobs():
     [screen] = screens(blocks_of(watch()), "1")
     assert re.search(r"6 of 8.*3\.6 kW.*62 °C.*2 idle", screen, re.DOTALL)
-    assert (screen.count("ana: python"), screen.count("bo: vllm")) == (4, 2)
+    assert len(re.findall(r"60/80 GiB .* ana +4711 +python", screen)) == 4
+    assert len(re.findall(r"71/80 GiB .* bo +982 +vllm", screen)) == 2
     assert screen.splitlines()[1].startswith(" 1 Overview  2 Node  6 Events  7 Findings  p Processes ")
 
 
@@ -219,7 +230,7 @@ def test_a_watch_shows_local_time_and_a_key_gives_elapsed_time():
     assert re.search(r"03:00:10 to 03:00:59.*03:00:20 +03:00:30.*‖ Jan 15 03:00:59", local, re.DOTALL)
     assert "‖ Jan 15 03:00:20" in sought
     assert "03:00" not in elapsed
-    assert re.search(r"0:10 to 0:20.*‖ 0:20", elapsed, re.DOTALL)
+    assert re.search(r"now .*0:10 to 0:59.*‖ 0:20", elapsed, re.DOTALL)
     assert "‖ 0:20" in refused
 
 
@@ -291,7 +302,7 @@ def test_a_view_that_is_loading_shows_its_progress_and_no_verdict():
         return seen
 
     before, *loading = asyncio.run(drive())
-    assert before.startswith(" ✗ FAIL")
+    assert re.match(" READING 50%  no verdict on the whole yet +here: ✗ FAIL", before)
     for screen in loading:
         assert re.match(r" LOADING 35% +━+─+ · no verdict yet.*Loading, 35%", screen, re.DOTALL)
         assert not re.search("FAIL|PASS|[Pp]ass|No findings", screen)
@@ -301,7 +312,7 @@ def test_a_gpu_that_has_just_stopped_answering_takes_the_green_away():
     events = [*watch(seconds=5), Gpu(time=START + 5, node="n1", gpu=2, status="stalled", stalled_s=2.0)]
     events += [replace(event, time=START + 9) for event in watch(seconds=1) if event.kind == "gpu"]
     during, after = screens(blocks_of(events), "w g 6 enter", "end")
-    assert during.startswith(" ! CHECK  1 of 1 pass · 1 GPU not answering")
+    assert "here: ! CHECK" in during.splitlines()[0]
     assert after.startswith(" ✓ PASS")
 
 

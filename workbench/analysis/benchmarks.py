@@ -82,6 +82,7 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
         weight=0.0,
         n=len(counted),
         fail=sum(job.status in FAILURES for job in counted),
+        failed_pairs=tuple(job.nodes for job in counted if job.status in FAILURES and len(job.nodes) == 2),
         ngpu=max((job.ngpu for job in counted if job.ngpu), default=None),
         perf=pooled.mean if pooled else None,
         unit=next((job.leader.rate.unit for job in counted if job.leader.rate), None),

@@ -9,6 +9,7 @@ from workbench.analysis.cache import AnalysisCache, BenchmarkAnalysis
 from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.gpu import presence
 from workbench.analysis.checks.jobs.correctness import Correctness
+from workbench.analysis.checks.jobs.outside_jobs import job_summaries
 from workbench.analysis.checks.node import availability
 from workbench.analysis.checks.site.expectation import Expectation, expectation_of
 from workbench.analysis.gpu_kinds import gpu_kinds
@@ -155,6 +156,7 @@ def unjudged_report(
         mimic=tuple(row for own in figures.values() for row in own.mimic),
         metrics=tuple(row for own in figures.values() for row in own.metrics),
         scaling=tuple(scaling_results(benchmarks, every)),
+        outside_jobs=tuple(each.result for each in context.shared(job_summaries)),
         problems=tuple(_problems(state, unrated, reweighed=reweighed)),
         notes=(*state.remarks, *sorted(note for name in state.notes.keys() - names for note in state.notes[name])),
     )

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from workbench.analysis.outside_jobs.results import JobSeries, OutsideJob
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow
 from workbench.catalog.base import Component
 from workbench.protocol.events import JobStatus
@@ -47,6 +48,8 @@ Code: TypeAlias = Literal[
     "below_reference",
     "wrong_results",
     "straggler",
+    "job_slowdown",
+    "job_stalled",
     "fast_gpu",
     "not_checked",
     "gpu_unsupported",
@@ -136,6 +139,7 @@ class Finding(msgspec.Struct, frozen=True):
     subject: Subject | None = None
     ongoing: bool = True  # it held when it was last looked for
     xid: int | None = None
+    job: str | None = None  # the Slurm id or the pod's name of the outside job that it is about
     waived: str | None = None  # the site's reason. A waived finding is `info`, whatever it would have been
 
 
@@ -235,6 +239,7 @@ class BenchmarkResult(Result, kw_only=True, frozen=True):
     devices: tuple[DeviceResult, ...] = ()
     definition: str | None = None  # None for a command or an import
     failed_on: tuple[str, ...] = ()  # broken nodes whose failures do not count in `status`
+    failed_pairs: tuple[tuple[str, ...], ...] = ()  # the nodes of each failed job that ran on two
     samples_missing_on: tuple[str, ...] = ()  # nodes for which its peak memory and energy rest on too few samples
     wrong_results: bool = False  # a device computed wrongly in it, in any attempt
 
@@ -296,6 +301,8 @@ class Report(Result, kw_only=True, tag_field="kind", tag="report", frozen=True):
     mimic: tuple[MimicRow, ...] = ()
     metrics: tuple[MetricResult, ...] = ()
     scaling: tuple[ScalingResult, ...] = ()
+    outside_jobs: tuple[OutsideJob, ...] = ()  # the most wasteful first
+    job_series: JobSeries | None = None  # only with `--job`, which leaves that one in `outside_jobs`
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()

@@ -1,88 +1,97 @@
-"""`--since` with `--until`: fetches a stretch of the agents' past."""
+"""Fetches a stretch of the agents' past: `--since` with `--until`, or the time in which a `--job` ran."""
 
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from workbench.analysis.report import build_report
+from workbench.analysis.node_names import fold_names
+from workbench.analysis.outside_jobs.results import AFTERMATH_S
 from workbench.cli.connection import Target, connected
-from workbench.cli.output import Printer, ignore_broken_pipe, on_terminal, print_stderr
+from workbench.cli.output import print_stderr
 from workbench.fleet.fleet import Fleet
+from workbench.fleet.job_search import search_job
 from workbench.fleet.recall import Window
-from workbench.protocol.events import Event
+from workbench.protocol.errors import InputError
+from workbench.protocol.events import Alert
 from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.times import local_time, parse_window
-from workbench.session.live import Destination, LiveSession
-from workbench.session.replay.timeline import Timeline
+from workbench.recording.progress import Progress, progress_on_stderr
+from workbench.session.history.reading import read_state
+from workbench.session.live import Destination
 from workbench.state.fold import State
 
-_PROGRESS_EVERY_S = 10.0
+_SLACK_S = 2.0  # by which an agent's word on when a job began may be late
 
 
-def fetch(
-    target: Target, window: Window, where: Destination, listen: Callable[[list[Event]], None] | None = None
-) -> LiveSession:
-    """The session has ended: its state is whole, and its recording saved."""
-    assert window.until is not None
-    with connected(target, window=window) as fleet:
-        fleet.require(everyone=not any(link.welcome for link in fleet.links))
-        print_stderr(f"Reading {local_time(window.since)} to {local_time(window.until)} from the agents…")
-        session = LiveSession(fleet, where, None, None)
-        try:
-            while not fleet.finished:
-                _read_for_a_while(session, fleet, listen)
-        finally:
-            session.close()
-    while not session.notices.empty():
-        print_stderr(session.notices.get())
-    if session.lost:
-        raise session.lost
-    return session
+@dataclass(frozen=True)
+class Past:
+    """Which agents to ask, and for what time."""
 
+    target: Target
+    window: Window
+    warnings: Sequence[str] = ()
 
-def _read_for_a_while(session: LiveSession, fleet: Fleet, listen: Callable[[list[Event]], None] | None) -> None:
-    """Then says how far it has come, since a night of a fleet takes minutes."""
-    pause_at = time.monotonic() + _PROGRESS_EVERY_S
-    session.run(lambda: fleet.finished or time.monotonic() >= pause_at, listen)
-    if moments := [moment for link in fleet.links if (moment := link.recalled_until) is not None]:
-        print_stderr(f"Read up to {local_time(min(moments))}.")
+    @classmethod
+    def of(cls, connection: Mapping[str, Any], since: str | None, until: str | None, job: str | None) -> "Past":
+        """It ends now if there is no `until`. With a `job`, it is only that job's nodes while it ran."""
+        now = steady_time()
+        start, end = parse_window(since, until, now)
+        past = cls(Target(**connection), Window(start, end or now))
+        return past if job is None else past._of_job(job)
 
+    def state(self) -> State:
+        with self._reading() as (fleet, on_progress):
+            state = read_state(fleet, self.window, on_progress)
+        state.apply(Alert(time=state.time, message=warning) for warning in self.warnings)
+        return state
 
-def replay_window(target: Target, window: Window, where: Destination, *, json: bool) -> None:
-    printer = Printer(json=json)
-    with ignore_broken_pipe():
-        if json:
-            session = fetch(target, window, where, printer.events)
-        elif on_terminal():
-            session = _fetch_and_play(target, window, where)
-        else:
-            session = fetch(target, window, where)
-        printer.report(build_report(session.timeline.head))
-    for path in session.saved if where.record else ():
-        print_stderr(f"Saved {path}")
+    @contextmanager
+    def recording(self, where: Destination) -> Iterator[Path]:
+        """The file is temporary, unless it was asked for."""
+        from workbench.session.history.saving import save_window
 
+        with tempfile.TemporaryDirectory() as folder:
+            path = where.path_for("watch") if where.record else Path(folder) / "history.parquet"
+            with self._reading() as (fleet, on_progress):
+                save_window(fleet, self.window, path, on_progress)
+            try:
+                yield path
+            finally:
+                if where.record:
+                    print_stderr(f"Saved {path}")
 
-def recalled_state(connection: Mapping[str, Any], since: str, until: str | None) -> State:
-    """The agents' past, which ends now if there is no `until`."""
-    now = steady_time()
-    start, end = parse_window(since, until, now)
-    return fetch(Target(**connection), Window(start, end or now), Destination(record=False)).timeline.head
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Fleet, Progress]]:
+        since, until = self.window
+        assert until is not None
+        with connected(self.target, window=self.window) as fleet:
+            fleet.require(everyone=not any(link.welcome for link in fleet.links))
+            print_stderr(f"Reading {local_time(since)} to {local_time(until)} from the agents…")
+            with progress_on_stderr("Reading") as on_progress:
+                yield fleet, on_progress
 
-
-@contextmanager
-def _temporary() -> Iterator[Destination]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Destination(path=Path(folder) / "history.parquet")
-
-
-def _fetch_and_play(target: Target, window: Window, where: Destination) -> LiveSession:
-    from workbench.tui.replay_app import play
-
-    with nullcontext(where) if where.record else _temporary() as kept:
-        session = fetch(target, window, kept)
-        for path in session.saved:
-            play(path.name, Timeline.of(path), offset_s=0.0, speed=1.0, baseline=None)
-    return session
+    def _of_job(self, job: str) -> "Past":
+        if self.target.nodes is None or self.target.launch:
+            raise InputError("--job needs a recording, or --nodes with agents that were running while the job did.")
+        with connected(self.target) as fleet:
+            fleet.require(everyone=not any(link.welcome for link in fleet.links))
+            print_stderr(f"Looking for job {job[:80]} in what the agents remember…")
+            sightings, unasked = search_job(fleet, job, self.window)
+        names = fold_names(link.name for link in unasked)
+        warnings = [f"{names} did not answer, and the job may have run there too."] if unasked else []
+        if not sightings:
+            raise InputError(
+                f"No agent remembers a job {job[:80]!r}{f', but {names} did not answer' if unasked else ''}. "
+                "`workbench report --nodes LIST --since 24h` lists the jobs that they know."
+            )
+        for warning in warnings:
+            print_stderr(warning)
+        since, until = self.window
+        assert until is not None
+        since = max(since, min(each.first for each in sightings) - _SLACK_S)
+        until = min(until, max(each.last for each in sightings) + AFTERMATH_S)
+        nodes = ",".join(dict.fromkeys(str(each.link.endpoint.address) for each in sightings))
+        return Past(replace(self.target, nodes=nodes), Window(since, until), warnings)

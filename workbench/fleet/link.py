@@ -93,6 +93,11 @@ class Link:
         """How far the agent's past has been read, while there is more of it."""
         return self._stream.recall_from if self._stream and not self.finished else None
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether its agent has been silent for too long to wait for its past."""
+        return time.monotonic() - self.heard > _GIVE_UP_S
+
     def call(self, run: str, command: Command) -> Call:
         """Queue a command. The next poll sends all that are queued."""
         _log.debug("%s: sending %s", self.name, type(command).__name__)
@@ -256,11 +261,10 @@ class Link:
             # The first batch is whole, so that every GPU has a reading at once.
             spacing_s = None if self.running is None else self._shared.spacing_s
             run, mounts = self._shared.run, self._shared.mounts
-            self._send(
-                Pull(
-                    sent_at=now, boot=boot, after=after, run=run, recall_s=recall_s, mounts=mounts, spacing_s=spacing_s
-                )
+            pull = Pull(
+                sent_at=now, boot=boot, after=after, run=run, recall_s=recall_s, mounts=mounts, spacing_s=spacing_s
             )
+            self._send(msgspec.structs.replace(pull, sealed=True) if window and window.until is not None else pull)
 
     def _send(self, message: messages.ToAgent) -> None:
         if self._socket is not None:

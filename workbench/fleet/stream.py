@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from workbench.fleet.clock import MonotonicTimestamps, Offset
 from workbench.fleet.recall import Coverage, Window
 from workbench.fleet.run_filter import RunFilter
+from workbench.fleet.sealed_samples import SealedSamples, open_segment
 from workbench.protocol.events import Alert, AnyEvent, Device, Event, Gap, Host, Node, SlowSignal, signal_source
 from workbench.protocol.messages import Batch, Welcome
 from workbench.protocol.steady_clock import steady_time
@@ -94,8 +95,14 @@ class Stream:
         self._offset.measure(batch, steady_time())
         received = list(self._decoded(batch))
         self.after = batch.upto
+        if self._coverage and self._until is not None and batch.sealed is not None:
+            return self._recalled_sealed(batch.sealed, batch.sealed_shift_s, self._coverage, self._until)
         if self._coverage:
-            return self._recalled(received, self._coverage, batch)
+            events, is_past_end = self._recalled(received, self._coverage)
+            if is_past_end or not batch.more:
+                end = batch.agent_time + self._offset.seconds if self._until is None else self._until
+                events += self._end_recall(self._coverage, end)
+            return events
         events = [event for each in received if (event := self._passed(each, keep_bench=False))]
         if lost := batch.upto - batch.after - len(received):
             _log.warning("%s: %d events were lost after number %d", self.node, lost, batch.after)
@@ -131,15 +138,13 @@ class Stream:
             kept = self._located(kept)
         return replace(kept, time=self._stamps.next(kept.time + self._offset.seconds), node=kept.node and self.node)
 
-    def _recalled(self, received: list[Event], coverage: Coverage, batch: Batch) -> list[Event]:
-        """What is missing from the past is told by its times. A count of lost events would say little."""
+    def _recalled(self, received: list[Event], coverage: Coverage) -> tuple[list[Event], bool]:
+        """The events in the window, and whether one was past its end. What is missing is told by its times."""
         events: list[Event] = []
-        is_complete = not batch.more
         for event in received:
             moment = event.time + self._offset.seconds
             if self._until is not None and moment > self._until:
-                is_complete = True
-                break
+                return events, True
             if moment < self._floor:
                 if isinstance(event, Node | Device):  # the agent restarted just before the window
                     self._held.append(event)
@@ -152,12 +157,37 @@ class Stream:
                 events += self._stamped([gap], self._stamps.last)
             if passed := self._passed(event, keep_bench=True):
                 events.append(passed)
-        if is_complete:
-            end = batch.agent_time + self._offset.seconds if self._until is None else self._until
-            reached = coverage.reached
-            events += self._after_inventory(coverage.end_at(end), reached)
-            self._coverage, self.finished = None, self._until is not None
+        return events, False
+
+    def _recalled_sealed(self, data: bytes, shift_s: float, coverage: Coverage, until: float) -> list[Event]:
+        """Its samples stay in columns, and only their times are looked at here."""
+        offset_s = self._offset.seconds + shift_s
+        segment = open_segment(data, self._floor - offset_s)
+        sampled = [moment for time in segment.host_times if self._floor <= (moment := time + offset_s) <= until]
+        others = [replace(event, time=event.time + shift_s) for event in segment.events]
+        # The inventory must be stamped before the first sample, and after what lies before the window was seen.
+        early = sum(event.time + self._offset.seconds < (sampled[0] if sampled else self._floor) for event in others)
+        events, _ = self._recalled(others[:early], coverage)
+        events += self._after_inventory(None, sampled[0]) if sampled else []
+        later, is_past_end = self._recalled(others[early:], coverage)
+        for moment in sampled:
+            reached = max(coverage.reached, sampled[0])
+            if gap := coverage.sample_at(moment):
+                events.append(replace(gap, time=round(reached, 3), node=self.node, simulated=self._simulated))
+        events += later
+        if sampled:
+            first = sampled[0] if segment.host_times[0] + offset_s < self._floor else self._floor
+            samples = SealedSamples(time=first, tables=segment.tables, shift_s=offset_s, until=until)
+            events.append(replace(samples, node=self.node, simulated=self._simulated))
+            self._stamps.next(sampled[-1])
+        if is_past_end or (segment.host_times and segment.host_times[-1] + offset_s > until):
+            events += self._end_recall(coverage, until)
         return events
+
+    def _end_recall(self, coverage: Coverage, end: float) -> list[Event]:
+        reached = coverage.reached
+        self._coverage, self.finished = None, self._until is not None
+        return self._after_inventory(coverage.end_at(end), reached)
 
     def _after_inventory(self, gap: Gap | None, moment: float) -> list[Event]:
         """The inventory and the slow signals if they are still held, and then the gap."""

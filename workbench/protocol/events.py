@@ -148,6 +148,7 @@ class Device(Event, tag="device", kw_only=True, frozen=True):
 
 class Host(Event, tag="host", kw_only=True, frozen=True):
     cpu_pct: float | None = None
+    io_wait_pct: float | None = None
     core_pct: tuple[float, ...] | None = None  # only where the CPU is the device
     cpu_clock_mhz: Int | None = None
     temp_c: float | None = None

@@ -57,7 +57,16 @@ class Dismiss(Tagged, frozen=True):
     """End an agent that a workbench launched, unless a run owns it."""
 
 
-Command: TypeAlias = Claim | Release | Reserve | CheckFolder | Start | Stop | Dismiss
+class FindJob(Tagged, kw_only=True, frozen=True):
+    """Ask when an outside job was on the node's GPUs, from `since_s` to `until_s` seconds ago."""
+
+    job: str
+    since_s: float
+    until_s: float
+    after: int | None = None  # where an earlier reply said to go on
+
+
+Command: TypeAlias = Claim | Release | Reserve | CheckFolder | Start | Stop | Dismiss | FindJob
 
 
 class Pull(Tagged, kw_only=True, frozen=True):
@@ -70,6 +79,7 @@ class Pull(Tagged, kw_only=True, frozen=True):
     recall_s: float | None = None  # asks for a Welcome whose `since` is this far back
     mounts: tuple[str, ...] = ()  # that the agent is to watch beside its own
     spacing_s: float | None = None  # asks for only one round of samples in so long
+    sealed: bool = False  # the reader takes sealed segments of the history as they are
 
 
 class Request(Tagged, kw_only=True, frozen=True):
@@ -111,6 +121,7 @@ class Welcome(Answer, kw_only=True, frozen=True):
     since: int
     since_time: float
     run: str | None = None  # the run that owns it
+    watch_only: bool = False
     starting: bool = False  # its GPUs are not known yet, and `boot` changes when they are
     faults: tuple[Alert, ...] = ()  # recent ones, each with the number and time of the event that showed it
     earlier_inventory: tuple[Node | Device | Alert, ...] = ()  # where `since` lies in an earlier start of the agent
@@ -125,11 +136,15 @@ class Batch(Answer, kw_only=True, frozen=True):
     more: bool
     running: tuple[str, ...]
     skipped: int = 0  # samples that were left out, as `Pull.spacing_s` asked
+    sealed: bytes | None = None  # a segment, in place of `events`
+    sealed_shift_s: float = 0.0  # to be added to its times
 
 
 class Reply(msgspec.Struct, kw_only=True, frozen=True):
     refusal: str | None = None
     port: int | None = None
+    seen_s: tuple[float, float] | None = None  # how long ago a job was first and last seen
+    go_on_after: int | None = None  # the search for it has not come to the end
 
 
 class Response(Tagged, kw_only=True, frozen=True):

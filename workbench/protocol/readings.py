@@ -164,6 +164,7 @@ HOST = (
         "util",
         "CPU utilization",
         Reading("cpu_pct", "%", "Share of CPU time in use", "cpu_utilization_ratio", chart="line"),
+        Reading("io_wait_pct", "%", "Share of CPU time idle, waiting for I/O", "cpu_io_wait_ratio", "I/O wait {}"),
         Reading("cpu_clock_mhz", "MHz", "Mean CPU clock", "cpu_clock_hertz", "at {}"),
         Reading("temp_c", "°C", "Hottest CPU sensor", "cpu_temperature_celsius"),
     ),

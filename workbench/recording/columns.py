@@ -50,6 +50,10 @@ def frame_of(events: Sequence[Event]) -> pl.DataFrame:
     floats = pl.col(pl.Float64)
     frame = frame.with_columns(pl.when(floats.is_finite()).then(floats))
     frame = frame.with_columns((pl.col("time") * 1e6).round().cast(pl.Int64).cast(TIME))
+    return with_every_column(frame)
+
+
+def with_every_column(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select(name if name in frame else pl.lit(None, dtype).alias(name) for name, dtype in columns().items())
 
 

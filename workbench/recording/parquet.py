@@ -33,9 +33,14 @@ def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = n
             on_progress((events[0].time - start) / (end - start or 1))
             yield events
 
+    replace_with_frames(_frames_of(batches()), path)
+
+
+def replace_with_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    """The frames must have every column, and be in time order. On any error the name is left as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
-        write_batches(batches(), draft)
+        _write_frames(frames, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -43,13 +48,21 @@ def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = n
 
 def write_batches(batches: Iterable[Sequence[Event]], path: Path) -> None:
     """The events must be in time order. They are taken as they are written."""
+    _write_frames(_frames_of(batches), path)
+
+
+def _frames_of(batches: Iterable[Sequence[Event]]) -> Iterator[pl.DataFrame]:
+    events = chain.from_iterable(batches)
+    while rows := list(islice(events, _FRAME_ROWS)):
+        yield frame_of(rows)
+
+
+def _write_frames(source: Iterable[pl.DataFrame], path: Path) -> None:
     simulated = False
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
         nonlocal simulated
-        events = chain.from_iterable(batches)
-        while rows := list(islice(events, _FRAME_ROWS)):
-            frame = frame_of(rows)
+        for frame in source:
             simulated = simulated or frame["simulated"].any()
             yield frame
 

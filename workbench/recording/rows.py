@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -28,6 +28,7 @@ class Rows:
     start: int
     stop: int
     secrets: RecordedSecrets | None = None
+    conditions: tuple[pl.Expr, ...] = ()  # which a row must meet to count
 
     @classmethod
     def of_file(cls, path: Path) -> "Rows":
@@ -43,15 +44,21 @@ class Rows:
     def through(self, last: "Rows") -> "Rows":
         return replace(self, stop=last.stop)
 
+    def within(self, start: float, end: float, nodes: Collection[str] | None = None) -> "Rows":
+        """Only those from one time to another. With `nodes`, those of other nodes are left out too."""
+        conditions = [pl.col("time").dt.epoch("us").is_between(round(start * 1e6), round(end * 1e6))]
+        if nodes is not None:
+            conditions.append(pl.col("node").is_null() | pl.col("node").is_in(list(nodes)))
+        return replace(self, conditions=tuple(conditions))
+
     def scan(self, *kinds: str) -> pl.LazyFrame:
         """With `row`, the number of each row in the file."""
-        rows = self.table.slice(self.start, self.stop - self.start)
-        return rows.filter(pl.col("kind") == kinds[0] if len(kinds) == 1 else pl.col("kind").is_in(kinds))
+        return self._all().filter(pl.col("kind") == kinds[0] if len(kinds) == 1 else pl.col("kind").is_in(kinds))
 
     def load(self) -> list[Event]:
         """Every event. A later version may add kinds without changing the format, and those are left out."""
         with reading(self.path):
-            frame = self.table.slice(self.start, self.stop - self.start).collect()
+            frame = self._all().collect()
             by_row: dict[int, Event] = {}
             for (kind,), rows in frame.partition_by("kind", as_dict=True).items():
                 if kind in KINDS:
@@ -77,6 +84,10 @@ class Rows:
             return self
         configs = self.table.filter(pl.col("position").is_not_null()).select("config").collect()
         return replace(self, secrets=RecordedSecrets(configs["config"]))
+
+    def _all(self) -> pl.LazyFrame:
+        rows = self.table.slice(self.start, self.stop - self.start)
+        return rows.filter(*self.conditions) if self.conditions else rows
 
     def _decode(self, kind: str, rows: pl.DataFrame) -> list[Event]:
         events = decode(kind, rows)
@@ -136,6 +147,13 @@ def reading(path: Path) -> Iterator[None]:
     """Turns whatever a damaged file causes into one error."""
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, msgspec.DecodeError, TypeError) as error:
+    except (
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        OSError,
+        msgspec.DecodeError,
+        ValueError,
+        TypeError,
+    ) as error:
         cause = str(error).partition("\n")[0][:120]
         raise InputError(f"{path} is damaged ({cause}): copy it again from where it was recorded.") from None

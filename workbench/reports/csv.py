@@ -49,6 +49,9 @@ def _rows(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
     for metric in report.metrics:
         fields = _scalars(asdict(metric)) | {"labels": " ".join(map("=".join, metric.labels.items()))}
         yield "metric", {"name": fields.pop("bench")} | fields
+    for job in report.outside_jobs:
+        fields = _scalars(asdict(job)) | {"codes": " ".join(job.codes)}
+        yield "outside_job", {"name": fields["job"] or fields["process"]} | fields
     for finding in report.findings:
         fields = _scalars(asdict(finding))
         yield "finding", {"name": fields.pop("code")} | fields

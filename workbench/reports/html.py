@@ -12,7 +12,7 @@ from workbench.analysis.sign_off.summary import Summary
 from workbench.analysis.sweeps import collective_sweeps, mimic_sweeps, ticks_sweeps
 from workbench.protocol import VERSION
 from workbench.protocol.text import plain
-from workbench.reports import phrases, plots, report_page, sign_off, verdict
+from workbench.reports import outside_jobs, phrases, plots, report_page, sign_off, verdict
 from workbench.reports.checks import grouped_checks_table
 from workbench.reports.page import Page
 from workbench.reports.scales import Axis
@@ -23,6 +23,7 @@ from workbench.reports.tables import inventory_table, report_tables
 _LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 400, 200
 _MOST_CHARTS = 12
 _MOST_NODES = 100
+_TONES = {"error": "fail", "warning": "warn"}
 
 
 def fill(template: str, charts: Iterable[plots.Plot], **values: object) -> str:
@@ -55,6 +56,7 @@ def render(report: Report) -> str:
             history=sign_off.history_tables(report),
             runs=sign_off.runs_table(report),
         )
+    at_the_top = "Findings", report_page.JOB_FINDINGS
     return fill(
         "report.html",
         _plots(report),
@@ -65,7 +67,9 @@ def render(report: Report) -> str:
         score=report_page.score_lines(report),
         caveats=phrases.caveats(report),
         details=report_page.score_details(report),
-        remarks={title: lines for title, lines in report_page.remarks(report).items() if title != "Findings"},
+        remarks={title: lines for title, lines in report_page.remarks(report).items() if title not in at_the_top},
+        job=outside_jobs.conclusions(report),
+        job_findings=[each for each in report.findings if each.code in outside_jobs.CODES],
         tables=[*report_tables(report), *filter(lambda table: table.rows, [inventory_table(report)])],
         checks=grouped_checks_table(report),
         strips=strips(report),
@@ -86,6 +90,9 @@ def _verdict_values(report: Report) -> dict[str, Any]:
 
 
 def _plots(report: Report) -> Iterator[plots.Plot]:
+    if report.job_series:
+        [job] = report.outside_jobs
+        yield from outside_jobs.job_plots(job, report.job_series, outside_jobs.findings_of(job, report))
     ticks = ticks_sweeps(report.ticks)
     yield plots.ticks("Ticks/s", "ticks_per_s", ticks)
     yield plots.ticks("Bytes/s", "bytes_per_s", ticks)
@@ -110,6 +117,11 @@ def _drawn(plot: plots.Plot) -> dict[str, Any]:
 
     return {
         "title": plot.title,
+        "dots": not plot.x.seconds,
+        "marks": [
+            (mark.label, _TONES[mark.severity], x_of(mark.start), round(max(2, x_of(mark.end) - x_of(mark.start)), 1))
+            for mark in plot.marks_between(left, right)
+        ],
         "across": [(x_of(mark), plot.x.label(mark)) for mark in across],
         "up": [(y_of(mark), plot.y.label(mark)) for mark in up],
         "lines": [

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from workbench.analysis.results import Finding, Severity
 from workbench.analysis.sweeps import CollectiveSweep, MimicSweep, TicksSweep
 from workbench.reports import units
 from workbench.reports.scales import Axis
@@ -24,6 +25,16 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """A finding's stretch of a time axis."""
+
+    start: float
+    end: float
+    label: str
+    severity: Severity
+
+
+@dataclass(frozen=True)
 class Plot:
     title: str
     lines: tuple[Line, ...]
@@ -32,6 +43,13 @@ class Plot:
     dots: bool = False
     empty: str = "No readings."
     keeps_colours: bool = False  # on an HTML page, whose lines are otherwise coloured in turn
+    marks: tuple[Mark, ...] = ()
+    cursor: float | None = None  # where a replay stands
+
+    def marks_between(self, low: float, high: float) -> list[Mark]:
+        """Cut to those limits."""
+        shown = (mark for mark in self.marks if mark.start <= high and mark.end >= low)
+        return [replace(mark, start=max(low, mark.start), end=min(high, mark.end)) for mark in shown]
 
     def drawable(self) -> list[Line]:
         return [
@@ -42,6 +60,13 @@ class Plot:
 
     def against(self, baseline: "Plot") -> "Plot":
         return replace(self, lines=(*(Line(line.points, "baseline", None) for line in baseline.lines), *self.lines))
+
+
+def finding_marks(findings: Iterable[Finding], origin: float = 0.0) -> tuple[Mark, ...]:
+    """A GPU's symptom is left to its cause. Errors come last, to be drawn over warnings."""
+    shown = (each for each in findings if each.severity != "info" and not (each.cause and each.gpu is not None))
+    counted = sorted(shown, key=lambda each: each.severity == "error")
+    return tuple(dict.fromkeys(Mark(e.start - origin, e.end - origin, e.code, e.severity) for e in counted))
 
 
 def _points(items: Iterable[object], x: str, y: str, scale: float = 1) -> Points:

@@ -3,13 +3,14 @@
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.results import FAILURES, Cause, Finding, Report
 from workbench.analysis.sign_off.summary import Summary
-from workbench.reports import phrases, units, verdict
+from workbench.reports import outside_jobs, phrases, units, verdict
 from workbench.reports.checks import checks_table
 from workbench.reports.page import Page
 from workbench.reports.sign_off import sign_off_page
 from workbench.reports.tables import report_tables
 from workbench.reports.verdict import MOST_ROWS, NodeRow, rows
 
+JOB_FINDINGS = "Findings about jobs"
 _NAMED = 6
 _SOURCES = "Sources of the reference figures"
 
@@ -25,13 +26,14 @@ def report_page(report: Report, *, checks: bool = False) -> Page:
     return Page(
         title=heading(report),
         tone=report.verdict,
-        conclusions=[],
+        conclusions=outside_jobs.conclusions(report),
+        text_charts=outside_jobs.text_charts(report),
         cautions=[],
         tables=[*report_tables(report), *([checks_table(report)] if checks else [])],
         notes=[],
         sections=sections | ({score: score_details(report)} if score else {}),
         headline=verdict.headline(report) + ("  SIMULATED" if report.simulated else ""),
-        verdicts=verdict.lines(report),
+        verdicts=[*outside_jobs.verdict_lines(report), *verdict.lines(report)],
     )
 
 
@@ -105,10 +107,12 @@ def remarks(report: Report) -> dict[str, list[str]]:
     for name, result in results:
         if result.status == "skipped":
             skipped.setdefault(result.message, []).append(name)
+    others = [finding for finding in report.findings if not _in_a_verdict(finding)]
     sections = {
         "Failures": [f"{name} ({r.status}): {r.message}" for name, r in results if r.status in FAILURES],
         "Findings": [_cause(row, cause, report) for row in rows(report)[:MOST_ROWS] for cause in row.causes],
-        "Other findings": [_finding(finding, report) for finding in report.findings if not _in_a_verdict(finding)],
+        JOB_FINDINGS: [_finding(finding, report) for finding in others if finding.code in outside_jobs.CODES],
+        "Other findings": [_finding(finding, report) for finding in others if finding.code not in outside_jobs.CODES],
         "Skipped": [f"{join_truncated(names)}: {reason}" for reason, names in skipped.items()],
         "Notes": [*report.notes, *(phrases.about(name, note) for name, r in results for note in r.notes)],
         "Problems": list(report.problems),

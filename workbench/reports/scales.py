@@ -1,12 +1,13 @@
 """Limits and round marks for a chart's axis."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from workbench.reports import units
 
-_CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
+_CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,18 @@ class Axis:
         if self.high is None:
             high = math.ceil(high / step) * step
         return low, high, [step * n for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+
+
+def time_axis(start: float, end: float) -> Axis:
+    """For Unix times, which it labels on the local clock."""
+    length_s = end - start
+    pattern = "%H:%M:%S" if length_s < 600 else "%H:%M" if length_s < 2 * 86400 else "%b %d %Hh"
+    return Axis(_LocalTime(pattern), low=start, high=max(end, start + 1), seconds=True)
+
+
+@dataclass(frozen=True)
+class _LocalTime:
+    pattern: str
+
+    def __call__(self, moment: float) -> str:
+        return time.strftime(self.pattern, time.localtime(moment))

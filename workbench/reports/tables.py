@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workbench.analysis.metric_summaries import MetricSummary, metric_summaries
 from workbench.analysis.node_names import join_truncated
 from workbench.analysis.pairs import PairMatrix, is_slow, pair_matrices
-from workbench.analysis.results import BenchmarkResult, MetricResult, Report
+from workbench.analysis.results import BenchmarkResult, Report, ScalingResult
 from workbench.analysis.sweeps import (
     CollectiveSweep,
     MimicPoint,
@@ -17,7 +17,7 @@ from workbench.analysis.sweeps import (
     mimic_sweeps,
     ticks_sweeps,
 )
-from workbench.reports import phrases, units
+from workbench.reports import outside_jobs, phrases, units
 
 MIMIC_HEADINGS = (
     *("model", "dataset", "nodes", "link", "mimic", "framework", "overhead", "scaling"),
@@ -27,7 +27,9 @@ BENCHMARK_HEADINGS = ("benchmark", "status", "n", "fail", "rate", "unit", "std",
 TICKS_HEADINGS = ("benchmark", "mode", "B", "ticks/s", "slowest device", "bytes/s", "peak memory", "compiling", "")
 COLLECTIVE_HEADINGS = ("benchmark", "operation", "backend", "ranks", "latency", "peak busbw", "at", "worst", "wrong")
 METRIC_HEADINGS = ("benchmark", "metric", "unit", "better", "median", "worst", "on", "reference", "of it")
+SCALING_HEADINGS = ("benchmark", "against", "devices", "efficiency")
 _WORST_NODES = 16
+_LISTED_JOBS = 20
 _MATRIX_NODES = 12
 _LATENCY_BYTES = 64 << 10
 
@@ -63,8 +65,9 @@ def report_tables(report: Report) -> list[ReportTable]:
             _ticks(report),
             _collectives(report),
         ),
-        *map(_pairs, pair_matrices(report.metrics)),
+        *map(_pairs, pair_matrices(report)),
         _mimic(report),
+        _outside_jobs(report),
     )
     return [table.trimmed() for table in tables if table.rows]
 
@@ -118,15 +121,11 @@ def metric_cells(summary: MetricSummary) -> tuple[str, ...]:
 
 
 def _scaling(report: Report) -> ReportTable:
-    return ReportTable(
-        "Scaling",
-        ("benchmark", "against", "devices", "efficiency"),
-        tuple(
-            (row.bench, row.base, f"{row.base_ngpu:,} to {row.ngpu:,}", units.fraction(row.efficiency))
-            for row in report.scaling
-        ),
-        labels=2,
-    )
+    return ReportTable("Scaling", SCALING_HEADINGS, tuple(map(scaling_cells, report.scaling)), labels=2)
+
+
+def scaling_cells(row: ScalingResult) -> tuple[str, ...]:
+    return row.bench, row.base, f"{row.base_ngpu:,} to {row.ngpu:,}", units.fraction(row.efficiency)
 
 
 def _resources(report: Report) -> ReportTable:
@@ -213,14 +212,17 @@ def collective_cells(sweep: CollectiveSweep, beside: Sequence[CollectiveSweep]) 
 def _pairs(matrix: PairMatrix) -> ReportTable:
     nodes = matrix.worst(_MATRIX_NODES)
 
-    def cell(pair: MetricResult | None) -> str:
+    def cell(node: str, other: str) -> str:
+        if matrix.has_failed(node, other):
+            return "fail✗"
+        pair = matrix.between(node, other)
         return "· " if pair is None else units.number(pair.value) + ("!" if is_slow(pair) else " ")
 
     part = f", the worst {len(nodes)} of {len(matrix.nodes)} nodes" if len(nodes) < len(matrix.nodes) else ""
     return ReportTable(
         f"{matrix.bench} {matrix.op}: busbw at the largest size in GB/s{part} (! is slow)",
         ("", *(f"{node} " for node in nodes)),
-        tuple((node, *(cell(matrix.between(node, other)) for other in nodes)) for node in nodes),
+        tuple((node, *(cell(node, other) for other in nodes)) for node in nodes),
     )
 
 
@@ -245,6 +247,15 @@ def mimic_cells(sweep: MimicSweep, point: MimicPoint) -> tuple[str, ...]:
         units.microseconds(point.scaled_mimic_us),
         str(point.runs),
     )
+
+
+def _outside_jobs(report: Report) -> ReportTable:
+    """A report on one job describes it in words instead."""
+    jobs = () if report.job_series else report.outside_jobs
+    which = f"The first {_LISTED_JOBS} of {len(jobs):,} jobs" if len(jobs) > _LISTED_JOBS else "Jobs"
+    rows = tuple(map(outside_jobs.job_cells, jobs[:_LISTED_JOBS]))
+    title = f"{which}, by GPU-hours wasted (--job ID tells more)"
+    return ReportTable(title, outside_jobs.HEADINGS, rows, outside_jobs.LABELS)
 
 
 def inventory_table(report: Report) -> ReportTable:

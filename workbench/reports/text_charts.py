@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from itertools import pairwise
 
 from workbench.reports import units
 
@@ -24,6 +25,15 @@ def limits(values: Values) -> tuple[float, float]:
 
 def sparkline(values: Values) -> str:
     return "".join("·" if height is None else _BLOCKS[height] for height in _heights(values, _SPARKLINE_CELLS, 1))
+
+
+def level_line(values: Values, cells: int, top: float) -> str:
+    """A line of exactly so many cells, from zero to `top`. A cell has the mean of its values."""
+    starts = [len(values) * cell // cells for cell in range(cells + 1)]
+    groups = ([each for each in values[at : max(at + 1, stop)] if each is not None] for at, stop in pairwise(starts))
+    return "".join(
+        _BLOCKS[1 + round(7 * min(1, statistics.fmean(group) / (top or 1)))] if group else "·" for group in groups
+    )
 
 
 def block_chart(values: Values, marked: Sequence[int]) -> list[str]:

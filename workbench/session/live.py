@@ -42,11 +42,13 @@ class Destination:
     earlier: Sequence[Block] = ()
     simulated: bool = False
 
+    def path_for(self, label: str) -> Path:
+        return self.path or fresh_name(f"simulated-{label}" if self.simulated else label)
+
     def open(self, label: str) -> Recorder:
         if not self.record:
             return Recorder(None)
-        path = self.path or fresh_name(f"simulated-{label}" if self.simulated else label)
-        return Recorder(path, force=self.force, earlier=self.earlier)
+        return Recorder(self.path_for(label), force=self.force, earlier=self.earlier)
 
     def for_next_run(self) -> "Destination":
         return Destination(self.record, self.path and unused(self.path), simulated=self.simulated)
@@ -84,6 +86,12 @@ class LiveSession:
     @property
     def running(self) -> bool:
         return self.runner is not None and not self.runner.done
+
+    @property
+    def only_watches(self) -> bool:
+        """Whether every agent that has answered was started with --watch-only."""
+        answered = [link.welcome for link in self._fleet.links if link.welcome]
+        return bool(answered) and all(welcome.watch_only for welcome in answered)
 
     @property
     def ended(self) -> bool:

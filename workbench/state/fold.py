@@ -33,9 +33,11 @@ from workbench.protocol.events import (
     Ticks,
 )
 from workbench.protocol.xids import LOG_FAULTS
+from workbench.state.buckets import Buckets
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY, History, Place
 from workbench.state.jobs import BenchmarkJobs
 from workbench.state.nodes import HARDWARE_ALERTS, NodeState
+from workbench.state.outside_jobs import HOST_BUCKETS, host_readings
 
 Notable = Run | Node | Job | Note | Alert | Gap
 _KEPT_LINES = 500
@@ -54,6 +56,7 @@ class State(msgspec.Struct):
     nodes: dict[str, NodeState] = {}
     gap: Gap | None = None  # the first that concerns every node
     histories: dict[Place, History] = {}
+    host_buckets: dict[str, Buckets] = {}  # by node, to tell what moved when a job slowed down
     bench_jobs: dict[str, BenchmarkJobs] = {}  # by benchmark
     notes: dict[str, dict[str, bool]] = {}  # by benchmark, then message: whether it changes the work
     problems: list[Alert | Gap] = []  # the earliest
@@ -112,6 +115,7 @@ class State(msgspec.Struct):
     def _apply_host(self, sample: Host) -> None:
         self.node(sample.node).host = sample
         HOST_HISTORY.add(self.history((sample.node or "", None)), sample)
+        HOST_BUCKETS.add(self.buckets_of(sample.node or "", sample.time), sample.time, host_readings(sample))
 
     def _apply_result(self, event: Event) -> None:
         if isinstance(event, Alert) and event.code in HARDWARE_ALERTS:
@@ -156,6 +160,9 @@ class State(msgspec.Struct):
 
     def history(self, place: Place) -> History:
         return self.histories.get(place) or self.histories.setdefault(place, History())
+
+    def buckets_of(self, node: str, time: float) -> Buckets:
+        return self.host_buckets.get(node) or self.host_buckets.setdefault(node, HOST_BUCKETS.new(time))
 
     def jobs_of(self, bench: str) -> BenchmarkJobs:
         return self.bench_jobs.get(bench) or self.bench_jobs.setdefault(bench, BenchmarkJobs())

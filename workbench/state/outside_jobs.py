@@ -1,33 +1,42 @@
-"""How busy a GPU was for each job that workbench did not start, in bounded space.
+"""What a GPU did for each job that workbench did not start, and what its host did meanwhile, in bounded space."""
 
-Samples are summed into buckets of time. Bucket edges are multiples of a power of two in Unix time, so the buckets of
-different GPUs line up whatever order their events come in. When a job outgrows its buckets, they are merged in pairs.
-"""
-
-import struct
-from typing import NamedTuple, TypeVar
+from operator import attrgetter
+from typing import TypeVar
 
 import msgspec
 
-from workbench.protocol.events import Gpu
-from workbench.state.conditions import MAX_CLOCK_MHZ
+from workbench.protocol.events import Gpu, Host
+from workbench.protocol.throttling import LOADED_PCT
+from workbench.state.buckets import BucketLayout, Buckets, Field
 from workbench.state.gpu_health import HARMLESS_BYTES
 
 _Value = TypeVar("_Value")
-_MAX_BUCKETS = 128
-_MAX_JOBS = 8
-_BUCKET = struct.Struct("<4f")
+IDLE_PCT = 5
+_MAX_JOBS = 64
+_MAX_BYTES_OF_EARLIER_JOBS = 10 << 10
+_LEAST_BYTES = 128  # all jobs together fit at this size
+_MAX_NEIGHBOURS = 8
 
-
-class Bucket(NamedTuple):
-    samples: float
-    util_sum_pct: float
-    clocks: float  # samples that gave a clock
-    clock_sum_mhz: float
+JOB_BUCKETS = BucketLayout(
+    Field("util_pct"),
+    Field("idle_pct"),  # the share of samples in which it was idle
+    Field("mem_util_pct"),
+    Field("mem_used_pct"),
+    Field("clock_mhz", 15),  # under load only, since an idle GPU lowers its clock
+    Field("power_w", code="H"),
+)
+HOST_BUCKETS = BucketLayout(
+    Field("cpu_pct"),
+    Field("io_wait_pct"),
+    Field("mem_used_pct"),
+    Field("net_rx_bytes_s", 4e6, "H"),
+    Field("rdma_rx_bytes_s", 32e6, "H"),
+    Field("disk_read_bytes_s", 4e6, "H"),
+)
 
 
 class JobOwner(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    slurm_job: str | None
+    job: str | None  # a Slurm id, or a pod's name
     user: str | None
     process: str | None
 
@@ -38,63 +47,66 @@ class JobActivity(msgspec.Struct, array_like=True):
     owner: JobOwner
     pid: int
     started: float | None  # its process's start
-    first: float
-    last: float
-    samples: int = 0
-    width_s: int = 1
-    rows: bytearray = msgspec.field(default_factory=bytearray)  # the buckets from the one that holds `first`
-
-    def add(self, time: float, util_pct: float, clock_mhz: int | None) -> None:
-        self.samples += 1
-        self.last = time = max(time, self.last)
-        while (index := int(time // self.width_s - self.first // self.width_s)) >= _MAX_BUCKETS:
-            self._widen()
-        offset = index * _BUCKET.size
-        if offset >= len(self.rows):
-            self.rows += bytes(offset + _BUCKET.size - len(self.rows))
-        samples, util_sum, clocks, clock_sum = _BUCKET.unpack_from(self.rows, offset)
-        if clock_mhz and 0 < clock_mhz < MAX_CLOCK_MHZ:
-            clocks, clock_sum = clocks + 1, clock_sum + clock_mhz
-        _BUCKET.pack_into(self.rows, offset, samples + 1, util_sum + util_pct, clocks, clock_sum)
-
-    def buckets(self, width_s: int) -> dict[int, Bucket]:
-        """Those with samples, by their start over `width_s`, which is a power of two and at least the present width."""
-        merged: dict[int, Bucket] = {}
-        for number, row in enumerate(_BUCKET.iter_unpack(self.rows), int(self.first // self.width_s)):
-            if row[0]:
-                key = number * self.width_s // width_s
-                earlier = merged.get(key)
-                merged[key] = Bucket(*(row if earlier is None else map(sum, zip(earlier, row, strict=True))))
-        return merged
-
-    def _widen(self) -> None:
-        merged = self.buckets(2 * self.width_s)
-        self.width_s *= 2
-        numbers = range(int(self.first // self.width_s), max(merged, default=0) + 1)
-        self.rows = bytearray().join(_BUCKET.pack(*merged.get(number, (0, 0, 0, 0))) for number in numbers)
+    buckets: Buckets
+    neighbours: list[tuple[JobOwner, float]] = []  # others that shared the GPU, and when each was first seen
 
 
 def add_sample(jobs: list[JobActivity], sample: Gpu) -> JobActivity | None:
-    """A sample counts for the process that holds the most memory. Of too many jobs, the shortest is forgotten."""
-    place = _largest_process(sample)
-    if place is None or sample.process_ids is None or sample.util_pct is None or not 0 <= sample.util_pct <= 100:
+    """A sample counts for the process that holds the most memory."""
+    place, util_pct = _largest_process(sample), sample.util_pct
+    if place is None or sample.process_ids is None or util_pct is None or not 0 <= util_pct <= 100:
         return None
-    pid = sample.process_ids[place]
-    job = jobs[-1] if jobs and jobs[-1].pid == pid else next((each for each in jobs if each.pid == pid), None)
-    owner = JobOwner(
+    owner, pid = _owner_at(sample, place), sample.process_ids[place]
+    if owner.job is None and (owner.user is None or owner.process is None):
+        return None
+    for job in reversed(jobs):
+        if job.owner.job == owner.job and (owner.job is not None or job.pid == pid):
+            job.owner = owner  # a process may rename itself
+            break
+    else:
+        _make_room(jobs)
+        age_s = item_at(sample.process_ages_s, place)
+        job = JobActivity(owner, pid, None if age_s is None else sample.time - age_s, JOB_BUCKETS.new(sample.time))
+        jobs.append(job)
+    if len(sample.process_ids) > 1:
+        _add_neighbours(job, sample)
+    readings = (
+        util_pct,
+        100 if util_pct < IDLE_PCT else 0,
+        sample.mem_util_pct,
+        _percent(sample.mem_used_bytes, sample.mem_total_bytes),
+        sample.sm_clock_mhz or None if util_pct >= LOADED_PCT else None,
+        sample.power_w,
+    )
+    JOB_BUCKETS.add(job.buckets, sample.time, readings)
+    return job
+
+
+def host_readings(sample: Host) -> tuple[float | None, ...]:
+    """For the fields of `HOST_BUCKETS`."""
+    return (
+        sample.cpu_pct,
+        sample.io_wait_pct,
+        _percent(sample.mem_used_bytes, sample.mem_total_bytes),
+        sample.net_rx_bytes_s,
+        sample.rdma_rx_bytes_s,
+        sample.disk_read_bytes_s,
+    )
+
+
+def item_at(values: tuple[_Value | None, ...] | None, place: int) -> _Value | None:
+    """From one of a sample's process lists, which an older agent may not send."""
+    return values[place] if values and place < len(values) else None
+
+
+def _percent(used: int | None, total: int | None) -> float | None:
+    return 100.0 * used / total if used is not None and total else None
+
+
+def _owner_at(sample: Gpu, place: int) -> JobOwner:
+    return JobOwner(
         item_at(sample.process_jobs, place), item_at(sample.process_users, place), item_at(sample.process_names, place)
     )
-    if owner.slurm_job is None and (owner.user is None or owner.process is None):
-        return None
-    if job is None or job.owner.slurm_job != owner.slurm_job:
-        if len(jobs) >= _MAX_JOBS:
-            jobs.remove(min(jobs, key=lambda each: each.last - each.first))
-        age_s = item_at(sample.process_ages_s, place)
-        job = JobActivity(owner, pid, None if age_s is None else sample.time - age_s, sample.time, sample.time)
-        jobs.append(job)
-    job.owner = owner  # a process may rename itself
-    job.add(sample.time, sample.util_pct, sample.sm_clock_mhz)
-    return job
 
 
 def _largest_process(sample: Gpu) -> int | None:
@@ -109,6 +121,20 @@ def _largest_process(sample: Gpu) -> int | None:
     return best
 
 
-def item_at(values: tuple[_Value | None, ...] | None, place: int) -> _Value | None:
-    """From one of a sample's process lists, which an older agent may not send."""
-    return values[place] if values and place < len(values) else None
+def _add_neighbours(job: JobActivity, sample: Gpu) -> None:
+    for place in range(len(sample.process_ids or ())):
+        other = _owner_at(sample, place)
+        is_own = (other.job, other.user) == (job.owner.job, job.owner.user)
+        if not is_own and len(job.neighbours) < _MAX_NEIGHBOURS and all(other != seen for seen, _ in job.neighbours):
+            job.neighbours.append((other, sample.time))
+
+
+def _make_room(jobs: list[JobActivity]) -> None:
+    """Of too many jobs the shortest is forgotten, and those that take too much space lose detail."""
+    if len(jobs) >= _MAX_JOBS:
+        jobs.remove(min(jobs, key=lambda each: each.buckets.last - each.buckets.first))
+    while sum(len(each.buckets.rows) for each in jobs) > _MAX_BYTES_OF_EARLIER_JOBS:
+        finest = min(
+            (each.buckets for each in jobs if len(each.buckets.rows) > _LEAST_BYTES), key=attrgetter("width_s")
+        )
+        JOB_BUCKETS.coarsen(finest)

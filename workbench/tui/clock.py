@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workbench.protocol.times import spoken_duration
 from workbench.reports import units
 from workbench.reports.plots import Line, Points
-from workbench.reports.scales import Axis
+from workbench.reports.scales import Axis, time_axis
 from workbench.state.history import Series
 
 
@@ -15,6 +16,15 @@ from workbench.state.history import Series
 class Clock:
     start: float
     local: bool
+
+    @property
+    def origin(self) -> float:
+        """The Unix time at which a chart's axis has its zero."""
+        return 0 if self.local else self.start
+
+    @staticmethod
+    def length(seconds: float) -> str:
+        return spoken_duration(seconds).replace(".0 h", " h")
 
     def at(self, moment: float) -> str:
         return _time_of_day(moment) if self.local else units.clock(moment - self.start)
@@ -28,7 +38,7 @@ class Clock:
         return self.at(start) if self.at(start) == self.at(end) else f"{self.at(start)} to {self.at(end)}"
 
     def points(self, series: Series, scale: float = 1.0) -> Points:
-        origin = 0 if self.local else self.start
+        origin = self.origin
         pairs = zip(series.times, series.values, strict=True)
         return tuple((moment - origin, value * scale) for moment, value in pairs if value is not None)
 
@@ -37,7 +47,13 @@ class Clock:
         times = [x for line in lines for x, _ in line.points[:1] + line.points[-1:]] or [0]
         low = math.floor(max(0, min(times)))
         high = max(math.ceil(max(times)), low + least_s)
-        return Axis(_time_of_day if self.local else units.clock, low=low, high=high, seconds=True)
+        return self.axis_between(low + self.origin, high + self.origin)
+
+    def axis_between(self, start: float, end: float) -> Axis:
+        """From one Unix time to another."""
+        if self.local:
+            return time_axis(start, end)
+        return Axis(units.clock, low=round(start - self.start, 3), high=round(end - self.start, 3), seconds=True)
 
 
 def _time_of_day(moment: float) -> str:

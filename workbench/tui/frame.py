@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from textual.message import Message
 
+from workbench.analysis.outside_jobs.results import JobSeries, OutsideJob
 from workbench.analysis.results import CauseCode, Report
 from workbench.analysis.views.snapshot import Results, Snapshot
+from workbench.session.replay.zoom import ZoomedReadings
 from workbench.tui.clock import Clock
 from workbench.tui.palette import Palette
 
@@ -29,6 +31,16 @@ class Frame:
     following: bool  # live, and at the present
     loading: float | None = None  # the share done, while the snapshot is not yet of the time asked for
     cause: CauseCode | None = None  # of the finding that led to `place`
+    is_replay: bool = False
+    ending: Snapshot | None = None  # at the end of a recording, while the cursor is earlier
+    share_read: float | None = None  # of a recording, until it has been read to its end
+    zoomed: ZoomedReadings | None = None  # without it, charts show the latest samples
+    job_series: tuple[OutsideJob, JobSeries] | None = None
+
+    @property
+    def whole(self) -> Results:
+        """Of the whole recording in a replay, and of the moment in a live view."""
+        return (self.ending or self.snapshot).results
 
     @property
     def results(self) -> Results:
@@ -55,6 +67,8 @@ class Frame:
             return f"No {what} yet in this run."
         if self.can_run:
             return f"No {what} yet. Press r to run a suite."
+        if self.following:
+            return f"No {what} yet."
         return f"No {what} up to this time. Press ] for the next benchmark, or End."
 
 
@@ -65,6 +79,13 @@ class SelectDevice(Message):
     place: DeviceId
     enter: bool = False
     cause: CauseCode | None = None
+
+
+@dataclass
+class SelectJob(Message):
+    """Open the Jobs view on it."""
+
+    job: OutsideJob
 
 
 @dataclass

@@ -56,7 +56,7 @@ class LiveApp(Viewer):
 
     @property
     def can_run(self) -> bool:
-        return not self._session.running
+        return not (self._session.running or self._session.only_watches)
 
     def source(self, palette: Palette) -> Text:
         recorder, playback = self._session.recorder, self.playback
@@ -79,7 +79,7 @@ class LiveApp(Viewer):
         super().advance()
         while not session.ended and not session.notices.empty():
             self.warn(session.notices.get())
-        if (offered := (session.running, self.playback.following)) != self._offered:
+        if (offered := (session.running, self.can_run, self.playback.following)) != self._offered:
             self._offered, self._requested = offered, None
             self.refresh_bindings()
         if self._leave_after_run and not session.running:
@@ -93,13 +93,13 @@ class LiveApp(Viewer):
             self.exit()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        offered = {"run_suite": self.can_run, "stop_suite": not self.can_run, "end": not self.playback.following}
+        offered = {"run_suite": self.can_run, "stop_suite": self._session.running, "end": not self.playback.following}
         return offered.get(action, True)
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         if self.can_run:
             yield SystemCommand("Run a suite", "Pick one, and start it on every node (r)", self.action_run_suite)
-        else:
+        elif self._session.running:
             yield SystemCommand("Stop the suite", "What has finished is kept (s)", self.action_stop_suite)
         yield from super().get_system_commands(screen)
 

@@ -23,8 +23,10 @@ class ReplayApp(Viewer):
         Binding("end", "end", show=False),
     ]
 
-    def __init__(self, playback: Playback, name: str, baseline: Baseline | None = None) -> None:
+    def __init__(self, playback: Playback, name: str, baseline: Baseline | None = None, job: str | None = None) -> None:
+        """With a `job`, it opens on that one."""
         super().__init__(playback, baseline)
+        self._job = job
         self._file_name = name
         self.shown = threading.Event()
 
@@ -35,6 +37,10 @@ class ReplayApp(Viewer):
     def opening_view(self, whole: Results) -> str | None:
         """An imported sweep or table has nothing to play, so it opens at its end, on its own view."""
         report = whole.report
+        if self._job:
+            if job := next((each for each in report.outside_jobs if each.job == self._job), None):
+                self._view("Jobs").pick(job)
+            return "Jobs" if job else None
         if report.source == "workbench" or report.status == "running" or any(whole.rates.values()):
             return super().opening_view(whole)
         self.playback.playing = False
@@ -51,11 +57,13 @@ class ReplayApp(Viewer):
         self.playback.playing = self.playback.playing or self.playback.looping
 
 
-def play(name: str, timeline: Timeline, *, offset_s: float, speed: float, baseline: Baseline | None) -> int:
+def play(
+    name: str, timeline: Timeline, *, offset_s: float, speed: float, baseline: Baseline | None, job: str | None = None
+) -> int:
     playback = Playback(timeline, live=False)
     playback.go_to(playback.start + offset_s)
     playback.speed = speed
-    app = ReplayApp(playback, name, baseline)
+    app = ReplayApp(playback, name, baseline, job)
     with indexing_in_background(timeline, app.shown):
         app.show()
     return app.return_code or 0

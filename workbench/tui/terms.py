@@ -12,5 +12,6 @@ TERMS = {
     "98%": "the test's lowest share of its reference",
     "~98%": "of what its peers reach",
     "plain figure": "no reference and no peer to compare with",
+    "wasted": "the GPU-hours in which its GPUs were not busy, or were stalled",
     "overhead": "how much longer the framework takes than the mimic",
 }

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from workbench.analysis.results import FAILURES, Report, Verdict
 from workbench.analysis.views.verdicts_now import verdicts_now
-from workbench.reports import units, verdict
+from workbench.reports import outside_jobs, units, verdict
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import VERDICT_MARKS, meter, safe_text
 from workbench.tui.memo import keep_latest
@@ -25,22 +25,22 @@ class Status(NamedTuple):
     caveat: Text
 
 
-def status(frame: Frame, *, brief: bool = False) -> Status:
-    """How the nodes stand now. Green only for a verdict that has been reached, with nothing wrong at the moment."""
+def status(frame: Frame, *, brief: bool = False, in_all: bool = False) -> Status:
+    """How the nodes stand now, or `in_all` as a report has it. Green only for a verdict with nothing else wrong."""
     report, palette = frame.report, frame.palette
     if frame.loading is not None:
         progress = meter(frame.loading, _METER_WIDTH, palette.primary, palette)
         return Status(f"LOADING {frame.loading:.0%}", palette.muted, progress, Text("no verdict yet", palette.muted))
     if report.verdict is None:
         return Status("NO VERDICT", palette.muted, Text("no node so far", palette.muted), Text())
-    counted, earlier = _counted(report)
+    counted, earlier = (Counter(n.verdict for n in report.nodes.values()), []) if in_all else _counted(report)
     counts = Text(f"{counted['pass']:,} of {len(report.nodes):,} {'' if brief else 'nodes '}pass")
     if counted["fail"]:
         counts.append(", ").append(f"{counted['fail']:,} failed", f"bold {palette.bad}")
     if counted["warn"]:
         words = "warned" if brief else "with warnings"
         counts.append(", ").append(f"{counted['warn']:,} {words}", f"bold {palette.warn}")
-    troubles = _troubles(frame)
+    troubles = _troubles(frame, in_all=in_all)
     caveat = Text(", ".join([*troubles, *earlier]), palette.warn)
     if counted["fail"] or counted["warn"]:
         worst: Verdict = "fail" if counted["fail"] else "warn"
@@ -53,6 +53,12 @@ def status(frame: Frame, *, brief: bool = False) -> Status:
     if report.status == "running" or len(report.nodes) != len(frame.snapshot.nodes):
         return Status("▶ SO FAR", palette.primary, counts, caveat)
     return Status("✓ PASS", palette.good, counts, caveat)
+
+
+def was_worse_earlier(report: Report) -> bool:
+    """Whether `status` would leave out something that is over."""
+    is_job_over = any(each.code in outside_jobs.CODES and not each.ongoing for each in report.findings)
+    return is_job_over or bool(_counted(report)[1])
 
 
 @keep_latest
@@ -78,13 +84,16 @@ def _unchecked_anywhere(report: Report) -> str:
     return ", ".join(dict.fromkeys(check for node in report.nodes.values() for check in node.unchecked))
 
 
-def _troubles(frame: Frame) -> list[str]:
+def _troubles(frame: Frame, *, in_all: bool) -> list[str]:
     """What is wrong now, and may not have lasted long enough to count in a verdict."""
     totals, report = frame.snapshot.totals, frame.report
     counts = [
         (totals.silent_nodes, "node", "silent"),
         (totals.unanswering_gpus, "GPU", "not answering"),
     ]
+    for code, words in (("job_stalled", "stalled"), ("job_slowdown", "slowed")):
+        own = (each for each in report.findings if each.code == code and each.severity != "info")
+        counts.append((len({(each.job, each.others) for each in own if in_all or each.ongoing}), "job", words))
     if report.verdict == "pass":
         failed = sum(result.status in FAILURES for result in report.benchmarks.values())
         counts += [(failed, "benchmark", "failed"), (len(report.problems), "problem", "in Findings")]

@@ -15,18 +15,20 @@ from textual.message import Message
 from textual.screen import Screen
 
 from workbench.analysis.compare.baseline import Baseline
+from workbench.analysis.outside_jobs.results import OutsideJob
 from workbench.analysis.results import CauseCode
 from workbench.analysis.views.snapshot import Results
 from workbench.protocol.errors import InputError
 from workbench.protocol.text import one_line
 from workbench.session.input_priority import INPUT_PRIORITY
 from workbench.session.replay.playback import Playback, parse_moment
+from workbench.session.replay.zoom import WHOLE, next_zoom
 from workbench.session.snapshot_worker import SnapshotRequest, SnapshotResult, SnapshotWorker
 from workbench.tui.app_base import BaseApp
 from workbench.tui.clock import Clock
 from workbench.tui.dialogs.help import Help
 from workbench.tui.dialogs.prompts import Ask
-from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice
+from workbench.tui.frame import DeviceId, Frame, Seek, SelectDevice, SelectJob
 from workbench.tui.palette import Palette, palette_of
 from workbench.tui.views import TABS
 from workbench.tui.views.base import View
@@ -40,6 +42,7 @@ _FRAME_S = 0.25
 _AFTER_KEY_S = 0.02  # by when a key has been acted on, and what it changed has been drawn
 _LAYOUT_S = 0.15  # the first frame takes several refreshes, as its parts find their sizes
 _QUICK_S = 0.03  # a snapshot that takes no longer is waited for, which saves a paint
+_RECENT_S = 150  # what the charts show unzoomed, at one sample a second
 _QUICK_NODES = 32  # that of a larger fleet is not, since a key would wait too
 
 
@@ -83,6 +86,8 @@ class Viewer(BaseApp[None]):
         self._cause: CauseCode | None = None
         self._filter = ""
         self._local_time: bool | None = None  # until the user chooses, a watch has it and a run does not
+        self._zoom_s: float | None = None
+        self._zoom_chosen = playback.live  # A replay of a watch opens on the whole of it.
         self._view_chosen = False  # by the user or for what is shown
         self._requested: object = None
         self._behind_since: float | None = None
@@ -137,7 +142,7 @@ class Viewer(BaseApp[None]):
             else None
         )
         read = None if playback.following and has_data else playback.timeline.head.events
-        shown = playback.timeline, when, read, playback.following, self._place.node
+        shown = playback.timeline, when, read, playback.following, self._place.node, self._charted
         if shown != self._requested or (latest and not latest.settled and not playback.following):
             self._requested = shown
             is_large = latest is not None and len(latest.snapshot.nodes) > _QUICK_NODES
@@ -146,9 +151,14 @@ class Viewer(BaseApp[None]):
             self.paint()
 
     def request_snapshot(self, wait_s: float) -> None:
-        self._snapshots.ask(
-            SnapshotRequest(self.playback.timeline, self.playback.moment, self._place.node), wait_s=wait_s
-        )
+        request = SnapshotRequest(self.playback.timeline, self.playback.moment, self._place.node, *self._charted)
+        self._snapshots.ask(request, wait_s=wait_s)
+
+    @property
+    def _charted(self) -> tuple[float | None, OutsideJob | None]:
+        """The zoom and the job that the view in sight needs readings for."""
+        view = self._view(self._header.active)
+        return self._zoom_s if view.ZOOMS else None, view.job
 
     @on(_SnapshotReady)
     def _show_snapshot(self) -> None:
@@ -178,6 +188,11 @@ class Viewer(BaseApp[None]):
             following=playback.following,
             loading=self._loading(latest),
             cause=self._cause,
+            is_replay=not playback.live,
+            ending=latest.ending,
+            share_read=latest.share_read,
+            zoomed=latest.zoomed,
+            job_series=latest.job_series,
         )
         if self._frame and self._frame.snapshot is frame.snapshot and self._frame == frame:
             frame = self._frame  # which tells the widgets that nothing has changed
@@ -195,6 +210,9 @@ class Viewer(BaseApp[None]):
         self._header.source = self.source(palette)
         for part in (self._header, self._scrubber, self._key_bar, view):
             part.show(frame)
+        if not self._zoom_chosen and latest.snapshot.nodes:
+            is_long_watch = latest.whole.report.suite is None and playback.end - playback.start > _RECENT_S
+            self._zoom_s, self._zoom_chosen = WHOLE if is_long_watch else None, True
         if not self._view_chosen and (title := self.opening_view(latest.whole)):
             self._view_chosen = True
             self.call_later(self._show_view, title)
@@ -253,6 +271,10 @@ class Viewer(BaseApp[None]):
             await self.action_view("Node")
         self.paint()
 
+    async def on_select_job(self, message: SelectJob) -> None:
+        self._view("Jobs").pick(message.job)
+        await self.action_view("Jobs")
+
     def on_seek(self, message: Seek) -> None:
         self.playback.playing = False
         self.playback.go_to(message.moment)
@@ -291,6 +313,9 @@ class Viewer(BaseApp[None]):
     def action_toggle_clock(self) -> None:
         self._local_time = not self._shows_local_time
         self.paint()
+
+    def action_zoom(self, step: int) -> None:
+        self._zoom_s, self._zoom_chosen = next_zoom(self._zoom_s, step, self.playback.end - self.playback.start), True
 
     def action_filter(self) -> None:
         def apply(text: str | None) -> None:

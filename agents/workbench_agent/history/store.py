@@ -25,7 +25,7 @@ from workbench_agent.spool import BATCH_BYTES, read_stamp
 _SEGMENT_BYTES = 2 << 20  # before sealing: about five minutes of eight GPUs
 _BLOCK_BYTES = 4096
 _OPEN, _DRAFT, _CORRECTIONS = "open.frames", "sealed.draft", "clock.json"
-_SEALED = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})\.json\.zst")
+_SEALED = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})\.(?:json|msgpack)\.zst")  # formats 1 and 2
 _decode_inventory: msgspec.msgpack.Decoder[Node | Device | Alert] = msgspec.msgpack.Decoder(Node | Device | Alert)
 
 
@@ -37,6 +37,12 @@ class _File(NamedTuple):
     last_time: float
     size: int
     path: Path
+
+
+class SealedFile(NamedTuple):
+    data: bytes
+    last: int  # the number of its last event
+    shift_s: float  # to be added to its times
 
 
 class HistoryStore:
@@ -93,6 +99,9 @@ class HistoryStore:
         """The number before the first segment that reaches `moment`."""
         return next((file.first - 1 for file in self._files if file.last_time + self._shift_s(file) >= moment), None)
 
+    def holds(self, seq: int) -> bool:
+        return (file := self._holding(seq)) is not None and file.first <= seq
+
     def inventory_at(self, seq: int) -> tuple[Node | Device | Alert, ...]:
         file = self._holding(seq)
         return tuple(map(_decode_inventory.decode, _read(file).inventory)) if file else ()
@@ -113,6 +122,16 @@ class HistoryStore:
         if shift_s := self._shift_s(file):
             batch = [segments.shifted(event, shift_s) for event in batch]
         return batch, read_stamp(batch[-1]).seq if batch else file.last
+
+    def read_sealed(self, after: int, *, has_earlier: bool) -> SealedFile | None:
+        """The sealed segment that comes next, if one does. With `has_earlier`, the spool has what lies before it."""
+        file = self._holding(after + 1)
+        if file is None or file.path.name == _OPEN or file.first <= after or (has_earlier and file.first > after + 1):
+            return None
+        try:
+            return SealedFile(file.path.read_bytes(), file.last, self._shift_s(file))
+        except OSError:
+            return None
 
     def _shift_s(self, file: _File) -> float:
         """What puts the times of an earlier start on the clock of this one."""
@@ -162,7 +181,7 @@ class HistoryStore:
         data = segments.seal(segments.read_open(file.path.read_bytes()))
         self._make_room(len(data))
         last_time = int(file.last_time) + 1
-        draft, path = self.folder / _DRAFT, self.folder / f"{file.first:012}-{file.last:012}-{last_time}.json.zst"
+        draft, path = self.folder / _DRAFT, self.folder / f"{file.first:012}-{file.last:012}-{last_time}.msgpack.zst"
         try:
             with draft.open("wb") as output:
                 output.write(data)

@@ -26,12 +26,21 @@ def _attempt(read: Callable[[], T]) -> T | None:
 
 
 def busy_pct(before: Any, after: Any) -> float | None:
-    """From two of psutil's CPU times. Guest time is already inside user time."""
+    """From two of psutil's CPU times."""
+    idle = _share(before, after, "idle", "iowait")
+    return None if idle is None else round(100 * (1 - idle), 1)
+
+
+def io_wait_pct(before: Any, after: Any) -> float | None:
+    waiting = _share(before, after, "iowait")
+    return None if waiting is None else round(100 * waiting, 1)
+
+
+def _share(before: Any, after: Any, *states: str) -> float | None:
+    """Guest time is already inside user time."""
     spent = {name: max(0.0, new - old) for name, old, new in zip(after._fields, before, after, strict=True)}
     total = sum(spent.values()) - spent.get("guest", 0.0) - spent.get("guest_nice", 0.0)
-    if total <= 0:
-        return None
-    return float(round(100 * (1 - (spent["idle"] + spent.get("iowait", 0.0)) / total), 1))
+    return float(sum(spent.get(state, 0.0) for state in states) / total) if total > 0 else None
 
 
 class HostTraffic:
@@ -84,8 +93,10 @@ class HostSampler:
         memory = _attempt(psutil.virtual_memory)
         received, sent = self._network.rates(_attempt(_network_totals) or {}, now_s)
         read, written = self._disks.rates(_attempt(_disk_totals) or {}, now_s)
+        busy, waiting = _attempt(self._cpu_pcts) or (None, None)
         return Host(
-            cpu_pct=_attempt(self._cpu_pct),
+            cpu_pct=busy,
+            io_wait_pct=waiting,
             core_pct=_attempt(self._core_pct) if cores else None,
             cpu_clock_mhz=self._clock_mhz,
             temp_c=self._temp_c,
@@ -100,9 +111,9 @@ class HostSampler:
             disk_write_bytes_s=written,
         )
 
-    def _cpu_pct(self) -> float | None:
+    def _cpu_pcts(self) -> tuple[float | None, float | None]:
         before, self._cpu = self._cpu, psutil.cpu_times()
-        return busy_pct(before, self._cpu) if before else None
+        return (busy_pct(before, self._cpu), io_wait_pct(before, self._cpu)) if before else (None, None)
 
     def _core_pct(self) -> tuple[float, ...] | None:
         before, self._cores = self._cores, psutil.cpu_times(percpu=True)

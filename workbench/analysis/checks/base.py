@@ -34,6 +34,7 @@ class Fault(msgspec.Struct, eq=False):
     others: tuple[str, ...] = ()  # further nodes that it is about
     component: Component | None = None  # what was slow
     xid: int | None = None
+    job: str | None = None  # the outside job that it is about
     age_s: float | None = None  # it last happened this long before `end`, while nobody was watching
     # These are filled in once all checks have run.
     check: str | None = None

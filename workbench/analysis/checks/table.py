@@ -54,6 +54,8 @@ CHECKS = (
     kernel.reboots,
     mounts.mounts,
     outside_jobs.stragglers,
+    outside_jobs.slowdown,
+    outside_jobs.stalled,
     use.in_use,
     use.foreign_load,
     measured.was_measured,

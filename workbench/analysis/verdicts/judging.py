@@ -180,5 +180,6 @@ def finding_of(fault: Fault) -> Finding:
         subject=fault.part.subject,
         ongoing=fault.ongoing,
         xid=fault.xid,
+        job=fault.job,
         waived=fault.waiver.reason if fault.waiver else None,
     )

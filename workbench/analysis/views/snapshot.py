@@ -203,7 +203,7 @@ class SnapshotBuilder:
             hardware=hardware_table(report, state, analyses),
             ticks=ticks_sweeps(report.ticks),
             collectives=collective_sweeps(report.collectives),
-            pairs=pair_matrices(report.metrics),
+            pairs=pair_matrices(report),
             mimic=mimic_sweeps(report.mimic),
             overlay=self._baseline.overlay_for(state) if self._baseline else None,
         )

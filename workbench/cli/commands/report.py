@@ -13,7 +13,7 @@ from workbench.analysis.checks.site.known_good import expectation_from
 from workbench.analysis.results import Formula, Report
 from workbench.analysis.sign_off.standing import sign_off
 from workbench.cli import options
-from workbench.cli.commands.watch import since_option, until_option
+from workbench.cli.commands.watch import job_option, since_option, until_option
 from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, write_file
 from workbench.protocol.errors import InputError
 from workbench.reports.formats import render
@@ -28,6 +28,7 @@ from workbench.session.sign_off import is_series, read_runs
 @click.argument("recordings", type=options.PATH, nargs=-1, metavar="[REC]...")
 @since_option
 @until_option
+@job_option
 @options.report_format
 @options.checks
 @options.redact
@@ -50,6 +51,7 @@ def report(
     recordings: Sequence[Path],
     since: str | None,
     until: str | None,
+    job: str | None,
     style: str,
     checks: bool,
     redact: bool,
@@ -69,7 +71,7 @@ def report(
     Several recordings, or a folder of them, give the sign-off: where each node stands after all of them.
 
     With --since or --until, only of that stretch: durations count back from its end. Without REC, --since asks the
-    agents for what they remember.
+    agents for what they remember. --job finds that job's nodes and times itself.
     """
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
@@ -83,6 +85,7 @@ def report(
         of_one = {
             "--since": since,
             "--until": until,
+            "--job": job,
             "--suite": suite,
             "--formula": formula,
             "--write-expect": write_expect,
@@ -94,15 +97,15 @@ def report(
         result = redacted(result, *(run.state for run in runs)) if redact else result
     elif recordings:
         result = api.read(recordings[0]).report(
-            formula=formula, suite=suite, expect=gates.expected, since=since, until=until, redact=redact
+            formula=formula, suite=suite, expect=gates.expected, since=since, until=until, job=job, redact=redact
         )
-    elif since is not None:
-        from workbench.cli.recall import recalled_state
+    elif since is not None or job is not None:
+        from workbench.cli.recall import Past
 
-        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected, redact=redact)
-        result = make_report(state := recalled_state(connection, since, until))
+        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected, job=job, redact=redact)
+        result = make_report(state := Past.of(connection, since, until, job).state())
     else:
-        raise InputError("There is nothing to report on: name a recording, or give --since and --nodes.")
+        raise InputError("There is nothing to report on: name a recording, or give --nodes with --since or --job.")
     if write_expect is not None:
         known_good = read_state(recordings[0]) if recordings else state
         write_file(write_expect, expectation_text(expectation_from(result, known_good, margin), margin), force=force)

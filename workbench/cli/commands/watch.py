@@ -18,6 +18,9 @@ since_option = click.option(
     "--since", metavar="TIME", help="Start this long ago, or at this time: 90s, 10m, 8h, 22:00 or an ISO time."
 )
 until_option = click.option("--until", metavar="TIME", help="End there, written likewise.")
+job_option = click.option(
+    "--job", metavar="ID", help="One job that workbench did not start: a Slurm id or a pod's name."
+)
 
 
 @click.group(cls=LazyCommandGroup, invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
@@ -69,9 +72,10 @@ def watch(
     where = destination(record, no_record, force)
     expected = read_expectation(expect).without_figures() if expect else None
     if window and window.until is not None:
-        from workbench.cli.recall import replay_window
+        from workbench.cli.commands.replay import replay_past
+        from workbench.cli.recall import Past
 
-        replay_window(Target(**connection), window, where, json=json)
+        replay_past(Past(Target(**connection), window), where, json=json)
         return
     with connected(Target(**connection), backlog=True, window=window) as fleet:
         fleet.require(everyone=False)

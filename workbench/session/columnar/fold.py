@@ -8,6 +8,7 @@ from workbench.protocol.events import KINDS, Event, Host
 from workbench.recording.rows import Rows, reading, seconds
 from workbench.session.columnar.gpu_health import add_gpu_health
 from workbench.session.columnar.observations import add_phases, add_rates
+from workbench.session.columnar.outside_jobs import add_host_buckets
 from workbench.session.columnar.peaks import add_peaks
 from workbench.session.columnar.signals import add_signals
 from workbench.session.columnar.throttle_reasons import reason_lists_of
@@ -36,7 +37,9 @@ def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:
             add_peaks(state, rows)
         yield 0.45
         add_signals(state, rows, kinds)
-        _add_hosts(state, rows)
+        if "host" in kinds:
+            _add_hosts(state, rows)
+            add_host_buckets(state, rows)
         add_phases(state, rows)
         others = add_rates(state, rows)
         yield 0.6

@@ -11,7 +11,8 @@ from workbench.protocol.events import Gpu
 from workbench.protocol.throttling import EARLY_CAP_MHZ, EARLY_CAP_SHARE, HARDWARE_SLOWDOWNS, LOADED_PCT, LOW_CLOCK_MHZ
 from workbench.recording.rows import Rows, seconds
 from workbench.session.columnar.groups import NODE, group_of, hash_of, tuples
-from workbench.session.columnar.processes import add_outside_jobs, add_processes
+from workbench.session.columnar.outside_jobs import add_outside_jobs
+from workbench.session.columnar.processes import add_processes
 from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists, has_reason
 from workbench.session.columnar.under_load import add_under_load
 from workbench.state.conditions import mark
@@ -98,7 +99,7 @@ def _add_steady(state: State, gpus: pl.DataFrame, samples: pl.LazyFrame, rows: R
     if not (in_use := gpus.filter(pl.col("processes") > 0)).is_empty():
         add_processes(states, later_samples(in_use))
     if not (in_outside_use := gpus.filter(pl.col("outside") > 0)).is_empty():
-        add_outside_jobs(states, later_samples(in_outside_use), rows)
+        add_outside_jobs(states, later_samples(in_outside_use), rows, max(in_outside_use["outside"]))
 
     for group, count, width, first, last in tuples(gpus, "group", "len", "idle_width", "first_idle", "last_idle"):
         gpu, loaded = states[group], later_loaded[group]

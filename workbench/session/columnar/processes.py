@@ -2,10 +2,7 @@
 
 import polars as pl
 
-from workbench.protocol.events import Gpu
-from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import changes, hash_of, in_groups, stretches, tuples
-from workbench.state import outside_jobs
 from workbench.state.gpu_health import HARMLESS_BYTES
 from workbench.state.nodes import GpuState
 
@@ -30,26 +27,3 @@ def add_processes(states: dict[int, GpuState], samples: pl.LazyFrame) -> None:
         if not has_earlier:
             health.processes = {}
         health.add_processes(zip(pids, process_names or (), sizes or (), strict=False), bench, first, last, count)
-
-
-def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: Rows) -> None:
-    samples = samples.filter(
-        pl.col("bench").is_null(), pl.col("process_ids").list.len() > 0, pl.col("util_pct").is_between(0, 100)
-    )
-    # Which process a sample counts for: see `outside_jobs.add_sample`.
-    sizes = _SIZES.list.eval(pl.element().fill_null(HARMLESS_BYTES))
-    largest = sizes.list.arg_max().alias("largest"), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1)
-    same = hash_of("process_ids", "process_names", "process_users", "process_jobs", *largest)
-    frame = in_groups(samples.select("group", "row", "time", "util_pct", "sm_clock_mhz", same=same))
-    found = stretches(
-        frame, changes("same"), pl.col("group", "row").first(), pl.col("time", "util_pct", "sm_clock_mhz")
-    )
-    firsts = rows.events("gpu", found["row"])
-    for group, row, times, utils, clocks in found.select("group", "row", "time", "util_pct", "sm_clock_mhz").iter_rows(
-        buffer_size=16
-    ):
-        sample = firsts[row]
-        assert isinstance(sample, Gpu)
-        if job := outside_jobs.add_sample(states[group].outside_jobs, sample):
-            for time, util_pct, clock_mhz in zip(times[1:], utils[1:], clocks[1:], strict=True):
-                job.add(time, util_pct, clock_mhz)

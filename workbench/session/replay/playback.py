@@ -106,7 +106,7 @@ class Playback:
     @property
     def moment(self) -> "PlaybackPosition":
         return PlaybackPosition(
-            self.start, self.time, self.following, ongoing=self.live or self.time < self.end, live=self.live
+            self.start, self.time, self.end, self.following, ongoing=self.live or self.time < self.end, live=self.live
         )
 
 
@@ -116,6 +116,7 @@ class PlaybackPosition:
 
     start: float
     time: float
+    end: float
     following: bool
     ongoing: bool
     live: bool = False

@@ -22,7 +22,7 @@ _TIME = {
     "-  +  l": "slower, faster (0.25× to 64×), loop",
 }
 _EVERYWHERE = {
-    "1 to 9  0  p": "pick a view, listed or not; Esc goes back",
+    "1 to 9  0  p  J": "pick a view, listed or not; Esc goes back",
     "r  s": "run a suite; stop it",
     "/  t  Ctrl+P": "filter; light or dark; all commands",
     "q  Ctrl+C": "quit, asking first during a run",

@@ -32,4 +32,5 @@ TABS = (
     Tab("9", "Hardware", "HW", "hardware:Hardware", _has_shares),
     Tab("0", "Metrics", "Metr", "metrics:Metrics", lambda now: now.results.metrics),
     Tab("p", "Processes", "Proc", "processes:Processes", lambda now: now.totals.lists_processes),
+    Tab("J", "Jobs", "Jobs", "jobs:Jobs", lambda now: now.results.report.outside_jobs),
 )

@@ -7,6 +7,7 @@ from textual.containers import Vertical
 from textual.geometry import Size
 from textual.widget import Widget
 
+from workbench.analysis.outside_jobs.results import OutsideJob
 from workbench.tui.frame import Frame
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.table import Table
@@ -17,6 +18,7 @@ _OTHER_ROWS = 4  # the header, the timeline and the keys
 class View(Vertical):
     KEYS: ClassVar[dict[str, str]] = {}  # this view's own keys
     TERMS: ClassVar[tuple[str, ...]] = ()  # those that its help explains
+    ZOOMS: ClassVar[bool] = False  # whether it has charts that follow the zoom
 
     _frame: Frame | None = None
     _laid_out_for: Size | None = None
@@ -25,6 +27,14 @@ class View(Vertical):
     def ready(self) -> bool:
         """Whether all its widgets exist. Textual adds and removes them one by one, and timers fire in between."""
         return self.is_mounted and self.is_attached and self.app.is_running
+
+    @property
+    def job(self) -> OutsideJob | None:
+        """The one that it charts."""
+        return None
+
+    def pick(self, job: OutsideJob) -> None:
+        """Put the cursor on this job, if it lists jobs."""
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         """Show, hide and size the parts for this much room."""

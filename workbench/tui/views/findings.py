@@ -45,6 +45,6 @@ def _identity(gpu: Subject) -> str:
 
 
 def _passing(frame: Frame) -> tuple[str, list[Text]]:
-    if frame.loading is not None or not (lines := passing_lines(frame.report)):
+    if frame.loading is not None or frame.share_read is not None or not (lines := passing_lines(frame.whole.report)):
         return "", []
     return "Checks (a pass is not proof that there is no fault)", list(map(safe_text, lines))

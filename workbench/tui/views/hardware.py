@@ -14,6 +14,7 @@ from workbench.tui.views.plots import place_name
 from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.hardware_grid import LOW_SHARE, HardwareGrid, share_text
 from workbench.tui.widgets.progress import ProgressPanel
+from workbench.tui.widgets.scaling import Scaling
 from workbench.tui.widgets.text_panel import TextPanel
 
 _PROGRESS_ROWS = 4
@@ -32,10 +33,12 @@ class Hardware(View):
         yield HardwareGrid()
         yield Explanation(self._terms)
         yield TextPanel(self._details)
+        yield Scaling()
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         running = self.query_one(ProgressPanel).display = frame.report.status == "running"
         height -= self.query_one(Explanation).fit(frame, width, 2) + (_PROGRESS_ROWS if running else 0)
+        height -= self.query_one(Scaling).fit(frame, height // 4)
         grid, details = self.query_one(HardwareGrid), self.query_one(TextPanel)
         details.display = grid.count > 0
         grid.styles.height = min(grid.count + 3, height - max(4, min(9, height // 4))) if grid.count else "1fr"

@@ -20,7 +20,9 @@ from workbench.tui.widgets.text_panel import TextPanel
 
 
 class MetricRows(ReportRows[ChartedMetric]):
-    SHAPE = Shape(tables.METRIC_HEADINGS, 4, {"worst": 1, "on": 1, "reference": 2, "better": 3, "of it": 4}, "median")
+    SHAPE = Shape(
+        tables.METRIC_HEADINGS, 4, {"worst": 1, "on": 1, "reference": 2, "better": 3, "of it": 4}, "median", ["metric"]
+    )
 
     def items(self, frame: Frame) -> Sequence[ChartedMetric]:
         self.title("Metrics")
@@ -47,7 +49,10 @@ class Metrics(View):
         picked = table.current
         self.query_one(Horizontal).display = picked is not None
         table.styles.height = min(table.count + 3, height // 2) if picked else "1fr"
-        self.query_one(TextPanel).display = width >= 110 and picked is not None and len(picked.summary.rows) > 1
+        # The best of several partners, such as a GPU's quickest peer, has no series over time.
+        has_chart = self.query_one(Chart).display = picked is not None and bool(picked.series)
+        has_room = width >= 110 and picked is not None and len(picked.summary.rows) > 1
+        self.query_one(TextPanel).display = has_room or not has_chart
 
     def _plot(self, frame: Frame) -> Plot:
         picked = self.query_one(MetricRows).current

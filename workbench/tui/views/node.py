@@ -19,11 +19,12 @@ from workbench.reports.plots import Line, Plot
 from workbench.reports.scales import Axis
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import left_right, safe_text
-from workbench.tui.views.base import View
+from workbench.tui.views.readings import ZOOM_KEYS, ZoomingView, over_time, points, siblings
 from workbench.tui.widgets.canvas import Canvas
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.checks import Checks
 from workbench.tui.widgets.device_details import DeviceDetails, details_width, selected_device
+from workbench.tui.widgets.text_panel import TextPanel
 
 _GIB = 2**30
 _RDMA = next(group for group in readings.HOST if group.label == "RDMA")
@@ -103,26 +104,31 @@ class Selector(Canvas, can_focus=True):
             self.post_message(SelectDevice(place))
 
 
-class NodeDetail(View):
+class NodeDetail(ZoomingView):
     KEYS: ClassVar[dict[str, str]] = {
         "↑ ↓": "the host and each GPU",
         "PgUp PgDn": "other nodes",
+        **ZOOM_KEYS,
+        "b": "the node's other GPUs, drawn behind this one",
         "c": "the next charts, where not all fit",
         "x": "its checks, or its charts again",
-        "Tab": "scroll the details",
+        "Tab": "scroll the details; from the checks, back to the devices",
     }
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("c", "next_charts", "Charts"),
+        Binding("b", "toggle_siblings", "Siblings"),
         Binding("x", "toggle_checks", "Checks"),
     ]
     _groups: Sequence[Group] = ()  # of the charts in sight
     _skipped = 0
     _shows_checks = False
+    _shows_siblings = False
     _opened_on: object = None
 
     def compose(self) -> ComposeResult:
         yield Selector()
-        yield Checks()
+        yield (checks := Checks())
+        yield TextPanel(checks.in_words)
         with Horizontal():
             yield DeviceDetails()
             with Grid():
@@ -131,6 +137,7 @@ class NodeDetail(View):
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         self.query_one(Checks).display = self._shows_checks
+        self.query_one(TextPanel).fit(frame, width, height // 3 if self._shows_checks else 0)
         self.query_one(Horizontal).display = not self._shows_checks
         self.query_one(DeviceDetails).styles.width = details_width(width)
         if (frame.place, frame.cause) != self._opened_on and _cause(frame):
@@ -148,7 +155,11 @@ class NodeDetail(View):
             chart.styles.column_span = across if index == 0 and shown % across else 1
 
     def action_toggle_checks(self) -> None:
-        self._shows_checks = not self._shows_checks
+        self._shows_checks = self.query_one(Checks).display = not self._shows_checks
+        self.query_one(Checks if self._shows_checks else Selector).focus()
+
+    def action_toggle_siblings(self) -> None:
+        self._shows_siblings = not self._shows_siblings
 
     def action_next_charts(self) -> None:
         self._skipped += len(self._groups)
@@ -158,7 +169,7 @@ class NodeDetail(View):
         if node is None or index >= len(self._groups):
             return Plot("", ())
         group = self._groups[index]
-        return _plot(frame, group, gpu if gpu and group is not _RDMA else node)
+        return _plot(frame, group, node, None if group is _RDMA else gpu, with_siblings=self._shows_siblings)
 
 
 def _label(gpu: GpuView | None, *, in_full: bool) -> str:
@@ -175,15 +186,16 @@ def _cause(frame: Frame) -> CauseCode | None:
 
 
 def _charted(frame: Frame) -> list[Group]:
-    """Those with a recent reading, a finding's first. Utilization stays, so that an empty view has a chart."""
+    """Those with a reading, a finding's first. Utilization stays, so that an empty view has a chart."""
     node, gpu = selected_device(frame)
     if node is None:
         return []
     utilization, *others = (group for group in ((*readings.GPU, _RDMA) if gpu else readings.HOST) if group.lines)
 
     def has_data(group: Group) -> bool:
-        history = (gpu if gpu and group is not _RDMA else node).history
-        return any(value is not None for line in group.lines for value in history[line.field].values)
+        source = None if group is _RDMA else gpu
+        recent = (value for line in group.lines for value in (source or node).history[line.field].values)
+        return any(value is not None for value in recent) or bool(points(frame, node, source, group.lines[0].field))
 
     cause = _cause(frame)
     first = _EVIDENCE.get(cause, ()) if cause else ()
@@ -191,16 +203,18 @@ def _charted(frame: Frame) -> list[Group]:
     return sorted(groups, key=lambda group: first.index(group.label) if group.label in first else len(first))
 
 
-def _plot(frame: Frame, group: Group, source: NodeView | GpuView) -> Plot:
-    unit, history = group.lines[0].unit, source.history
+def _plot(frame: Frame, group: Group, node: NodeView, gpu: GpuView | None, *, with_siblings: bool) -> Plot:
+    unit = group.lines[0].unit
     label, scale = {"bytes": ("GiB", 1 / _GIB), "bytes/s": ("B/s", 1.0)}.get(unit, (unit, 1.0))
     colour = (readings.GPU if group in readings.GPU else readings.HOST).index(group) % 3
     lines = tuple(
-        Line(frame.clock.points(history[line.field], scale), line.legend, (colour + number) % 3)
+        Line(points(frame, node, gpu, line.field, scale), line.legend, (colour + number) % 3)
         for number, line in enumerate(group.lines)
     )
-    latest = source.sample if isinstance(source, GpuView) else source.host
+    if gpu and with_siblings:
+        lines = (*siblings(frame, node, gpu, group.lines[0].field, scale), *lines)
+    latest = gpu.sample if gpu else node.host
     limit = readings.value_of(latest, group.limit) if latest and group.limit else None
     high = 100 if unit in ("%", "°C") else limit * scale if limit else None
     title = f"{group.title}, all ports" if group is _RDMA else group.title
-    return Plot(f"{title}, {label}", lines, frame.clock.axis(lines), Axis(high=high))
+    return over_time(frame, f"{title}, {label}", lines, Axis(high=high), node, gpu)

@@ -11,7 +11,7 @@ from workbench.reports.plots import TIMES, Line, Plot, with_outliers_named
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 from workbench.tui.views import plots
-from workbench.tui.views.base import View
+from workbench.tui.views.readings import ZOOM_KEYS, ZoomingView, over_time, points
 from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.devices import Devices, device_rows
@@ -24,15 +24,16 @@ from workbench.tui.widgets.progress import ProgressPanel
 
 _CHART_ROWS = 7
 _LIST_ROWS = 7
-_TILES = 3
+_TILES, _TILES_IN_A_RUN = 4, 3
 _OUTLYING_PCT = 15
 _OUTLYING_C = 8
 
 
-class Overview(View):
+class Overview(ZoomingView):
     KEYS: ClassVar[dict[str, str]] = {
         "arrows, Enter": "pick a device, and open it",
         "m  o": "heat map: next metric; worst first or by name",
+        **ZOOM_KEYS,
     }
     TERMS = ("Score", "NOT COMPARABLE", "tick", "B")
 
@@ -86,7 +87,8 @@ class Overview(View):
     def _lay_out_headline(self, frame: Frame, width: int, height: int, spare: int) -> int:
         """Gives the rows that it takes. On a narrow screen a run's figures go under its progress, if there is room."""
         watching, wide = frame.report.status == "watched", width >= 130
-        self._figures = headline_figures(frame)[:_TILES]
+        self._figures = headline_figures(frame)[: _TILES if watching else _TILES_IN_A_RUN]
+        has_progress = self.query_one(ProgressPanel).display = not watching or frame.loading is not None
         stacked = not (wide or watching) and spare >= 8 and bool(self._figures)
         if not (wide or watching or stacked):
             del self._figures[1:]
@@ -94,11 +96,14 @@ class Overview(View):
             tile.display = index < len(self._figures)
             if tile.display:
                 tile.figure = self._figures[index]
-        tile_width = width * 3 // 16 if wide else (width - 28) // _TILES if watching else 27
-        self.query_one("#figures").styles.width = "1fr" if stacked else max(0, tile_width) * len(self._figures)
+        tile_width = (width - 28) // _TILES if watching else width * 3 // 16 if wide else 27
+        self.query_one("#figures").styles.width = (
+            "1fr" if stacked or not has_progress else max(0, tile_width) * len(self._figures)
+        )
         headline = self.query_one("#headline")
         headline.set_class(not stacked, "side-by-side")
-        headline.styles.height = rows = 8 if stacked else 6 if wide and height >= 28 else 4
+        rows = 8 if stacked else 6 if wide and height >= 28 else 4
+        headline.styles.height = rows = rows if has_progress or self._figures else 0
         return rows
 
 
@@ -106,30 +111,30 @@ def _utilization(frame: Frame) -> Plot:
     node = frame.snapshot.node(frame.place.node)
     if node is None:
         return Plot("Utilization, %", ())
-    cpu = frame.clock.points(node.history["cpu_pct"])
+    cpu = points(frame, node, None, "cpu_pct")
     if not node.gpus:
-        return Plot(f"{node.name}, CPU utilization, %", (Line(cpu),), frame.clock.axis([Line(cpu)]), Axis(high=100))
-    named = [(f"GPU {gpu.index}", frame.clock.points(gpu.history["util_pct"])) for gpu in node.gpus]
+        return over_time(frame, f"{node.name}, CPU utilization, %", [Line(cpu)], Axis(high=100), node, None)
+    named = [(f"GPU {gpu.index}", points(frame, node, gpu, "util_pct")) for gpu in node.gpus]
     lines = (Line(cpu, "CPU", None), *with_outliers_named(named, "GPUs", 0, tolerance=0, least=_OUTLYING_PCT))
-    return Plot(f"{node.name}, utilization, %", lines, frame.clock.axis(lines), Axis(high=100))
+    return over_time(frame, f"{node.name}, utilization, %", lines, Axis(high=100), node, None)
 
 
 def _latest_results(frame: Frame) -> Plot:
     """The last benchmark's rates or metric. Before there is one, the node's heat or memory."""
     results = frame.results
-    with_metrics = {each.summary.bench for each in results.metrics}
+    with_metrics = {each.summary.bench for each in results.metrics if each.series}
     for span in reversed(results.spans):
         if results.rates.get(span.bench) or span.bench in with_metrics:
             return plots.rates(frame, span.bench)
     if (node := frame.snapshot.node(frame.place.node)) is None:
         return plots.rates(frame, None)
     if not node.gpus:
-        memory = (Line(frame.clock.points(node.history["mem_used_bytes"], 2**-30), colour=2),)
+        memory = (Line(points(frame, node, None, "mem_used_bytes", 2**-30), colour=2),)
         total = node.host.mem_total_bytes if node.host else None
-        return Plot(f"{node.name}, memory, GiB", memory, frame.clock.axis(memory), Axis(high=total and total / 2**30))
-    named = [(f"GPU {gpu.index}", frame.clock.points(gpu.history["temp_c"])) for gpu in node.gpus]
+        return over_time(frame, f"{node.name}, memory, GiB", memory, Axis(high=total and total / 2**30), node, None)
+    named = [(f"GPU {gpu.index}", points(frame, node, gpu, "temp_c")) for gpu in node.gpus]
     lines = with_outliers_named(named, "GPUs", 1, tolerance=0, least=_OUTLYING_C, only_above=True)
-    return Plot(f"{node.name}, temperature, °C", lines, frame.clock.axis(lines), Axis(high=100))
+    return over_time(frame, f"{node.name}, temperature, °C", lines, Axis(high=100), node, None)
 
 
 def _allreduce(frame: Frame) -> Plot:

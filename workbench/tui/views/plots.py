@@ -18,7 +18,8 @@ def rates(frame: Frame, bench: str | None) -> Plot:
     if bench is None or result is None:
         return Plot("Rate", (), empty=frame.hint("rates"))
     series = frame.results.rates.get(bench, ())
-    if not series and (own := next((each for each in frame.results.metrics if each.summary.bench == bench), None)):
+    charted = (each for each in frame.results.metrics if each.summary.bench == bench and each.series)
+    if not series and (own := next(charted, None)):
         return metric(frame, own)
     lines = _over_time(frame, series, next((each.norm for each in result.devices), None))
     title, axis = f"{bench}, {result.unit or 'rate'}", frame.clock.axis(lines)
@@ -41,7 +42,7 @@ def metric(frame: Frame, charted: ChartedMetric) -> Plot:
     if summary.reference and lines:
         lines = (_level(summary.reference, "reference", axis), *lines)
     title = ", ".join(filter(None, (f"{summary.bench}: {metric_name(summary.worst)}", summary.worst.unit)))
-    return Plot(title, lines, axis, dots=few, empty="It is not one series over time.")
+    return Plot(title, lines, axis, dots=few)
 
 
 def metric_name(row: MetricResult) -> str:

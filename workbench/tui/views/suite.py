@@ -19,6 +19,7 @@ from workbench.tui.widgets.benchmarks import Benchmarks
 from workbench.tui.widgets.chart import Chart
 from workbench.tui.widgets.explanation import Explanation
 from workbench.tui.widgets.ranking import Ranked, ranking
+from workbench.tui.widgets.scaling import Scaling
 from workbench.tui.widgets.text_panel import TextPanel
 
 
@@ -33,17 +34,24 @@ class SuiteResults(View):
                 yield TextPanel(_score, id="score")
                 yield TextPanel(self._details, id="details", keep_end=True)
             yield Chart(self._rates)
+        yield Scaling()
         yield Explanation(_terms)
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
         height -= self.query_one(Explanation).fit(frame, width)
+        height -= self.query_one(Scaling).fit(frame, min(height // 5, height - len(frame.report.benchmarks) - 11))
         count = len(frame.report.benchmarks)
         self.query_one(Horizontal).display = count > 0
         self.query_one(Benchmarks).styles.height = max(5, min(count + 3, height - 8)) if count else "1fr"
         score = self.query_one("#score")
         score.display = frame.report.score is not None
         score.styles.height = 9 if height >= 36 and frame.report.status != "running" else 4
-        self.query_one(Chart).display = width >= 110
+        self.query_one(Chart).display = width >= 110 and self._has_chart(frame)
+
+    def _has_chart(self, frame: Frame) -> bool:
+        """A finished sweep has none here, and leaves the room to its words."""
+        row = self.query_one(Benchmarks).current
+        return row is not None and (row[1].status in ("pending", "running") or bool(self._rates(frame).lines))
 
     def _rates(self, frame: Frame) -> Plot:
         row = self.query_one(Benchmarks).current

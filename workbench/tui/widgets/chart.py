@@ -1,17 +1,17 @@
 """Line charts, drawn by plotext."""
 
-import math
 import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import itemgetter
 
 from rich.text import Text
 from textual import events
 from textual.color import Color
 
-from workbench.reports.plots import Line, Plot, Points
+from workbench.reports.plots import Line, Mark, Plot, Points
 from workbench.reports.scales import Axis
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import safe_text
@@ -19,6 +19,7 @@ from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
 _PIECE = re.compile(r"((?:\x1b\[[0-9;]*m)*)([^\x1b]+)")
+_MARK = "▀"
 _FOREGROUND = re.compile(r"38;2;(\d+);(\d+);(\d+)")
 
 
@@ -65,6 +66,8 @@ class Chart(Panel):
 def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, height: int) -> list[Text]:
     import plotext
 
+    marks = plot.marks_between(plot.x.low or 0, plot.x.high or 0) if height > 3 else []
+    height -= bool(marks)
     figure = plotext.figure
     figure.clear()
     plotext.terminal.limit(False, False)
@@ -74,22 +77,44 @@ def _render(plot: Plot, lines: Sequence[Line], palette: Palette, width: int, hei
     figure.axes(False)
     figure.axes(pixel=plotext.pixel(Color.parse(palette.faint).rgb), axis=[0, 1] if height > 8 else 1, side=0)
     for index, (name, axis, count) in enumerate((("x", plot.x, width // 12), ("y", plot.y, (height + 1) // 3))):
-        low, high, marks = axis.scale([point[index] for line in lines for point in line.points], count)
-        labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4}" for mark in marks]
+        low, high, ticks = axis.scale([point[index] for line in lines for point in line.points], count)
+        labels = [axis.label(mark) if name == "x" else f"{axis.label(mark):>4}" for mark in ticks]
         ruler = figure.ruler(name)
         ruler.lim(low, high)
-        ruler.ticks([axis.position(mark) for mark in marks], labels)
+        ruler.ticks([axis.position(mark) for mark in ticks], labels)
         ruler.pixel(muted)
+    gutter = max(map(len, labels), default=0) + (height > 8)
     # plotext spends 30 µs on a point, so it is given none that would not change the picture.
     dot = (high - low) / (4 * height)
-    for line in dict.fromkeys(lines if plot.dots else (_without_level_runs(line, plot.y, dot) for line in lines)):
-        pixel = plotext.pixel(Color.parse(_colour(palette, line.colour)).rgb)
-        points = _thinned(line.points, 2 * width)
+    if plot.cursor is not None:
+        pixel = plotext.pixel(Color.parse(palette.muted).rgb)
+        figure.draw(figure.signal([plot.cursor] * 2, [low, high], marker=plotext.marker("┊", pixel)).lines())
+    thinned = (replace(line, points=_thinned(line.points, plot.x, width - gutter)) for line in lines)
+    for line in dict.fromkeys(thinned if plot.dots else (_without_level_runs(line, plot.y, dot) for line in thinned)):
+        pixel, points = plotext.pixel(Color.parse(_colour(palette, line.colour)).rgb), line.points
         xs, ys = [plot.x.position(x) for x, _ in points], [plot.y.position(y) for _, y in points]
         figure.draw(figure.signal(xs, ys, marker=plotext.marker("braille", pixel)).lines())
         if plot.dots and line.colour is not None:
             figure.draw(figure.signal(xs, ys, marker=plotext.marker("•", pixel)))
-    return [_parsed(row) for row in figure.build().string().split("\n")[:height]]
+    rows = [_parsed(row) for row in figure.build().string().split("\n")[:height]]
+    return [_marks_row(marks, plot.x, palette, width, gutter), *rows] if marks else rows
+
+
+def _marks_row(marks: Sequence[Mark], axis: Axis, palette: Palette, width: int, gutter: int) -> Text:
+    """A bar over the stretch of each finding, with its name where that fits. The axis starts after `gutter` columns."""
+    low, high, cells = axis.low or 0, axis.high or 1, [(" ", "")] * width
+    bars = []
+    for mark in marks:
+        first, last = (gutter + round((x - low) / (high - low) * (width - gutter - 1)) for x in (mark.start, mark.end))
+        cells[first : last + 1] = [(_MARK, palette.status(mark.severity))] * (last + 1 - first)
+        bars.append((mark, first, last))
+    for mark, first, last in reversed(bars):
+        name, colour = f" {mark.label} ", palette.status(mark.severity)
+        for start, beneath in ((last + 1, (" ", "")), (first - len(name), (" ", "")), (first + 1, (_MARK, colour))):
+            if start >= 0 and cells[start : start + len(name)] == [beneath] * len(name):
+                cells[start : start + len(name)] = [(character, colour) for character in name]
+                break
+    return Text.assemble(*(("".join(c for c, _ in run), style) for style, run in groupby(cells, itemgetter(1))))
 
 
 def _parsed(row: str) -> Text:
@@ -112,10 +137,10 @@ def _without_level_runs(line: Line, axis: Axis, dot: float) -> Line:
     return replace(line, points=tuple(point for row in rows for point in row[:1] + row[1:][-1:]))
 
 
-def _thinned(points: Points, most: int) -> Points:
-    """Each stretch keeps its lowest and its highest point, so that a dip is never smoothed away."""
-    if len(points) <= most:
+def _thinned(points: Points, axis: Axis, columns: int) -> Points:
+    """Each column keeps its lowest and its highest point, so that a dip is never smoothed away."""
+    if len(points) <= 2 * columns:
         return points
-    step = math.ceil(2 * len(points) / most)
-    stretches = (sorted(points[start : start + step], key=lambda p: p[1]) for start in range(0, len(points), step))
+    column = (axis.position(points[-1][0]) - axis.position(points[0][0])) / columns or 1
+    stretches = (sorted(own, key=itemgetter(1)) for _, own in groupby(points, lambda p: axis.position(p[0]) // column))
     return tuple(point for stretch in stretches for point in sorted({stretch[0], stretch[-1]}))

@@ -14,6 +14,7 @@ from workbench.tui.glyphs import level, meter, safe_text, sparkline
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.table import Column, Table
 
+_WHOLE_NAME = 14  # a user, a job or a process of up to this length is never cut
 Row = tuple[NodeView, GpuView | None]
 # A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.
 _SLOWDOWNS = {"hw_thermal": "thermal", "sw_thermal": "thermal", "power_brake": "power brake", "hw_slowdown": "slowdown"}
@@ -45,8 +46,9 @@ class Devices(Table[Row]):
         if len(frame.snapshot.nodes) > LISTED_NODES:
             return ()
         gpus = sum(len(node.gpus) for node in frame.snapshot.nodes)
-        self.title(units.counted(gpus, "GPU") if gpus else "CPU")
-        return device_rows(frame)
+        rows, title = device_rows(frame), units.counted(gpus, "GPU") if gpus else "CPU"
+        self.title(" · ".join(filter(None, (title, _shared_model(rows)))))
+        return rows
 
     def empty(self, frame: Frame) -> str:
         return frame.hint("nodes") if frame.filter else "Waiting for the first node to answer."
@@ -54,23 +56,21 @@ class Devices(Table[Row]):
     def columns(self, frame: Frame, items: Sequence[Row]) -> Sequence[Column]:
         nodes = frame.snapshot.nodes
         name_width = min(16, max(cell_len(node.name) for node in nodes))
-        model_width = max((cell_len(_model(node, gpu)) for node, gpu in items if gpu or node.on_cpu), default=0)
         status_width = max(_status(frame, *item).cell_len for item in items)
-        running_width = max(_running(frame, *item).cell_len for item in items)
         columns = [Column("node", "node", max(4, name_width))] if len(nodes) > 1 else []
+        columns += [Column("gpu", "", 3, right=True)]
+        if not _shared_model(items) and (models := _models(items)):
+            width = max(map(cell_len, ("model", *models)))
+            columns += [Column("model", "model", min(width, 14), rank=2, grow=1, most=width)]
         columns += [
-            Column("gpu", "", 3, right=True),
-            Column(
-                "model",
-                "model",
-                max(5, min(model_width, 14)),
-                grow=1,
-                most=max(cell_len(_model(*item)) for item in items),
+            *(
+                [Column("status", "status", min(max(6, status_width), 9), grow=9, most=status_width)]
+                if status_width
+                else ()
             ),
-            *([Column("status", "status", max(6, status_width))] if status_width else ()),
             Column("util", "util", 4, right=True),
-            Column("util history", "", 8, rank=4, grow=2, most=32),
-            Column("memory", "memory", 13, right=True, rank=2),
+            Column("util history", "", 8, rank=5, grow=2, most=32),
+            Column("memory", "memory", max(6, *map(len, map(_memory_text, items))), right=True),
             Column("memory meter", "", 8, rank=6),
         ]
         if any(node.gpus for node in nodes):
@@ -92,15 +92,18 @@ class Devices(Table[Row]):
         if frame.report.status == "running":
             columns += [Column("running", "running", 12, rank=3, grow=1, most=16)]
             columns += [Column("rate", "rate", 7, right=True, rank=1, grow=1, most=9)]
-        elif running_width:
-            wanted = max(7, running_width)
-            columns += [Column("running", "running", min(wanted, 14), rank=1, grow=4, most=min(wanted, 40))]
+        else:
+            owners = [_owner(frame, *item) for item in items]
+            for key, rank in (("user", 1), ("job", 1), ("process", 4)):
+                if width := max(owner[key].cell_len if key in owner else 0 for owner in owners):
+                    least = min(max(len(key), width), _WHOLE_NAME)
+                    columns += [Column(key, key, least, rank=rank, grow=4, most=min(width, 40))]
         return columns
 
     def cells(self, frame: Frame, item: Row, widths: dict[str, int]) -> dict[str, Text | str]:
         (node, gpu), palette = item, frame.palette
         cells = _gpu_cells(gpu, widths, palette) if gpu else _host_cells(node, widths, palette)
-        cells["running"] = _running(frame, node, gpu)
+        cells |= {"running": _running(frame, node, gpu), "memory": _memory_text(item), **_owner(frame, node, gpu)}
         if rates := [job.rate for job in _jobs(frame, node, gpu) if job.rate is not None]:
             cells["rate"] = Text(units.number(sum(rates)), palette.accent)
         cells["node"] = safe_text(node.name, palette.muted)
@@ -143,6 +146,27 @@ def _running(frame: Frame, node: NodeView, gpu: GpuView | None) -> Text:
     return Text("not allocated" if gpu and gpu.device and not gpu.device.usable else "", frame.palette.muted)
 
 
+def _owner(frame: Frame, node: NodeView, gpu: GpuView | None) -> dict[str, Text]:
+    """The cells that say whose process it runs."""
+    if gpu is None or (process := gpu.outside_job) is None:
+        return {"process": _running(frame, node, gpu)}
+    return {
+        "user": safe_text(process.user or "", "bold"),
+        "job": safe_text(process.slurm_job or "", frame.palette.secondary),
+        "process": safe_text(process.name or f"process {process.pid}"),
+    }
+
+
+def _models(rows: Sequence[Row]) -> set[str]:
+    return {_model(node, gpu) for node, gpu in rows if gpu or node.on_cpu} - {units.UNKNOWN}
+
+
+def _shared_model(rows: Sequence[Row]) -> str | None:
+    """It stands in the title, and takes no column."""
+    models = _models(rows)
+    return models.pop() if len(models) == 1 else None
+
+
 def _model(node: NodeView, gpu: GpuView | None) -> str:
     model = gpu.device and gpu.device.model if gpu else node.inventory.cpu_model if node.inventory else None
     for brand in ("NVIDIA ", "Simulated ", "(R)", "(TM)"):
@@ -150,12 +174,17 @@ def _model(node: NodeView, gpu: GpuView | None) -> str:
     return (model or units.UNKNOWN)[:28]
 
 
-def _memory(used: int | None, total: int | None, palette: Palette) -> dict[str, Text | str]:
-    share = used / total if used is not None and total else None
-    return {
-        "memory": units.gibibytes(used, total),
-        "memory meter": "" if share is None else meter(share, 8, palette.secondary, palette),
-    }
+def _memory_text(row: Row) -> str:
+    node, gpu = row
+    sample = gpu.sample if gpu else node.host
+    if sample is None or sample.mem_used_bytes is None:
+        return units.UNKNOWN
+    used, total = sample.mem_used_bytes / 2**30, (sample.mem_total_bytes or 0) / 2**30
+    return f"{used:.{0 if total >= 32 else 1}f}{f'/{total:.0f}' if total else ''} GiB"
+
+
+def _memory_meter(used: int | None, total: int | None, palette: Palette) -> Text | str:
+    return meter(used / total, 8, palette.secondary, palette) if used is not None and total else ""
 
 
 def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[str, Text | str]:
@@ -170,7 +199,7 @@ def _gpu_cells(gpu: GpuView, widths: dict[str, int], palette: Palette) -> dict[s
         "gpu": Text(str(gpu.index), "bold"),
         "util": Text(units.format_int(sample.util_pct, "%"), "bold"),
         "util history": spark("util history", "util_pct", 0, 100, palette.primary),
-        **_memory(sample.mem_used_bytes, sample.mem_total_bytes, palette),
+        "memory meter": _memory_meter(sample.mem_used_bytes, sample.mem_total_bytes, palette),
         "power": units.format_int(sample.power_w, " W"),
         "power history": spark("power history", "power_w", 0, most_w, palette.secondary),
         "temp": Text(units.format_int(sample.temp_c, "°C"), "" if heat == palette.good else f"bold {heat}"),
@@ -188,7 +217,7 @@ def _host_cells(node: NodeView, widths: dict[str, int], palette: Palette) -> dic
         "gpu": label,
         "util": Text(units.format_int(host.cpu_pct, "%"), "bold"),
         "util history": sparkline(node.history["cpu_pct"].values, widths.get("util history", 0), 0, 100, colour),
-        **_memory(host.mem_used_bytes, host.mem_total_bytes, palette),
+        "memory meter": _memory_meter(host.mem_used_bytes, host.mem_total_bytes, palette),
         "cores": Text("".join(level(core / 100) for core in host.core_pct or ()), palette.accent),
         "temp": units.format_int(host.temp_c, "°C"),
         "clock": units.format_int(host.cpu_clock_mhz, " MHz"),

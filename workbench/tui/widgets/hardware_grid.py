@@ -1,5 +1,6 @@
 """A row for each node or GPU and a column for each test."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -20,6 +21,7 @@ from workbench.tui.widgets.table import Column, Table
 
 LOW_SHARE = 0.9
 _CELL_WIDTH = 6
+_LONGEST_NAME = 20
 
 
 def share_text(figure: Figure) -> str:
@@ -31,7 +33,7 @@ def share_text(figure: Figure) -> str:
 
 class HardwareGrid(Table[HardwareRow]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("n", "rows", "Nodes/GPUs"), Binding("o", "order", "Order")]
-    gap = 1
+    gap = 0  # Each cell ends in a mark or a space.
     _by_gpu: bool | None = None  # until the user chooses, by the size of the fleet
     _worst_first = True
 
@@ -65,24 +67,27 @@ class HardwareGrid(Table[HardwareRow]):
             Column(
                 f"test {each.bench}",
                 each.bench,
-                _CELL_WIDTH,
+                max(_CELL_WIDTH, cell_len(_short_names(table)[each.bench]) + 1),
                 right=True,
                 rank=1 if each.bench in troubled else 2 if each.figures else 3,
                 grow=1,
-                most=max(_CELL_WIDTH + 1, min(cell_len(each.bench), 20) + 1),
+                most=max(_CELL_WIDTH, min(cell_len(each.bench), _LONGEST_NAME) + 1) + 1,
             )
             for each in table.columns
         ]
-        place = Column("place", "", place_width + (3 if self._lists_gpus(frame) else 0))
-        cause = Column("cause", "  action   cause", 12 + max(cause_width, 5), rank=4)
+        place = Column("place", "", place_width + 1 + (3 if self._lists_gpus(frame) else 0))
+        cause = Column("cause", "  action   cause", 13 + max(cause_width, 5), rank=4)
         return [place, *tests, cause, Column("evidence", "", 44, rank=5, grow=1)]
 
     def heading(self, column: Column, width: int) -> Text:
-        """A name that is too long gives its last word, which tells allreduce-fleet from allreduce."""
-        if not column.right:
+        if not column.right or self._frame is None:
             return safe_text(column.heading)
-        name = column.heading if cell_len(column.heading) < width else column.heading.rpartition("-")[2]
-        return safe_text(f"{name[: width - 1]} ")
+        fits = cell_len(column.heading) < width
+        return safe_text(f"{column.heading if fits else _short_names(self._frame.results.hardware)[column.heading]} ")
+
+    def left_out(self, columns: Sequence[Column]) -> str:
+        tests = sum(column.right for column in columns)
+        return f"no room for {units.counted(tests, 'test')}" if tests else ""
 
     def cells(self, frame: Frame, item: HardwareRow, widths: dict[str, int]) -> dict[str, Text | str]:
         cause, palette = item.cause, frame.palette
@@ -109,6 +114,15 @@ class HardwareGrid(Table[HardwareRow]):
         cause = item.cause
         gpu = cause.gpus[0].gpu if item.gpu is None and cause and cause.gpus else item.gpu
         self.post_message(SelectDevice(DeviceId(item.node, gpu), enter=True, cause=cause.code if cause else None))
+
+
+@keep_latest
+def _short_names(table: HardwareTable) -> dict[str, str]:
+    """A name that extends another's gives only what it adds, as fleet does for allreduce-fleet. None is cut."""
+    names = [each.bench for each in table.columns]
+    ends = {name: name.rpartition("-")[2] if name.rpartition("-")[0] in names else name for name in names}
+    counts = Counter(ends.values())
+    return {name: end if counts[end] == 1 else name for name, end in ends.items()}
 
 
 @keep_latest

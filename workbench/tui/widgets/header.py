@@ -1,7 +1,7 @@
 """The top two lines: the verdict, where the events come from, and the views."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.text import Text
 from textual import events
@@ -12,7 +12,7 @@ from workbench.reports import phrases
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import badge, left_right, safe_text
 from workbench.tui.memo import keep_latest
-from workbench.tui.verdict import status
+from workbench.tui.verdict import status, was_worse_earlier
 from workbench.tui.views import TABS, Tab
 from workbench.tui.widgets.canvas import Canvas
 
@@ -32,19 +32,24 @@ class Header(Canvas):
 
     def draw(self, frame: Frame, width: int, height: int) -> list[Text]:
         palette = frame.palette
-        label, colour, counts, caveat = status(frame, brief=width < 100)
-        verdict = Text.assemble(badge(label, colour, palette), " ", counts)
-        if caveat:
-            verdict.append(" · ", palette.muted).append_text(caveat)
-        source = Text.assemble(self.source, " ")
+        source, is_brief = Text.assemble(self.source, " "), width < 100
         if frame.report.simulated:
             source = Text.assemble(badge("SIMULATED", palette.warn, palette), " ", source)
+        if frame.share_read is not None and frame.loading is None:
+            reading = badge(f"READING {frame.share_read:.0%}", palette.muted, palette)
+            verdict = Text.assemble(reading, (" no verdict on the whole yet", palette.muted))
+        elif frame.ending or (frame.is_replay and frame.loading is None and was_worse_earlier(frame.report)):
+            whole = replace(frame, snapshot=frame.ending or frame.snapshot, loading=None)
+            verdict = _verdict(whole, brief=is_brief, in_all=True)
+        else:
+            return [left_right(_verdict(frame, brief=is_brief), source, width), self._second_line(frame, width)]
+        source = Text.assemble(_at_cursor(frame, brief=is_brief), "  ", source)
         return [left_right(verdict, source, width), self._second_line(frame, width)]
 
     def _second_line(self, frame: Frame, width: int) -> Text:
         palette = frame.palette
         aside = safe_text(f"/{frame.filter[:20]} " if frame.filter else "", f"bold {palette.warn}")
-        tabs = [tab for tab in TABS if tab.title == self.active or tab.has_data(frame.snapshot)]
+        tabs = [tab for tab in TABS if tab.title == self.active or tab.has_data(frame.ending or frame.snapshot)]
         line, self._edges = Text(), []
         for tab, title in zip(tabs, _fitted(tabs, self.active, width - aside.cell_len), strict=True):
             if tab.title == self.active:
@@ -62,6 +67,22 @@ class Header(Canvas):
     def on_click(self, event: events.Click) -> None:
         if event.y == 1 and (title := next((title for edge, title in self._edges if event.x < edge), None)):
             self.post_message(self.Picked(title))
+
+
+def _verdict(frame: Frame, *, brief: bool, in_all: bool = False) -> Text:
+    label, colour, counts, caveat = status(frame, brief=brief, in_all=in_all)
+    if brief and in_all and colour != frame.palette.warn:
+        caveat = Text()  # The verdict at the cursor needs its room.
+    of_what = "in all: " if in_all else ""
+    verdict = Text.assemble(badge(label, colour, frame.palette), " ", (of_what, frame.palette.muted), counts)
+    return verdict.append(" · ", frame.palette.muted).append_text(caveat) if caveat else verdict
+
+
+def _at_cursor(frame: Frame, *, brief: bool) -> Text:
+    """In a replay the badge is of the whole recording, and this is how the nodes stood at the moment in sight."""
+    label, colour, _, _ = status(frame)
+    when = "here" if brief else f"at {frame.clock.at(frame.snapshot.time)}"
+    return Text.assemble((f"{when}: ", frame.palette.muted), (label, f"bold {colour}"))
 
 
 @keep_latest

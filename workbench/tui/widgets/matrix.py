@@ -25,12 +25,18 @@ class Matrix(Panel):
         nodes = matrix.worst(max(2, min(height - 1, (width - label) // 2)))
         cell = 7 if label + 7 * len(nodes) <= width else 2
         part = f"the worst {len(nodes)} of {len(matrix.nodes)} nodes; " if len(nodes) < len(matrix.nodes) else ""
-        self.caption("busbw between nodes, GB/s", Text(f"{part}! is slow against {units.number(matrix.norm_gb_s)}"))
+        key = f"{'✗ failed, ' if matrix.failed else ''}! slow against {units.number(matrix.norm_gb_s)}, · not tested"
+        self.caption("busbw between nodes, GB/s", Text(part + key))
         heads = "".join(f"{number % (100 if cell > 2 else 10):>{cell - 1}} " for number in range(1, len(nodes) + 1))
         lines = [Text(" " * label + heads, palette.muted)]
         for number, node in enumerate(nodes, 1):
             line = Text.assemble((f"{number:>2} ", palette.muted), set_cell_size(one_line(node), label - 3))
             for other in nodes:
+                if matrix.has_failed(node, other):
+                    line.append(
+                        f"{'fail✗' if cell > 2 else '✗':>{cell}}", f"bold {palette.background} on {palette.bad}"
+                    )
+                    continue
                 if (pair := matrix.between(node, other)) is None:
                     line.append(f"{'·':>{cell - 1}} ", palette.faint)
                     continue

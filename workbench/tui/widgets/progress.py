@@ -1,4 +1,4 @@
-"""What is running and how far along it is, or with nothing running the verdict."""
+"""What is running and how far along it is."""
 
 from rich.text import Text
 
@@ -7,7 +7,6 @@ from workbench.analysis.views.activity import RunningBenchmark
 from workbench.reports import phrases, units
 from workbench.tui.frame import Frame
 from workbench.tui.glyphs import left_right, meter, safe_text
-from workbench.tui.verdict import status
 from workbench.tui.widgets.canvas import Panel
 
 
@@ -29,9 +28,6 @@ class ProgressPanel(Panel):
                 if result.status == "pending" and name != activity.bench
             ]
             third = safe_text(f"next: {', '.join(waiting)}" if waiting else "the last benchmark", palette.muted)
-        elif report.status == "watched":
-            self.caption("Watching")
-            lines, third = _watching(frame, width), status(frame).caveat
         else:
             self.caption("Run", steps)
             lines, third = _between_benchmarks(frame), Text()
@@ -71,12 +67,6 @@ def _running(frame: Frame, activity: RunningBenchmark, width: int) -> list[Text]
         left_right(safe_text(activity.bench, "bold"), reading, width),
         meter(activity.progress, max(4, width - tail.cell_len), palette.primary, palette) + tail,
     ]
-
-
-def _watching(frame: Frame, width: int) -> list[Text]:
-    verdict = status(frame, brief=width < 50)
-    hint = "Press r to run a suite." if frame.can_run else "No suite is running."
-    return [Text.assemble(verdict.counts, style="bold"), Text(hint, frame.palette.muted)]
 
 
 def _between_benchmarks(frame: Frame) -> list[Text]:

@@ -13,7 +13,7 @@ from workbench.tui.widgets.table import Column, Table
 
 Item = TypeVar("Item")
 _MEASURED_ROWS = 200
-_LEAST_TEXT_WIDTH = 12
+_LEAST_TEXT_WIDTH, _LEAST_WHOLE_WIDTH = 12, 24
 
 
 class Shape(NamedTuple):
@@ -23,6 +23,7 @@ class Shape(NamedTuple):
     labels: int  # the first so many are text, and the rest numbers
     ranks: Mapping[str, int]  # the higher, the sooner a column is dropped from a narrow screen
     main: str = ""  # the figure that is set off
+    whole: Sequence[str] = ()  # the text columns that tell rows apart, and so are cut last
 
 
 class ReportRows(Table[Item]):
@@ -41,7 +42,8 @@ class ReportRows(Table[Item]):
             if set(cells) <= {units.UNKNOWN, ""}:
                 continue
             if index < shape.labels:
-                columns.append(Column(heading, heading, min(width, _LEAST_TEXT_WIDTH), rank=rank, grow=1, most=width))
+                least = min(width, _LEAST_WHOLE_WIDTH if heading in shape.whole else _LEAST_TEXT_WIDTH)
+                columns.append(Column(heading, heading, least, rank=rank, grow=1, most=width))
             else:
                 columns.append(Column(heading, heading, width, right=True, rank=rank))
         return columns

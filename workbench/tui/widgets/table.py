@@ -76,6 +76,10 @@ class Table(Panel, Generic[Item], can_focus=True):
     def heading(self, column: Column, width: int) -> Text:
         return safe_text(column.heading)
 
+    def left_out(self, columns: Sequence[Column]) -> str:
+        """What to say of the columns that do not fit, if anything."""
+        return ""
+
     def empty(self, frame: Frame) -> str:
         return frame.hint("results")
 
@@ -111,6 +115,7 @@ class Table(Panel, Generic[Item], can_focus=True):
             return self.centred(self.empty(frame), frame)
         columns = self.columns(frame, items)
         widths = fit(columns, width - 1, self.gap)
+        left_out = self.left_out([column for column in columns if column.key not in widths])
         columns = [column for column in columns if column.key in widths]
         room = max(1, height - self.headed)
         cursor = min(self.cursor, len(items) - 1)
@@ -129,7 +134,7 @@ class Table(Panel, Generic[Item], can_focus=True):
             lines.append(line)
         if self._captions and self.can_focus:
             more = f"{self._top + 1}–{min(len(items), self._top + room)} of {len(items):,}" if len(items) > room else ""
-            self.caption(self._captions[0], Text(more))
+            self.caption(self._captions[0], Text(" · ".join(filter(None, (left_out, more)))))
         return lines
 
     def title(self, text: str) -> None:

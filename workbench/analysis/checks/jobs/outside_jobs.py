@@ -1,194 +1,154 @@
-"""Jobs that workbench did not start, and the GPUs that hold them back."""
+"""Jobs that workbench did not start: the GPUs that hold them back, and the times when they slowed down or hung."""
 
-import statistics
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from workbench.analysis.checks.base import OK, Fault, Outcome, Part, fleet_check
 from workbench.analysis.checks.context import CheckContext
-from workbench.analysis.checks.parts import GpuPart
-from workbench.analysis.job_titles import job_title
-from workbench.protocol.throttling import LOADED_PCT
+from workbench.analysis.node_names import fold_names, join_truncated
+from workbench.analysis.results import Code
 from workbench.protocol.times import spoken_duration
-from workbench.state.outside_jobs import Bucket, JobActivity, JobOwner
 
-_SAME_LAUNCH_S = 300.0
-_OF_PEERS_CLOCK, _OF_PEERS_UTIL = 0.75, 0.6
-_IDLE_PCT = 5.0
-# How long a GPU must be behind.
-_ALL_ALONG_S, _STILL_S, _ENDED_S, _MAY_BE_PLANNED_S = 5.0, 10.0, 60.0, 300.0
+if TYPE_CHECKING:
+    from workbench.analysis.outside_jobs.lags import Pace
+    from workbench.analysis.outside_jobs.slowdowns import Slowdown
+    from workbench.analysis.outside_jobs.stalls import Stall
+    from workbench.analysis.outside_jobs.summary import JobSummary
+    from workbench.analysis.outside_jobs.surroundings import Move, Surroundings
 
-
-class _Member(NamedTuple):
-    gpu: GpuPart
-    job: JobActivity
-
-
-class _Comparison(NamedTuple):
-    """One GPU against its job's median, in one bucket of time."""
-
-    number: int
-    own: float
-    usual: float
+_REMEDIES = {
+    "io_wait_pct": "It waits for storage. Check the file system that its data is on, and who else was using that.",
+    "cpu_pct": "The host's CPU holds it back. Check its data loader, and what else ran there.",
+    "mem_used_pct": "The host is short of memory. Check the job for a leak, and its loader's workers and caches.",
+}
 
 
-@dataclass(frozen=True)
-class _Lag:
-    """A stretch of buckets in which one GPU was behind."""
+def job_summaries(context: CheckContext) -> "list[JobSummary]":
+    if not any(gpu.state.outside_jobs for gpu in context.gpus):
+        return []
+    from workbench.analysis.outside_jobs.summary import summaries  # It imports numpy, which an idle watch is spared.
 
-    behind: Sequence[_Comparison]
-    before: _Comparison | None
-    is_open: bool  # it lasted until the job, or the recording, ended
-
-    @property
-    def own(self) -> float:
-        return statistics.median_low(each.own for each in self.behind)
-
-    @property
-    def usual(self) -> float:
-        return statistics.median(each.usual for each in self.behind)
-
-    def start(self, width_s: int) -> float:
-        """The bucket in which it began is only partly behind, and by how much says when."""
-        full = 1 - self.own / self.usual
-        first = self.behind[0]
-        edge = [first, self.before] if self.before and self.before.number == first.number - 1 else [first]
-        buckets_behind = sum(min(1.0, max(0.0, (1 - each.own / each.usual) / full)) for each in edge)
-        return (first.number + 1 - buckets_behind) * width_s
+    return summaries(context.state)
 
 
 @fleet_check("straggler", "pace within its job")
 def stragglers(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
     """Of a GPU's lags in several jobs, the longest is named."""
-    lags: dict[GpuPart, list[Fault]] = defaultdict(list)
-    for members in _jobs(context):
-        for gpu, fault in _stragglers_of(members):
-            lags[gpu] += [fault] if fault else []
-    for gpu, faults in lags.items():
-        yield gpu, OK.with_faults(max(faults, key=lambda fault: fault.end - fault.start, default=None))
+    lags: dict[Part, list[Fault]] = defaultdict(list)
+    gpus = {(gpu.node, gpu.index): gpu for gpu in context.gpus}
+    for job in context.shared(job_summaries):
+        for pace in job.paces:
+            gpu = gpus[pace.member.node, pace.member.gpu]
+            lags[gpu] += filter(None, [_lag(gpu, job, pace)])
+    for part, faults in lags.items():
+        yield part, OK.with_faults(max(faults, key=lambda fault: fault.end - fault.start, default=None))
 
 
-def _jobs(context: CheckContext) -> Iterator[list[_Member]]:
-    """The GPUs of one model that work on one job."""
-    groups: dict[object, list[_Member]] = defaultdict(list)
-    for gpu in context.gpus:
-        for job in gpu.state.outside_jobs:
-            groups[job.owner.slurm_job or job.owner, gpu.device.model].append(_Member(gpu, job))
-    for members in groups.values():
-        if members[0].job.owner.slurm_job:
-            yield members
-            continue
-        # One user's processes of one name, such as python, are separate jobs if they were started far apart.
-        launch: list[_Member] = []
-        for member in sorted(members, key=lambda each: each.job.started or 0):
-            if launch and (member.job.started or 0) - (launch[-1].job.started or 0) > _SAME_LAUNCH_S:
-                yield launch
-                launch = []
-            launch.append(member)
-        yield launch
-
-
-def _stragglers_of(members: Sequence[_Member]) -> Iterator[tuple[GpuPart, Fault | None]]:
-    members = [member for member in members if member.job.samples > 1]
-    peers = len({member.gpu for member in members}) - 1
-    if peers < 1:
-        return
-    width_s = _common_width_s([member.job for member in members])
-    buckets = [member.job.buckets(width_s) for member in members]
-    # While most of the job waits, as at its start or for a checkpoint, nobody is behind.
-    usual_util = {number: util for number, util in _medians(buckets, _util).items() if util >= LOADED_PCT}
-    usual_clock = {number: clock for number, clock in _medians(buckets, _clock).items() if number in usual_util}
-    for member, own in zip(members, buckets, strict=True):
-        if lag := _longest_lag(own, _clock, usual_clock, _OF_PEERS_CLOCK, width_s):
-            what = f"ran at {lag.own:,.0f} MHz, against {lag.usual:,.0f} MHz"
-            remedy = "Check its cooling, its power limit and its application clocks."
-        elif lag := _longest_lag(own, _util, usual_util, _OF_PEERS_UTIL, width_s):
-            what = f"was {lag.own:.0f}% busy, against {lag.usual:.0f}%"
-            remedy = "The others probably wait for it. Check that rank's data loading, CPU and share of the work."
-        else:
-            yield member.gpu, None
-            continue
-        job = member.job
-        start, end = max(job.first, lag.start(width_s)), min(job.last, (lag.behind[-1].number + 1) * width_s)
-        start = min(start, end)
-        others = "the other GPU" if peers == 1 else f"the other {peers} GPUs"
-        what += f" on {others} of {_job_name(job.owner)}, for {spoken_duration(end - start)}"
-        ongoing = lag.is_open and job.last >= member.gpu.sample.time
-        yield (
-            member.gpu,
-            member.gpu.fault("straggler", "warning", what, remedy, (start, end), action="retest", ongoing=ongoing),
+@fleet_check("job_slowdown", "a job's pace over time")
+def slowdown(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
+    for job in context.shared(job_summaries):
+        faults = (
+            _about_job(context, job, "job_slowdown", each, _fell(job, each), _what_to_try(each))
+            for each in job.slowdowns
         )
+        yield context.part(None), OK.with_faults(*faults)
 
 
-def _common_width_s(jobs: Sequence[JobActivity]) -> int:
-    """Wide enough that every GPU has a sample in nearly every bucket."""
-    interval_s = statistics.median_high((job.last - job.first) / (job.samples - 1) for job in jobs)
-    width_s = max(job.width_s for job in jobs)
-    while width_s < 0.9 * interval_s:
-        width_s *= 2
-    return width_s
+@fleet_check("job_stalled", "a job's progress")
+def stalled(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
+    remedy = (
+        "It probably waited in a collective. See where each rank stands, with py-spy dump or PyTorch's flight "
+        "recorder, and give the process group a timeout."
+    )
+    for job in context.shared(job_summaries):
+        faults = (_about_job(context, job, "job_stalled", each, _hung(each), remedy) for each in job.stalls)
+        yield context.part(None), OK.with_faults(*faults)
 
 
-def _util(bucket: Bucket) -> float | None:
-    return bucket.util_sum_pct / bucket.samples
+def _lag(gpu: Part, job: "JobSummary", pace: "Pace") -> Fault | None:
+    if (lag := pace.lag) is None:
+        return None
+    if lag.reading == "clock":
+        what = f"ran at {lag.own:,.0f} MHz, against {lag.usual:,.0f} MHz"
+        remedy = "Check its cooling, its power limit and its application clocks."
+    else:
+        what = f"was {lag.own:.0f}% busy, against {lag.usual:.0f}%"
+        remedy = "The others probably wait for it. Check that rank's data loading, CPU and share of the work."
+    others = "the other GPU" if pace.peers == 1 else f"the other {pace.peers} GPUs"
+    what += f" on {others} of {job.name}, for {spoken_duration(lag.end - lag.start)}"
+    ongoing = lag.is_open and pace.member.is_running
+    fault = gpu.fault("straggler", "warning", what, remedy, (lag.start, lag.end), action="retest", ongoing=ongoing)
+    fault.job = job.result.job
+    return fault
 
 
-def _clock(bucket: Bucket) -> float | None:
-    """An idle GPU lowers its clock, which is the result and not the cause."""
-    is_loaded = bucket.util_sum_pct >= LOADED_PCT * bucket.samples
-    return bucket.clock_sum_mhz / bucket.clocks if bucket.clocks and is_loaded else None
+def _about_job(
+    context: CheckContext, job: "JobSummary", code: Code, stretch: "Slowdown | Stall", what: str, remedy: str
+) -> Fault:
+    """It has no node of its own, and so counts in no verdict."""
+    name = job.name if job.result.job is None else job.name[0].upper() + job.name[1:]
+    return Fault(
+        context.part(None),
+        code,
+        "warning",
+        None,
+        f"{name} {what}",
+        remedy,
+        stretch.start,
+        stretch.end,
+        ongoing=stretch.is_open and job.result.running,
+        others=job.result.nodes,
+        job=job.result.job,
+    )
 
 
-def _medians(buckets: Sequence[dict[int, Bucket]], read: Callable[[Bucket], float | None]) -> dict[int, float]:
-    values: dict[int, list[float]] = defaultdict(list)
-    for own in buckets:
-        for number, bucket in own.items():
-            if (value := read(bucket)) is not None:
-                values[number].append(value)
-    return {number: statistics.median_high(each) for number, each in values.items() if len(each) > 1}
+def _fell(job: "JobSummary", fall: "Slowdown") -> str:
+    gpus = "its GPU" if job.result.gpus == 1 else f"its {job.result.gpus:,} GPUs"
+    util, power = "{:.0f}% to {:.0f}%".format(*fall.util_pct), "{:.0f} W to {:.0f} W".format(*fall.power_w)
+    if fall.reading == "power":
+        what = f"{gpus} fell from {power}, though still {fall.util_pct[1]:.0f}% busy"
+    else:
+        what = f"{gpus} fell from {util} busy" + ("" if math.isnan(sum(fall.power_w)) else f", and from {power}")
+    return f"slowed down for {spoken_duration(fall.end - fall.start)}: {what}. {_what_moved(fall.around)}"
 
 
-def _longest_lag(
-    buckets: dict[int, Bucket],
-    read: Callable[[Bucket], float | None],
-    usual: dict[int, float],
-    limit: float,
-    width_s: int,
-) -> _Lag | None:
-    compared = [
-        _Comparison(number, value, usual[number])
-        for number, bucket in buckets.items()
-        if number in usual and (value := read(bucket)) is not None
-    ]
-    behind = [index for index, each in enumerate(compared) if each.own < limit * each.usual]
-    runs: list[list[int]] = []
-    for index in behind:
-        if runs and index - runs[-1][-1] <= 2:  # one level bucket does not end a lag
-            runs[-1].append(index)
-        else:
-            runs.append([index])
-    lags = [
-        _Lag([compared[index] for index in run], compared[run[0] - 1] if run[0] else None, run[-1] >= len(compared) - 2)
-        for run in runs
-    ]
-    lasting = [lag for lag in lags if _lasts(lag, width_s, of_clock=read is _clock)]
-    return max(lasting, key=lambda lag: len(lag.behind), default=None)
+def _what_moved(around: "Surroundings") -> str:
+    arrivals: dict[str, list[str]] = defaultdict(list)
+    for neighbour in around.neighbours:
+        arrivals[neighbour.name].append(neighbour.node)
+    changes = [f"{name} started on {fold_names(nodes)}" for name, nodes in arrivals.items()]
+    changes += map(_move, around.moves)
+    unread = f" Not recorded: {', '.join(each.title for each in around.unread)}." if around.unread else ""
+    if changes:
+        return f"At the same time, {'; '.join(changes)}."
+    return f"Nothing moved with it in its hosts' CPU, memory, I/O wait or network, and no neighbour started.{unread}"
 
 
-def _lasts(lag: _Lag, width_s: int, *, of_clock: bool) -> bool:
-    """A rank may start late, or stand idle while it alone writes a checkpoint. Neither lowers its clock under load."""
-    count = len(lag.behind)
-    length_s = count * width_s
-    if not of_clock and (lag.own < _IDLE_PCT or (lag.before is None and not lag.is_open)):
-        return length_s >= _MAY_BE_PLANNED_S and count >= 3
-    if count < 2 and not of_clock:
-        return False
-    if not lag.is_open:
-        return length_s >= _ENDED_S
-    return count >= 2 and length_s >= (_ALL_ALONG_S if lag.before is None else _STILL_S)
+def _move(move: "Move") -> str:
+    def figure(value: float) -> str:
+        return f"{value:.0f}%" if move.reading.field.endswith("_pct") else f"{value / 1e6:,.0f} MB/s"
+
+    way = "rose" if move.during > move.before else "fell"
+    return f"{move.reading.title} {way} from {figure(move.before)} to {figure(move.during)} on {fold_names(move.nodes)}"
 
 
-def _job_name(owner: JobOwner) -> str:
-    return job_title(owner.slurm_job) if owner.slurm_job else f"{owner.user}'s {owner.process}"
+def _what_to_try(fall: "Slowdown") -> str:
+    if fall.around.neighbours:
+        return "Check whether that neighbour takes its GPU, CPU cores, disk or network."
+    if strain := next((move for move in fall.around.moves if move.is_strain), None):
+        return _REMEDIES[strain.reading.field]
+    if fall.reading == "power":
+        return "GPUs that are busy and draw less usually wait for each other. Check the network between its nodes."
+    return "Read the job's own log at that time, and check the storage or the service that feeds it."
+
+
+def _hung(stall: "Stall") -> str:
+    traffic = ", with no memory traffic" if stall.knows_memory_traffic else ""
+    idle = join_truncated([f"{member.node} GPU {member.gpu}" for member in stall.idle])
+    return (
+        f"stalled for {spoken_duration(stall.end - stall.start)}: its GPUs were {stall.util_pct:.0f}% busy "
+        f"at only {stall.power_w:.0f} W{traffic}."
+        + (f" They may have waited for what stood idle: {idle}." if idle else "")
+    )
