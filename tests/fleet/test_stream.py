@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.fleet.stream import Position, Stream
-from workbench.protocol.events import Gap, Host, Rate
+from workbench.protocol.events import Gap, Gpu, Host, Rate
 from workbench.protocol.messages import Batch, Interface
 from workbench.scheduler.rendezvous import Peer, meeting_address
-from workbench_agent.spool import Spool
+from workbench_agent.spool import Spool, thinned
 
 
 def batch(events, after, upto):
@@ -44,6 +44,14 @@ def test_an_event_that_cannot_be_read_is_counted_and_its_neighbours_kept():
     events = stream.batch(batch([msgspec.Raw(msgspec.msgpack.encode(raw)) for raw in raws], 0, 4))
     assert [(event.kind, event.seq) for event in events[:2]] == [("host", 1), ("host", 4)]
     assert events[2].count == 2
+
+
+def test_samples_that_were_not_asked_for_are_no_loss():
+    samples = [Gpu(time=4000.0 + n, seq=n + 1, gpu=0, status="lost" if n == 6 else "ok") for n in range(8)]
+    kept = thinned([msgspec.Raw(msgspec.msgpack.encode(each)) for each in samples], 4, 1)
+    sent = msgspec.structs.replace(batch(kept, 0, 8), skipped=8 - len(kept))
+    received = Stream("a", backlog=False, position=Position("b", 0)).batch(sent)
+    assert [(event.kind, event.seq) for event in received] == [("gpu", 1), ("gpu", 5), ("gpu", 7)]
 
 
 def test_ranks_meet_on_the_fastest_shared_network_or_where_we_reach_the_first():

@@ -21,6 +21,8 @@ _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
 _MANY_NODES = 16
 _ROUND_S = 0.1
+# Decoded events take ten times the memory of their messages, so the rest wait for the next poll.
+_EVENTS_A_POLL = 12_000
 
 
 class Fleet:
@@ -39,6 +41,7 @@ class Fleet:
         self._shared = LinkContext(context, key, self._prober, backlog, dict(positions or {}), window)
         self._announced: set[tuple[str, str]] = set()
         self._watched = ""
+        self._unread: set[Link] = set()
         self.opened_at = steady_time()
         self.left_running = False  # The agents are to outlive us, because a run may be resumed on them.
         self.links = [Link(endpoint, self._shared) for endpoint in endpoints]
@@ -47,6 +50,11 @@ class Fleet:
     def finished(self) -> bool:
         """Whether all of a window that has an end has been polled."""
         return not self._shared.events and all(link.finished for link in self.links)
+
+    @property
+    def has_unread(self) -> bool:
+        """Whether the last poll left messages waiting."""
+        return bool(self._unread)
 
     @property
     def mounts(self) -> tuple[str, ...]:
@@ -88,7 +96,7 @@ class Fleet:
 
     def poll(self, timeout_s: float, pause: Callable[[], None] = lambda: None) -> list[Event]:
         """`pause` is called before each node is read."""
-        self._poll_sockets(0 if self._shared.events else timeout_s, pause)
+        self._poll_sockets(0 if self._shared.events or self._unread else timeout_s, pause)
         events, self._shared.events = self._shared.events, []
         # Most events are GPU samples, which need no filter.
         filtered = (event if type(event) is Gpu else self._filter(event) for event in events)
@@ -112,11 +120,18 @@ class Fleet:
         if len(self.links) > _MANY_NODES or not shared.sockets:
             time.sleep(min(timeout_s, _ROUND_S))
             timeout_s = 0
-        for socket, _ in shared.poller.poll(round(timeout_s * 1000)):
-            pause()
-            shared.sockets[socket].receive()
+        ready = [shared.sockets[socket] for socket, _ in shared.poller.poll(round(timeout_s * 1000))]
+        self._unread = set()
+        for link in sorted(ready, key=lambda link: link.heard):
+            if len(shared.events) < _EVENTS_A_POLL or link.status == "connecting":
+                pause()
+                link.receive()
+            else:
+                self._unread.add(link)
+        # With the time from before reading: a node is not stale because we were too busy to listen.
         for link in self.links:
-            link.tick(now)  # The time from before reading: a node is not stale because we were too busy to listen.
+            if link not in self._unread:
+                link.tick(now)
 
     def _filter(self, event: Event) -> Event | None:
         """Drop the events of other runs, and all but the first copy of the plan, which every agent repeats."""

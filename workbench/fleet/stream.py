@@ -104,7 +104,7 @@ class Stream:
                 events += self._end_recall(self._coverage, end)
             return events
         events = [event for each in received if (event := self._passed(each, keep_bench=False))]
-        if lost := batch.upto - batch.after - len(received):
+        if lost := batch.upto - batch.after - len(received) - batch.skipped:
             _log.warning("%s: %d events were lost after number %d", self.node, lost, batch.after)
             message = f"{lost} events were lost: the agent's spool no longer held them, or they could not be read."
             events.append(Gap(time=self._stamps.last, node=self.node, seq=batch.upto, count=lost, message=message))
