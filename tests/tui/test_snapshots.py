@@ -1,16 +1,18 @@
 """A picture of every view. After a change that is meant, run `pytest tests/tui --snapshot-update` and look at them."""
 
-from pathlib import Path
+from functools import cache
 
 import pytest
+from pytest_textual_snapshot import SVGImageExtension
 
 from tests.harness import ROOT
+from tests.job_stories import bad_night
 from tests.tui.fleets import delivery, fleet, watch
-from tests.tui.screens import as_svg, screens
+from tests.tui.screens import pressed, replay_of, started
 from workbench.recording.blocks import blocks_of
 from workbench.recording.files import open_recording
 
-SNAPSHOTS = Path(__file__).with_name("snapshots")
+SVGImageExtension.file_extension = "svg"  # The plugin sets it under a name that syrupy no longer reads.
 QUICK_VIEWS = ("overview", "node", "suite", "ticks", "collectives", "events", "findings")
 
 
@@ -26,21 +28,25 @@ SCENES = {
         lambda: blocks_of(watch(hot_from=30)),
         {"overview": "1", "node": "7 enter end", "processes": "p o", "overview-light": "1 t"},
     ),
+    "night": (lambda: blocks_of(bad_night(every=30, gpus=4)), {"jobs": "J", "node-light": "2 b t"}),
     "fleet": (lambda: blocks_of(fleet(64, temp_c=91.0)), {"heat-map": "m m"}),
-    "accept": (lambda: blocks_of(delivery()), {"hardware": "g 2 8 enter", "metrics": "0 down", "findings": "7"}),
+    "accept": (
+        lambda: blocks_of(delivery()),
+        {"hardware": "g 2 8 enter", "metrics": "g 2 8 enter 0 down", "findings": "g 2 8 enter 7", "checks": "2 x"},
+    ),
 }
 
 
+@cache
+def blocks(scene):
+    return SCENES[scene][0]()
+
+
 @pytest.mark.parametrize("size", [(80, 24), (160, 50)], ids=["80x24", "160x50"])
-@pytest.mark.parametrize("scene", SCENES)
-def test_each_view_looks_as_it_did(scene, size, request, tmp_path):
-    load, steps = SCENES[scene]
-    changed = []
-    for view, svg in zip(steps, screens(load(), *steps.values(), size=size, capture=as_svg), strict=True):
-        kept = SNAPSHOTS / f"{scene}-{view}-{size[0]}x{size[1]}.svg"
-        if request.config.getoption("--snapshot-update"):
-            kept.write_text(svg)
-        elif kept.read_text() != svg:
-            (tmp_path / kept.name).write_text(svg)
-            changed.append(kept.name)
-    assert not changed, f"the new pictures are in {tmp_path}"
+@pytest.mark.parametrize(("scene", "view"), [(scene, view) for scene in SCENES for view in SCENES[scene][1]])
+def test_view(snap_compare, scene, view, size):
+    async def drive(pilot):
+        await started(pilot)
+        await pressed(pilot, SCENES[scene][1][view])
+
+    assert snap_compare(replay_of(blocks(scene)), terminal_size=size, run_before=drive)
