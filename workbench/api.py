@@ -63,9 +63,13 @@ class Recording:
         until: str | None = None,
         job: str | None = None,
         redact: bool = False,
+        checks: bool = True,
     ) -> Report:
-        """What `workbench report --json --checks` prints, as typed records. The arguments are its options."""
-        make_report = reporter(formula=formula, suite=suite, expect=expect, job=job, redact=redact)
+        """What `workbench report --json --checks` prints, as typed records. The arguments are its options.
+
+        Without `checks` it leaves out the check records that are `ok`, which saves time on a large fleet.
+        """
+        make_report = reporter(formula=formula, suite=suite, expect=expect, job=job, redact=redact, checks=checks)
         if since is None and until is None and job is None:
             return make_report(self._state)
         return make_report(state_between(self.path, self._timeline.blocks, since, until, job))
@@ -78,6 +82,7 @@ def reporter(
     expect: PathLike | Expectation | None,
     redact: bool = False,
     job: str | None = None,
+    checks: bool = True,
 ) -> Callable[[State], Report]:
     """Checks the options at once, before the events are read, which can take long."""
     _check_formula(formula)
@@ -85,7 +90,8 @@ def reporter(
     loaded = None if suite is None else load_suite(os.fspath(suite))
 
     def make_report(state: State) -> Report:
-        report = build_report(state, formula=formula, weights=loaded.weights if loaded else None, expected=expected)
+        weights, with_records = loaded.weights if loaded else None, None if checks else ()
+        report = build_report(state, formula=formula, weights=weights, expected=expected, ok_records_of=with_records)
         if job is not None:
             from workbench.analysis.outside_jobs.job_report import job_report  # It imports numpy.
 

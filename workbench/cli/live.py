@@ -14,6 +14,7 @@ from workbench.protocol.errors import InputError, WorkbenchError
 from workbench.protocol.events import Event
 from workbench.recording.progress import progress_on_stderr
 from workbench.recording.recorder import check_destination
+from workbench.reports.formats import shows_ok_records
 from workbench.reports.redaction import redacted
 from workbench.session.finding_feed import FindingFeed
 from workbench.session.gates import Gates
@@ -58,7 +59,10 @@ def run_live_session(
             with progress_on_stderr(f"Finishing {session.recorder.path}") as on_progress:
                 session.close(on_progress)
             _print_notices(session)
-        report = build_report(session.timeline.head, expected=gates.expected if gates else None)
+        # A run's caller may write its report as a page too.
+        is_shown = gates is not None or shows_ok_records(style, checks=checks)
+        expected = gates.expected if gates else None
+        report = build_report(session.timeline.head, expected=expected, ok_records_of=None if is_shown else ())
         report = redacted(report, session.timeline.head) if redact else report
         try:
             with ignore_broken_pipe():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.node_names import fold_names
 from workbench.analysis.outside_jobs.results import AFTERMATH_S
 from workbench.cli.connection import Target, connected
@@ -15,7 +16,7 @@ from workbench.fleet.fleet import Fleet
 from workbench.fleet.job_search import search_job
 from workbench.fleet.recall import Window
 from workbench.protocol.errors import InputError
-from workbench.protocol.events import Alert
+from workbench.protocol.events import Alert, Event, Site
 from workbench.protocol.steady_clock import steady_time
 from workbench.protocol.times import local_time, parse_window
 from workbench.recording.progress import Progress, progress_on_stderr
@@ -33,6 +34,7 @@ class Past:
     target: Target
     window: Window
     warnings: Sequence[str] = ()
+    expected: Expectation | None = None  # the site's file, which goes into the recording
 
     @classmethod
     def of(cls, connection: Mapping[str, Any], since: str | None, until: str | None, job: str | None) -> "Past":
@@ -45,6 +47,7 @@ class Past:
     def state(self) -> State:
         with self._reading() as (fleet, on_progress):
             state = read_state(fleet, self.window, on_progress)
+        state.apply(self._opening)
         state.apply(Alert(time=state.time, message=warning) for warning in self.warnings)
         return state
 
@@ -56,12 +59,16 @@ class Past:
         with tempfile.TemporaryDirectory() as folder:
             path = where.path_for("watch") if where.record else Path(folder) / "history.parquet"
             with self._reading() as (fleet, on_progress):
-                save_window(fleet, self.window, path, on_progress)
+                save_window(fleet, self.window, self._opening, path, on_progress)
             try:
                 yield path
             finally:
                 if where.record:
                     print_stderr(f"Saved {path}")
+
+    @property
+    def _opening(self) -> list[Event]:
+        return [Site(time=round(self.window.since, 3), expect=self.expected.as_json())] if self.expected else []
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Fleet, Progress]]:

@@ -22,6 +22,11 @@ FORMATS = {
     "inventory": "inventory",
     "ticks": "ticks_layout",
 }
+_SHOW_OK_RECORDS = ("html", "card", "junit", "inventory")
+
+
+def shows_ok_records(style: str, *, checks: bool) -> bool:
+    return checks or style in _SHOW_OK_RECORDS
 
 
 def render(report: Report, style: str, *, checks: bool = False) -> str:

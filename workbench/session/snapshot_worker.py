@@ -26,6 +26,7 @@ class SnapshotRequest:
     focus: str | None
     zoom_s: float | None = None  # how long a stretch of the focused node's readings to chart
     job: OutsideJob | None = None  # the one to chart
+    checks_of: str | None = None  # the node whose check records are in sight
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,9 @@ class SnapshotWorker:
 
     def _build_snapshot(self, request: SnapshotRequest) -> SnapshotResult:
         timeline, moment = request.timeline, request.moment
+        if request.checks_of:
+            self._head_builder.keep_checks_of(request.checks_of)
+            self._seek_builder.keep_checks_of(request.checks_of)
         builder = self._head_builder if moment.following else self._seek_builder
         if moment.following:
             self._cursor = None

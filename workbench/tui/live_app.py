@@ -17,17 +17,17 @@ from workbench.reports import units
 from workbench.scheduler.run_plan import IfBusy, RunPlan, plan_run
 from workbench.session.live import LiveSession
 from workbench.session.replay.playback import Playback
-from workbench.suite.loading import bundled_suites, load_suite
+from workbench.suite.loading import load_suite
 from workbench.tui.dialogs.busy_nodes import BusyQuestion
 from workbench.tui.dialogs.choice_list import Choice, Choose
 from workbench.tui.dialogs.prompts import Ask, Confirm
 from workbench.tui.glyphs import badge, safe_text
 from workbench.tui.palette import Palette
-from workbench.tui.suite_choices import suite_choice, timed_suite_choice
+from workbench.tui.suite_choices import OTHER, suite_choice, suites_by_task, timed_suite_choice
 from workbench.tui.viewer import Viewer
 
 _QUIT = "Stop the run and quit?"
-_OWN_SUITE = Choice("a file…", about="A suite of your own.")
+_OWN_SUITE = Choice("a file…", about="A suite of your own.", group=OTHER)
 
 
 class LiveApp(Viewer):
@@ -120,7 +120,7 @@ class LiveApp(Viewer):
         self.push_screen(Confirm("Stop the suite?", "What has finished is kept."), stop)
 
     def action_run_suite(self) -> None:
-        paths = sorted(bundled_suites().values(), key=lambda path: path.stem != "quick")
+        paths = suites_by_task()
         choices, nodes = [*map(suite_choice, paths), _OWN_SUITE], self._session.resources()
 
         def complete(index: int) -> Choice:

@@ -142,7 +142,7 @@ class Viewer(BaseApp[None]):
             else None
         )
         read = None if playback.following and has_data else playback.timeline.head.events
-        shown = playback.timeline, when, read, playback.following, self._place.node, self._charted
+        shown = playback.timeline, when, read, playback.following, self._place.node, self._in_sight
         if shown != self._requested or (latest and not latest.settled and not playback.following):
             self._requested = shown
             is_large = latest is not None and len(latest.snapshot.nodes) > _QUICK_NODES
@@ -151,14 +151,15 @@ class Viewer(BaseApp[None]):
             self.paint()
 
     def request_snapshot(self, wait_s: float) -> None:
-        request = SnapshotRequest(self.playback.timeline, self.playback.moment, self._place.node, *self._charted)
+        request = SnapshotRequest(self.playback.timeline, self.playback.moment, self._place.node, *self._in_sight)
         self._snapshots.ask(request, wait_s=wait_s)
 
     @property
-    def _charted(self) -> tuple[float | None, OutsideJob | None]:
-        """The zoom and the job that the view in sight needs readings for."""
-        view = self._view(self._header.active)
-        return self._zoom_s if view.ZOOMS else None, view.job
+    def _in_sight(self) -> tuple[float | None, OutsideJob | None, str | None]:
+        """The zoom, the job and the node's check records that the open view needs."""
+        view, latest = self._view(self._header.active), self._snapshots.latest
+        node = latest.snapshot.node(self._place.node) if latest and view.shows_checks else None
+        return self._zoom_s if view.ZOOMS else None, view.job, node.name if node else None
 
     @on(_SnapshotReady)
     def _show_snapshot(self) -> None:

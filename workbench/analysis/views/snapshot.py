@@ -44,6 +44,7 @@ from workbench.state.nodes import NodeState
 # Up to this many nodes are listed row by row, and all have their history at hand.
 LISTED_NODES = 4
 _NODES_BETWEEN_PAUSES = 64
+_NODES_WITH_ALL_RECORDS = 32  # a larger fleet has the `ok` check records of one node alone
 # On a large fleet, working out results may take this share of the time, and they are redone less often.
 _RUNNING_DUTY, _WATCHING_DUTY = 0.1, 0.02
 
@@ -158,6 +159,12 @@ class SnapshotBuilder:
         self._rest_until = 0.0
         self.behind = False  # the last results were of an earlier moment
         self._order: dict[str, int] = {}
+        self._checks_of = ""
+
+    def keep_checks_of(self, node: str) -> None:
+        if node != self._checks_of and len(self._order) > _NODES_WITH_ALL_RECORDS:
+            self._results = None
+        self._checks_of = node
 
     def take(self, state: State, *, start: float, now: float, focus: str | None, ongoing: bool) -> Snapshot:
         """`ongoing` is false at the end of a recording, where an unfinished job will never finish."""
@@ -192,7 +199,8 @@ class SnapshotBuilder:
             self.behind = self._of[1] != state.events
             return self._results
         analyses = self._cache.analyses(state, live=ongoing and state.run_end is None)
-        report = build_report(state, live=ongoing, analyses=analyses)
+        with_records = {self._checks_of} if len(state.nodes) > _NODES_WITH_ALL_RECORDS else None
+        report = build_report(state, live=ongoing, analyses=analyses, ok_records_of=with_records)
         fast = frozenset(fast_devices(analyses.values()))
         in_order = [analyses[bench] for bench in report.benchmarks if bench in analyses]
         self._results = Results(

@@ -16,7 +16,7 @@ from workbench.cli import options
 from workbench.cli.commands.watch import job_option, since_option, until_option
 from workbench.cli.output import Printer, gate_exit_code, ignore_broken_pipe, write_file
 from workbench.protocol.errors import InputError
-from workbench.reports.formats import render
+from workbench.reports.formats import render, shows_ok_records
 from workbench.reports.redaction import redacted
 from workbench.session.expectation_file import expectation_text
 from workbench.session.gates import Gates
@@ -81,6 +81,8 @@ def report(
     if recordings and any(connection.values()):
         raise InputError("A recording needs no agent: leave out REC, or the options that reach nodes.")
     result: Report
+    asked: dict[str, Any] = {"formula": formula, "suite": suite, "expect": gates.expected, "job": job, "redact": redact}
+    asked["checks"] = shows_ok_records(style, checks=checks)
     if is_series(recordings):
         of_one = {
             "--since": since,
@@ -96,13 +98,11 @@ def report(
         result = sign_off(runs, gates.expected)
         result = redacted(result, *(run.state for run in runs)) if redact else result
     elif recordings:
-        result = api.read(recordings[0]).report(
-            formula=formula, suite=suite, expect=gates.expected, since=since, until=until, job=job, redact=redact
-        )
+        result = api.read(recordings[0]).report(since=since, until=until, **asked)
     elif since is not None or job is not None:
         from workbench.cli.recall import Past
 
-        make_report = api.reporter(formula=formula, suite=suite, expect=gates.expected, job=job, redact=redact)
+        make_report = api.reporter(**asked)
         result = make_report(state := Past.of(connection, since, until, job).state())
     else:
         raise InputError("There is nothing to report on: name a recording, or give --nodes with --since or --job.")

@@ -75,7 +75,7 @@ def watch(
         from workbench.cli.commands.replay import replay_past
         from workbench.cli.recall import Past
 
-        replay_past(Past(Target(**connection), window), where, json=json)
+        replay_past(Past(Target(**connection), window, expected=expected), where, json=json)
         return
     with connected(Target(**connection), backlog=True, window=window) as fleet:
         fleet.require(everyone=False)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,12 +34,13 @@ class _Part(NamedTuple):
     rows: int
 
 
-def save_window(fleet: Fleet, window: Window, path: Path, on_progress: Progress) -> None:
+def save_window(fleet: Fleet, window: Window, opening: list[Event], path: Path, on_progress: Progress) -> None:
     """Nodes are read at their own pace and a recording is in time order, so the rows wait on disk to be sorted."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".workbench-", dir=path.parent) as folder:
-            frames = _frames(pieces(fleet, window, lambda share: on_progress(_READING_SHARE * share)))
+            read = pieces(fleet, window, lambda share: on_progress(_READING_SHARE * share))
+            frames = _frames(chain([opening], read))
             parts = [_part(frame, Path(folder) / str(n)) for n, frame in enumerate(frames) if not frame.is_empty()]
             ordered = _in_time_order(parts, lambda share: on_progress(_READING_SHARE + (1 - _READING_SHARE) * share))
             replace_with_frames(ordered, path)
@@ -65,7 +66,8 @@ def _part(frame: pl.DataFrame, path: Path) -> _Part:
     present = frame.select(column.name for column in frame if column.null_count() < len(frame) or column.name == "seq")
     with path.open("wb") as file:
         present.write_ipc(file, compression="lz4")
-    return _Part(path, *frame.select(start=_MICROSECONDS.min(), end=_MICROSECONDS.max()).row(0), len(frame))
+    start, end = frame.select(start=_MICROSECONDS.min(), end=_MICROSECONDS.max()).row(0)
+    return _Part(path, start, end, len(frame))
 
 
 def _in_time_order(parts: list[_Part], on_progress: Progress) -> Iterator[pl.DataFrame]:

@@ -19,6 +19,7 @@ from workbench.protocol.events import (
     Job,
     Node,
     Run,
+    Site,
     SlowSignal,
     signal_source,
 )
@@ -94,7 +95,8 @@ def _without_samples(blocks: Sequence[Block]) -> Iterable[Event]:
 
     from workbench.recording.rows import reading
 
-    rows, by_row = first.through(last), {}
+    rows = first.through(last)
+    by_row: dict[int, Event] = {}
     with reading(rows.path):
         for kind, event_type in KINDS.items():
             if issubclass(event_type, SlowSignal):
@@ -102,7 +104,7 @@ def _without_samples(blocks: Sequence[Block]) -> Iterable[Event]:
                     rows.scan(kind).group_by("node", "gpu", "port", "role", "part").agg(pl.col("row").max()).collect()
                 )
                 by_row |= rows.events(kind, latest["row"])
-            elif issubclass(event_type, Run | Benchmark | Node | Device | Alert | Job):
+            elif issubclass(event_type, Run | Site | Benchmark | Node | Device | Alert | Job):
                 by_row |= rows.events(kind)
     return [by_row[row] for row in sorted(by_row)]
 
@@ -113,7 +115,7 @@ def _still_held(events: Iterable[Event], start: float) -> Iterator[Event]:
     running: dict[tuple[str, str | None], Job] = {}
     signals: dict[tuple[object, ...], Event] = {}
     for event in events:
-        if isinstance(event, Run | Benchmark | Node | Device) or (
+        if isinstance(event, Run | Site | Benchmark | Node | Device) or (
             isinstance(event, Alert) and event.code in (*DRIVER_ALERTS, "allocation")
         ):
             setting.append(event)

@@ -20,6 +20,7 @@ class View(Vertical):
     TERMS: ClassVar[tuple[str, ...]] = ()  # those that its help explains
     ZOOMS: ClassVar[bool] = False  # whether it has charts that follow the zoom
 
+    shows_checks = False  # those of the selected node
     _frame: Frame | None = None
     _laid_out_for: Size | None = None
 

@@ -121,7 +121,6 @@ class NodeDetail(ZoomingView):
     ]
     _groups: Sequence[Group] = ()  # of the charts in sight
     _skipped = 0
-    _shows_checks = False
     _shows_siblings = False
     _opened_on: object = None
 
@@ -136,9 +135,9 @@ class NodeDetail(ZoomingView):
                     yield Chart(partial(self._plot, index))
 
     def lay_out(self, frame: Frame, width: int, height: int) -> None:
-        self.query_one(Checks).display = self._shows_checks
-        self.query_one(TextPanel).fit(frame, width, height // 3 if self._shows_checks else 0)
-        self.query_one(Horizontal).display = not self._shows_checks
+        self.query_one(Checks).display = self.shows_checks
+        self.query_one(TextPanel).fit(frame, width, height // 3 if self.shows_checks else 0)
+        self.query_one(Horizontal).display = not self.shows_checks
         self.query_one(DeviceDetails).styles.width = details_width(width)
         if (frame.place, frame.cause) != self._opened_on and _cause(frame):
             self._skipped = 0
@@ -155,8 +154,8 @@ class NodeDetail(ZoomingView):
             chart.styles.column_span = across if index == 0 and shown % across else 1
 
     def action_toggle_checks(self) -> None:
-        self._shows_checks = self.query_one(Checks).display = not self._shows_checks
-        self.query_one(Checks if self._shows_checks else Selector).focus()
+        self.shows_checks = self.query_one(Checks).display = not self.shows_checks
+        self.query_one(Checks if self.shows_checks else Selector).focus()
 
     def action_toggle_siblings(self) -> None:
         self._shows_siblings = not self._shows_siblings
