@@ -3,7 +3,7 @@ BIN := .venv/bin
 # As pip does for a wheel. Where Python may not write bytecode by itself, every start would compile the sources again.
 COMPILE := $(BIN)/python -m compileall -q workbench agents
 
-.PHONY: run demo setup lint test bench gpu-wheels gpu-visit gpu-check cuda-coverage
+.PHONY: run demo setup lint check test bench gpu-wheels gpu-visit gpu-check cuda-coverage
 
 run: setup
 	@$(BIN)/workbench run $(ARGS)
@@ -25,6 +25,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A subset for use while working: the verdicts, the file formats and the screens.
+check: setup
+	$(BIN)/ruff check .
+	$(COMPILE)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -k 'not seeds' \
+		tests/analysis tests/protocol tests/reports tests/state tests/suite tests/recording/test_formats.py \
+		tests/importers/test_dumps.py tests/session/test_columnar.py tests/tui/test_snapshots.py tests/cli/test_health.py
 
 test: lint
 	$(COMPILE)

@@ -12,7 +12,6 @@ import msgspec
 from benchmarks.figures import Figure
 from benchmarks.terminal import cost
 from tests.harness import ROOT, Bench
-from tests.released import released_variables
 from tests.standin.driver import StandIn, build
 from tests.standin.sysfs import add_port
 from workbench.protocol.events import Diagnostics, Event, Gpu, Host, Port
@@ -33,28 +32,18 @@ def agent(bench: Bench) -> Iterator[Figure]:
         add_port(bench.folder / "sys", f"mlx5_{number}")
     with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=_GPUS) as nvml:
         env = nvml.variables | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(_GPUS)))}
-        released_env = env | released_variables(bench.folder / "released")
-        setups: list[tuple[tuple[object, ...], dict[str, str]]] = [
-            ((), released_env),
-            ((), env),
-            (("--sysfs", bench.folder / "sys"), env),
-            (("--history", bench.folder / "history"), env),
-        ]
-        pids = [
-            bench.agent(f"a{number}", *options, env=variables).popen.pid
-            for number, (options, variables) in enumerate(setups * _COPIES)
-        ]
+        setups = [(), ("--sysfs", bench.folder / "sys"), ("--history", bench.folder / "history")]
+        pids = [bench.agent(f"a{number}", *each, env=env).popen.pid for number, each in enumerate(setups * _COPIES)]
         time.sleep(_ROUND_S)
         rounds = [cost(pids, _ROUND_S) for _ in range(_ROUNDS)]
 
     def mean_of_copies(setup: int, figure: int) -> list[float]:
         return [statistics.fmean(each[figure] for each in costs[setup :: len(setups)]) for costs in rounds]
 
-    released, *ours = ((mean_of_copies(setup, 0), mean_of_copies(setup, 1)) for setup in range(len(setups)))
-    kinds = ("", 1.1), (" with eight RDMA ports", 1.1), (" with --history", None)
-    for (kind, most), (cpu, pss) in zip(kinds, ours, strict=True):
-        yield Figure(f"Idle agent's CPU{kind}, against the release", "% of a core", cpu, released[0], most=most)
-        yield Figure(f"Idle agent's PSS{kind}, against the release", "MB", pss, released[1], most=most)
+    plain, *others = ((mean_of_copies(setup, 0), mean_of_copies(setup, 1)) for setup in range(len(setups)))
+    for (kind, most), (cpu, pss) in zip((("eight RDMA ports", 1.1), ("--history", None)), others, strict=True):
+        yield Figure(f"Idle agent's CPU with {kind}, against one without", "% of a core", cpu, plain[0], most=most)
+        yield Figure(f"Idle agent's PSS with {kind}, against one without", "MB", pss, plain[1], most=most)
 
 
 def history(bench: Bench) -> Iterator[Figure]:

@@ -1,4 +1,4 @@
-"""The last release's code, from git."""
+"""An earlier release's code, from git."""
 
 import compileall
 import io

@@ -38,12 +38,12 @@ def test_of_three_real_agents_the_slower_one_is_named_and_fails_its_acceptance(b
     judged = bench.run("report", "x", *expect(bench, rates={"x": 95}))
     assert judged.code == 1
     assert [line for line in judged.out if line.startswith(("FAIL", "PASS"))] == [
-        "FAIL b  fix      slow_node: b ran x 20% below its peers. Also: expectation.\n",
+        "FAIL b  retest   slow_node: b ran x 21% below its peers. Also: expectation.\n",
         "PASS a,c\n",
         "FAIL: 2 of 3 nodes pass, 1 failed\n",
     ]
     assert "Its x rate is 80, 15.8% below the expected 95." in judged.stdout
-    assert bench.run("report", "x", "--format", "nodes").stdout == "b\n"
+    assert bench.run("report", "x", "--format", "nodes").stdout == f"{agents[1].address}\n"
 
 
 def test_a_demo_fault_reaches_the_report_through_the_real_link(bench):

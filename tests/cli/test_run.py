@@ -110,9 +110,10 @@ def test_a_full_disk_is_a_warning_and_the_run_goes_on(bench, small_disk, freed):
     assert "No space left on device" in run.stderr
     assert run.report["benchmarks"]["x"]["status"] == "ok"
     replay = bench.run("replay", small_disk / "x.parquet", "--json")
-    assert replay.events("run", status="running")
-    assert (replay.report == run.report) == freed
-    if not freed:
+    if freed:
+        assert replay.report == run.report
+    else:
+        assert replay.code == 2  # No stub is left there, to be taken for the whole run.
         elsewhere = bench.folder / "data" / "workbench" / "recordings" / "x.parquet"
         assert f"Saved {elsewhere}" in run.stderr
         assert bench.run("report", elsewhere, "--json").report == run.report

@@ -66,6 +66,17 @@ def test_a_rank_that_dies_ends_the_job_everywhere_and_is_named(bench):
     assert not alive(survivor.pid)
 
 
+def test_a_killed_rank_is_named_though_another_was_seen_to_fail_first(bench):
+    script = (
+        "if [ $RANK = 0 ]; then until [ -e up ]; do sleep 0.01; done; touch gone; exit 1; fi; "
+        "touch up; until [ -e gone ]; do sleep 0.01; done; sleep 0.2; kill -9 $$"
+    )
+    (bench.folder / "rank.sh").write_text(script)
+    suite = bench.suite(x={"command": ["sh", str(bench.folder / "rank.sh")], "num_machines": 2})
+    run = bench.run("run", suite, "--nodes", nodes(bench.agent("a"), bench.agent("b")), "--json")
+    assert run.report["benchmarks"]["x"]["message"].startswith("Rank 1 on b was killed by SIGKILL")
+
+
 def test_a_rank_that_never_arrives_is_named(bench):
     (bench.folder / "torch.py").write_text("import time; time.sleep(600)")
     a, b = bench.agent("a"), bench.agent("b", env={"PYTHONPATH": str(bench.folder)})

@@ -36,7 +36,7 @@ def test_a_replay_opens_on_the_whole_nights_verdict_and_findings(bad):
 def test_the_jobs_view_opens_on_the_job_that_was_asked_for_and_leads_to_its_gpu(bad):
     _, asked, first, opened = screens(bad, "", "", "up up", "enter", at_end=False, job="4712", size=(160, 50))
     assert re.findall(r"│.(4711|4712|notebook-0) ", asked) == ["4711", "notebook-0", "4712"]
-    assert re.search(r"▌4712.*stalled for 3\d min.*Power per GPU.*▀ job_stalled", asked, re.DOTALL)
+    assert re.search(r"▌4712.*stalled for 3\d min.*Power per GPU.*job_stalled ▀", asked, re.DOTALL)
     assert re.search(r"▌4711.*I/O wait rose.*thermal slowdown.*Utilization, %", first, re.DOTALL)
     assert re.search(r"gpu-2 .*─ GPU 1 ─.*‖ Jan 1[45] (23:5|00:0)", opened, re.DOTALL)
 

@@ -35,7 +35,7 @@ def test_each_view_shows_its_part_of_a_real_run(sample, size):
         r"torch +2\.14\.1",
         r"resnet50 +✓ ok +9\.09.*3\.5%.*62\.1%.*6\.42.*NOT COMPARABLE.*Score: the weighted.*NOT COMPARABLE: the work",
         r"Ticks/s against B.*64 +155\.1.*tick: one training step.*B: the batch size",
-        r"all_reduce +2.*0\.897 GB/s.*busbw, GB/s.*1 KiB.*busbw: bus bandwidth",
+        r"all_reduce +gloo +2.*0\.897 GB/s.*busbw, GB/s.*1 KiB.*busbw: bus bandwidth",
         r"allreduce ok.*quick finished",
         r"compute_bound.*Try: That step still gave 2.2×",
         r"No mimic results",
@@ -163,14 +163,20 @@ def test_a_run_has_no_pass_until_it_ends(sample):
 
 def test_every_view_opens_with_the_verdict_and_errors_are_told_from_warnings():
     seen = screens(blocks_of(delivery()), "g 2 8 enter", *VIEWS, size=(160, 50))
-    assert all(screen.startswith(" ✗ FAIL  in all: 4 of 8 nodes pass, 3 failed, 1 with warnings") for screen in seen)
-    rows = re.findall(r"([✗!]) (n\d) +(\w+) +(\w+)", seen[1])
+    assert all(screen.startswith(" ✗ FAIL  in all: 0 of 8 nodes pass, 8 failed") for screen in seen)  # it is cut short
+    rows = re.findall(r"([✗!]) (n\d) .*?(replace|retest) +(\w+)", seen[0])
     assert rows == [
         ("✗", "n2", "replace", "slow_gpu"),
         ("✗", "n3", "replace", "wrong_results"),
         ("✗", "n4", "retest", "job_failed"),
         ("!", "n5", "retest", "slow_gpu"),
     ]
+
+
+def test_a_large_fleet_has_the_check_records_of_whichever_node_is_in_sight():
+    _, first, other = screens(blocks_of(fleet(40)), "2 x", "", "x pagedown x")
+    assert all(re.search(r"gpu_answers +✓ ok", screen) for screen in (first, other))
+    assert re.search(r"^ n2 ", other, re.MULTILINE)
 
 
 def test_findings_are_grouped_by_node_and_cause():
@@ -203,7 +209,7 @@ def test_a_metric_of_any_name_gets_a_table_and_a_chart_that_names_its_outlier():
     for gpu, seconds in enumerate((0.2, 0.2, 0.5, 0.2)):
         events += metric_job("serve", "wait", [seconds] * 5, gpu=gpu, unit="s", higher_is_better=False)
     overview, metrics = screens(blocks_of(events), "1", "0", size=(160, 50))
-    assert re.search(r"serve +wait +0\.200 +s +lower +0\.500 +a:2", metrics)
+    assert re.search(r"serve +wait +s +lower +0\.200 +0\.500 +a:2", metrics)
     for screen in (overview, metrics):
         assert re.search(r"serve: wait, s.*● others  ● a:2", screen, re.DOTALL)
 

@@ -81,7 +81,8 @@ def _job_result(job: str, by_node: dict[str, JobState], *, live: bool) -> JobRes
     # With the workbench away, nobody stops a command's other nodes, and they fail once its first has all it needs.
     done = leader.rate.time if leader.rate and leader.progress == 1 and leader.status == "ok" else math.inf
     bad = [end for end in ends if end.status != "ok" and end.time <= done]
-    # The first failure is the cause, and the others follow from it.
+    # A rank that was killed is the cause, or else the first failure. The others follow from it.
+    bad.sort(key=lambda end: end.signal is None)
     decisive = next((end for end in bad if end.status in FAILURES), bad[0] if bad else None)
     status: JobStatus
     if decisive:

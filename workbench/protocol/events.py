@@ -317,6 +317,7 @@ class Job(JobEvent, tag="job", kw_only=True, frozen=True):
     ngpu: Int | None = None
     config: str | None = None  # the options or the command that really ran, as JSON
     numa_nodes: tuple[Int, ...] | None = None  # where the workers of each of `gpus` are pinned; None if they are not
+    signal: int | None = None  # that killed a worker there, which its agent did not send
     round: Int | None = None  # of the groups of nodes that take turns at a benchmark, from 0
     attempt: Int | None = None  # from 1; a resumed run repeats a job that was cut short
     retry_of: str | None = None  # the `job` of the first attempt

@@ -229,7 +229,7 @@ class Viewer(BaseApp[None]):
 
     def opening_view(self, whole: Results) -> str | None:
         """The view to show in place of the overview, for as long as the user has picked none."""
-        return "Hardware" if whole.report.suite == "accept" else None
+        return "Hardware" if whole.report.purpose == "accept" else None
 
     @property
     def _shows_local_time(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import os
 import selectors
+import signal
 import threading
 import time
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ _WorkerEvent = Phase | Note | Observation | Checksum
 _decoder: msgspec.json.Decoder[_WorkerEvent] = msgspec.json.Decoder(_WorkerEvent)
 # Every node of a job must learn why it is ending before its ranks see their peers vanish.
 _LINGER_S = 2.0
+# A rank's peers can see it vanish, and fail, before the kernel reports its death.
+_DEATH_S = 1.0
 _DRAIN_READS = 64
 # Shorter than the two minutes after which the waiting ranks give up, and could not say for whom.
 _ARRIVAL_S = 100.0
@@ -42,6 +45,7 @@ class JobSupervisor:
         self._shaper = shaper
         self._emit = emit
         self._outcome: tuple[JobStatus, str | None] | None = None
+        self._killed_by: int | None = None
         self._lock = threading.Lock()
         self._kill_at = float("inf")
         self._observations = ObservationCounter(spec.work)
@@ -60,7 +64,21 @@ class JobSupervisor:
         with self._lock:
             if self._outcome is None:
                 self._outcome = status, message
-                self._kill_at = time.monotonic() + (_LINGER_S if status == "ok" and len(self.spec.nodes) > 1 else 0)
+                self._kill_at = time.monotonic() + self._wait_s(status)
+
+    def _wait_s(self, status: JobStatus) -> float:
+        if status == "ok" and len(self.spec.nodes) > 1:
+            return _LINGER_S
+        return _DEATH_S if status == "failed" and self.spec.world_size > 1 else 0.0
+
+    def _on_failure(self, worker: Worker, code: int) -> None:
+        """A rank that a signal killed is the cause, though others failed first. NCCL aborts those that only waited."""
+        failure = worker.failure(code)
+        self.stop(*failure)
+        with self._lock:
+            is_killed = code < 0 and code != -signal.SIGABRT and not worker.is_stopped
+            if is_killed and self._killed_by is None and self._outcome and self._outcome[0] == "failed":
+                self._outcome, self._killed_by = failure, -code
 
     def _run(self) -> None:
         try:
@@ -119,7 +137,7 @@ class JobSupervisor:
                         break
                 self._say(worker.log.count_dropped())
                 if code := worker.poll():
-                    self.stop(*worker.failure(code))
+                    self._on_failure(worker, code)
             if time.monotonic() > begun + arrival_s and (late := next((w for w in alive if w.awaited), None)):
                 reason = f"{late.name} never arrived: it had not joined the other ranks after {arrival_s:g} s."
                 self.stop("failed", "\n".join([reason, *late.log.stderr_tail]))
@@ -188,7 +206,7 @@ class JobSupervisor:
     def _status(self, status: JobStatus, message: str | None, config: str | None = None) -> None:
         numa_nodes = tuple(node.number for node in self._placement.numa_nodes(self.spec)) or None
         event = self.spec.status_event(status, message and self._masker.text(message), config)
-        self._emit([msgspec.structs.replace(event, numa_nodes=numa_nodes)])
+        self._emit([msgspec.structs.replace(event, numa_nodes=numa_nodes, signal=self._killed_by)])
 
     def _say(self, events: Sequence[JobEvent]) -> None:
         if events:

@@ -49,6 +49,11 @@ class Worker:
         spec = self._spec
         return f"Rank {self.rank} on {spec.nodes[spec.node_rank]}" if spec.world_size > 1 else "It"
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether we told it to end."""
+        return self._process.stopped
+
     def take_notice(self, line: bytes) -> bool:
         """Whether this line of its events was about the process itself."""
         if line == ARRIVED:

@@ -8,7 +8,6 @@ import subprocess
 import msgspec
 import pynvml
 import pytest
-from workbench.analysis.unchecked import unchecked_hardware
 
 from tests.agent.telemetry.watching import until
 from tests.harness import ROOT, shared
@@ -223,7 +222,12 @@ def test_real_healthy_cards_give_no_finding_idle_or_loaded(library, tmp_path, wa
     inventory = Node(status="up", boot="b", gpu_count=8, kernel_log=True, rdma_devices=())
     state = folded(msgspec.structs.replace(event, node="a") for event in (inventory, *devices, *monitor.events))
     assert build_report(state).findings == ()
-    assert set(unchecked_hardware(state.nodes["a"])) == {"PCIe speed under load", "row remapping", "NVLink"}
+
+    def unchecked():
+        records = build_report(state).nodes["a"].checks
+        return {each.title for each in records if each.outcome == "unchecked" and each.subject.kind == "gpu"}
+
+    assert unchecked() == {"PCIe speed under load", "row remapping", "NVLink"}
     for mig in (6, 7):
         del state.nodes["a"].gpus[mig]
-    assert unchecked_hardware(state.nodes["a"]) == ("PCIe speed under load",)
+    assert unchecked() == {"PCIe speed under load"}

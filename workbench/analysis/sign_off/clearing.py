@@ -11,7 +11,7 @@ CheckKey: TypeAlias = tuple[str, str | None, str | None]
 
 # An idle node passes these whether it is sound or not.
 _NEED_LOAD = {
-    *("gpu_answers", "thermal", "power_supply", "ecc", "xid", "kernel_log", "expected_run"),
+    *("gpu_answers", "thermal", "power_supply", "ecc", "xid", "kernel_log", "expected_run", "clock", "site_limit"),
     *("pcie_replays", "nvlink_errors", "port_errors", "pcie_errors", "host_log", "reboot"),
 }
 _SAME_NORM = 0.1

@@ -15,6 +15,7 @@ from workbench.tui.palette import Palette
 from workbench.tui.widgets.table import Column, Table
 
 _WHOLE_NAME = 14  # a user, a job or a process of up to this length is never cut
+_WIDTH_FOR_WHOLE_STATUS = 90  # in less, the user and the job come first
 Row = tuple[NodeView, GpuView | None]
 # A busy GPU sits at its power cap and an idle one says so: neither is worth a warning.
 _SLOWDOWNS = {"hw_thermal": "thermal", "sw_thermal": "thermal", "power_brake": "power brake", "hw_slowdown": "slowdown"}
@@ -62,12 +63,10 @@ class Devices(Table[Row]):
         if not _shared_model(items) and (models := _models(items)):
             width = max(map(cell_len, ("model", *models)))
             columns += [Column("model", "model", min(width, 14), rank=2, grow=1, most=width)]
+        if status_width:
+            least = status_width if self.size.width >= _WIDTH_FOR_WHOLE_STATUS else min(status_width, 9)
+            columns += [Column("status", "status", max(6, least), grow=9, most=status_width)]
         columns += [
-            *(
-                [Column("status", "status", min(max(6, status_width), 9), grow=9, most=status_width)]
-                if status_width
-                else ()
-            ),
             Column("util", "util", 4, right=True),
             Column("util history", "", 8, rank=5, grow=2, most=32),
             Column("memory", "memory", max(6, *map(len, map(_memory_text, items))), right=True),
