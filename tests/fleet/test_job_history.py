@@ -103,3 +103,15 @@ def test_a_job_that_no_agent_remembers_is_refused(past):
     refused = bench.run("report", *where, "--job", 471)
     assert (refused.code, refused.stdout) == (2, "") and "No agent remembers a job '471'" in refused.stderr
     assert_refused(bench.run("report", "--job", 4711), 2, "needs a recording, or --nodes")
+
+
+def test_a_saved_window_and_any_stretch_of_it_keep_the_sites_file(past):
+    bench, where, start, _ = past
+    (bench.folder / "site.yaml").write_text("waivers: [{code: xid, reason: on order}]")
+    window = ("--since", iso(start + 2900), "--until", iso(start + 3100))
+    reports = [
+        bench.run(*where, *window, "--expect", "site.yaml", "--record", "waived.parquet", "--json").report,
+        bench.run("report", "waived.parquet", "--since", 150, "--json").report,
+    ]
+    for report in reports:
+        assert [each["waived"] for each in report["findings"] if each["code"] == "xid"] == ["on order"]

@@ -1,10 +1,11 @@
 """Folding a recording as columns gives, to the last bit, the state that folding its events gives."""
 
 import random
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import msgspec
 import pytest
+from msgspec import inspect
 from msgspec.structs import replace
 
 from tests.analysis.simulated import simulate
@@ -12,7 +13,7 @@ from tests.harness import ROOT
 from tests.job_stories import night, owned_by
 from tests.stories import START, folded, sources
 from workbench.analysis.report import build_report
-from workbench.protocol.events import Diagnostics, Gpu, Host, HostPart, Job, Metric, Phase, Port, Rate
+from workbench.protocol.events import Diagnostics, Event, Gpu, Host, HostPart, Job, Metric, Phase, Port, Rate
 from workbench.recording.blocks import blocks_of
 from workbench.recording.parquet import write_parquet
 from workbench.recording.rows import Rows
@@ -22,6 +23,13 @@ from workbench.state.fold import State
 from workbench.suite.loading import load_suite
 
 GIB = 2**30
+PLAIN_VALUES = {
+    inspect.NoneType: [None],
+    inspect.BoolType: [False, True],
+    inspect.IntType: [0, 1, 16, 2000],
+    inspect.FloatType: [0.0, 2.5, 60.0, 99.0],
+    inspect.StrType: ["a", "hw_thermal"],
+}
 PROCESSES = [
     {},
     {"process_ids": (), "process_names": (), "process_mem_bytes": ()},
@@ -156,6 +164,34 @@ def test_with_readings_that_drift_through_every_case(tmp_path, seed):
         for gpu in range(2)
         for second, event in one_gpu(rng, node, gpu)
     ]
+    assert_equal_in_any_pieces(recorded(events, tmp_path / "x.parquet"), rng)
+
+
+def values_of(kind):
+    match kind:
+        case inspect.UnionType():
+            return [value for each in kind.types for value in values_of(each)]
+        case inspect.LiteralType():
+            return list(kind.values)
+        case inspect.VarTupleType():
+            return [(), *((value,) for value in values_of(kind.item_type))]
+    return PLAIN_VALUES[type(kind)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_every_field_that_a_reading_has(tmp_path, seed):
+    """The fields come from the events themselves, so a condition on a new one cannot be left out of the columns."""
+    rng, events = random.Random(seed), []
+    identities = {Gpu: {"gpu": 0}, Host: {}, Diagnostics: {"gpu": 0}, Port: {"port": "p:1"}, HostPart: {"part": "p"}}
+    for kind, identity in identities.items():
+        fixed = {*Event.__struct_fields__, *identity, "bench", "job"}
+        fields = {
+            field.name: (values_of(field.type), rng.choice([0.01, 0.1, 0.5]))
+            for field in inspect.type_info(kind).fields
+            if field.name not in fixed and not field.name.startswith("process_")
+        }
+        readings = islice(drifting(rng, fields), 300)
+        events += [kind(time=START + second, node="a", **identity, **each) for second, each in enumerate(readings)]
     assert_equal_in_any_pieces(recorded(events, tmp_path / "x.parquet"), rng)
 
 
