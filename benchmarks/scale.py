@@ -41,12 +41,13 @@ def fleet(bench: Bench) -> Iterator[Figure]:
         with Terminal(command, bench.env, bench.folder) as terminal:
             terminal.until("Utilization, by")
             time.sleep(10)
-            [(cpu_pct, pss_mb)] = cost([terminal.process.pid], 20)
+            [(cpu_pct, _)] = cost([terminal.process.pid], 20)
             waits = []
             for key, text in _KEYS * 25:
                 terminal.press(key)
                 waits.append(terminal.until(text))
                 time.sleep(0.37)
+            [(_, pss_mb)] = cost([terminal.process.pid], 1)  # after two minutes, so that any growth shows
             terminal.press("q")
             terminal.process.wait()
         agent.close()

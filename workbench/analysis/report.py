@@ -1,6 +1,7 @@
 """Builds the report from a state."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import closing
 
 import msgspec
 
@@ -85,7 +86,8 @@ def build_report(
     Where a large fleet's `ok` records will not be shown, `ok_records_of` saves their time and memory.
     """
     report, context = unjudged_report(state, formula, weights, live, analyses, expected)
-    return _judged(report, context, judge(context, ok_records_of))
+    with closing(context):
+        return _judged(report, context, judge(context, ok_records_of))
 
 
 def unjudged_report(

@@ -1,6 +1,7 @@
 """The findings of a watch with no screen, as they start and end."""
 
 import time
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -28,6 +29,7 @@ class FindingFeed:
         begun, now = time.thread_time(), round(steady_time(), 3)
         self._present = self._present or PresentFaults(_HOLD_S, since=state.start)
         hardware = replace(state, time=max(state.time, now), run=None, run_end=None, benchmarks={}, bench_jobs={})
-        faults = standing_faults(CheckContext(hardware, live=True, expected=expectation_of(state)))
+        with closing(CheckContext(hardware, live=True, expected=expectation_of(state))) as context:
+            faults = standing_faults(context)
         self._rest_until = time.monotonic() + max(_SHORTEST_REST_S, (time.thread_time() - begun) / _DUTY)
         return self._present.changes(faults, now, simulated=state.simulated)

@@ -30,6 +30,7 @@ from workbench.session.replay.timeline import Timeline
 from workbench.state.logged_faults import happened_at
 
 _POLL_S = 0.2
+_TRIM_EVERY_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class LiveSession:
         self._saving: list[threading.Thread] = []
         self._deadline = time.monotonic() + (duration_s or float("inf"))
         self._ending = False
+        self._trim_at = time.monotonic() + _TRIM_EVERY_S
         self.runner = self._runner_of(plan) if plan else None
         # A run that is refused leaves no recording, so nothing is opened until the agents have agreed.
         self._early_events: list[Event] = []
@@ -148,6 +150,9 @@ class LiveSession:
         disk_events = [replace(event, time=round(steady_time(), 3)) for event in self.recorder.flush(when_due=True)]
         if self.recorder.flushed:
             self.timeline.reached(len(self.recorder.blocks))
+        if time.monotonic() > self._trim_at:
+            self._trim_at = time.monotonic() + _TRIM_EVERY_S
+            _return_free_memory()
         for event in disk_events:
             if isinstance(event, Alert):
                 self.notices.put(event.message)
@@ -237,3 +242,11 @@ class LiveSession:
             self.notices.put(finished.warning)
         if finished.path:
             self.saved.append(finished.path)
+
+
+def _return_free_memory() -> None:
+    """glibc would keep what a large fleet's handshakes and checkpoints have freed, which is some tens of MB."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -22,13 +22,21 @@ class Series:
 
 
 class History(msgspec.Struct, array_like=True, gc=False):
-    """A ring buffer of recent samples. `written` counts all bytes ever added, those dropped since included."""
+    """A ring buffer of recent samples. `written` counts all bytes ever added, those overwritten since included.
+
+    It has its full size from the first sample on: thousands of buffers that grow in step would fragment the heap.
+    """
 
     written: int = 0
-    rows: bytearray = msgspec.field(default_factory=bytearray)
+    ring: bytearray = msgspec.field(default_factory=bytearray)
 
-    def since(self, written: int) -> bytearray:
-        return self.rows[max(0, len(self.rows) - (self.written - written)) :]
+    def since(self, written: int = 0) -> bytes:
+        """The rows that were added after so many bytes, as far as it still has them, in order."""
+        size = min(self.written - written, len(self.ring))
+        if not size:
+            return b""
+        end = self.written % len(self.ring)
+        return bytes(self.ring[end - size : end] if size <= end else self.ring[end - size :] + self.ring[:end])
 
 
 class Layout:
@@ -39,27 +47,31 @@ class Layout:
         self._row = struct.Struct(f"<d{len(names)}f")
         self._values_of = attrgetter("time", *names)
         self.length = length
-        self.limit_bytes = length * self._row.size
+        self._ring_bytes = length * self._row.size
 
     def add(self, history: History, event: Event) -> None:
         """Appends the event's fields of this layout's names."""
-        self.append(history, *self._values_of(event))
-
-    def append(self, history: History, time: float, *values: float | None) -> None:
+        ring, offset = self._ring_of(history), history.written % self._ring_bytes
+        values = [math.nan if value is None else value for value in self._values_of(event)]
         try:
-            row = self._row.pack(time, *[math.nan if value is None else value for value in values])
+            self._row.pack_into(ring, offset, *values)
         except (struct.error, OverflowError):
-            row = self._row.pack(time, *[v if v is not None and -1e38 < v < 1e38 else math.nan for v in values])
-        history.rows += row
-        history.written += len(row)
-        if history.written > self.limit_bytes:
-            del history.rows[: len(row)]
+            self._row.pack_into(ring, offset, *[value if -1e38 < value < 1e38 else math.nan for value in values])
+        history.written += self._row.size
 
     def extend(self, history: History, latest: bytes, samples: int) -> None:
         """Adds `samples`, of which only the `latest` need be given, already packed."""
-        history.rows += latest
         history.written += samples * self._row.size
-        del history.rows[: -self.limit_bytes]
+        ring, latest = self._ring_of(history), latest[-self._ring_bytes :]
+        start = (history.written - len(latest)) % self._ring_bytes
+        before_wrap = min(len(latest), self._ring_bytes - start)
+        ring[start : start + before_wrap] = latest[:before_wrap]
+        ring[: len(latest) - before_wrap] = latest[before_wrap:]
+
+    def _ring_of(self, history: History) -> bytearray:
+        if not history.ring:
+            history.ring = bytearray(self._ring_bytes)
+        return history.ring
 
     def series(self, rows: bytes | bytearray) -> dict[str, Series]:
         times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self.names) + 1)

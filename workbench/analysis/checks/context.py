@@ -36,6 +36,12 @@ class CheckContext:
     _shared: dict[object, Any] = field(default_factory=dict)
     _sites: dict[str | None, Expectation] = field(default_factory=dict)
 
+    def close(self) -> None:
+        """Drops its parts. They refer back to it, and a large fleet's would pile up until a full garbage collection."""
+        self._shared.clear()
+        for name in ("nodes", "gpus", "gpus_by_model", "ports", "_parts"):
+            vars(self).pop(name, None)
+
     def site(self, node: str | None) -> Expectation:
         """What the site's file says of this node, with its groups applied."""
         if node not in self._sites:

@@ -223,7 +223,7 @@ class SnapshotBuilder:
 
 def _node(name: str, node: NodeState, histories: Mapping[Place, History]) -> NodeView:
     def packed(gpu: int | None) -> bytes:
-        return bytes(history.rows) if (history := histories.get((name, gpu))) else b""
+        return history.since() if (history := histories.get((name, gpu))) else b""
 
     return NodeView(
         name=name,

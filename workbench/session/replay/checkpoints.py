@@ -7,8 +7,9 @@ jobs are written again only if they have changed, and of the charts' histories o
 import math
 import os
 from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, repeat, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from operator import attrgetter
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -20,6 +21,7 @@ from workbench.state.history import History, layout_of
 from workbench.state.jobs import BenchmarkJobs
 
 _Piece = tuple[int, int]  # offset and length
+_HISTORIES_AT_ONCE = 128
 _decode_state = msgspec.msgpack.Decoder(State).decode
 _decode_jobs = msgspec.msgpack.Decoder(BenchmarkJobs).decode
 _decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
@@ -42,7 +44,7 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
     blocks: int = 0
     time: float = -math.inf
     core: _Piece | None = None
-    histories: tuple[_Piece, ...] = ()  # all of them whole, then what each later checkpoint added
+    histories: tuple[tuple[_Piece, ...], ...] = ()  # all of them whole, then what each later checkpoint added
     bench_jobs: dict[str, _Piece] = {}
 
 
@@ -96,9 +98,9 @@ class Checkpoints:
         if checkpoint.core:
             with suppress(OSError, zstandard.ZstdError, msgspec.DecodeError):
                 state = _decode_state(self._read(checkpoint.core))
-                stretches = zip_longest(*(_decode_rows(self._read(p)) for p in checkpoint.histories), fillvalue=b"")
+                stretches = zip_longest(*map(self._read_rows, checkpoint.histories), fillvalue=b"")
                 for (place, history), rows in zip(state.histories.items(), stretches, strict=True):
-                    history.rows += b"".join(rows)[-layout_of(place).limit_bytes :]
+                    layout_of(place).extend(history, b"".join(rows), 0)
                 for bench, piece in checkpoint.bench_jobs.items():
                     bench_jobs, events = kept.get(piece, (None, 0))
                     if bench_jobs is None or bench_jobs.events != events:
@@ -110,17 +112,21 @@ class Checkpoints:
             self.damaged = True
         return State(), 0
 
-    def _write_histories(self, state: State, last: Checkpoint) -> tuple[_Piece, ...]:
+    def _write_histories(self, state: State, last: Checkpoint) -> tuple[tuple[_Piece, ...], ...]:
         """They are written whole again once the additions outweigh them, so a restore reads at most twice as much."""
         histories = state.histories.values()
-        added = list(map(History.since, histories, chain(self._written, repeat(0))))
-        added_bytes = self._added_bytes + sum(map(len, added))
-        if added_bytes < sum(len(history.rows) for history in histories):
-            pieces = (*last.histories, self._write(added))
+        written = list(islice(chain(self._written, repeat(0)), len(histories)))
+        added_bytes = self._added_bytes + sum(history.written for history in histories) - sum(written)
+        if added_bytes < sum(min(history.written, len(history.ring)) for history in histories):
+            pieces = (*last.histories, self._write_rows(map(History.since, histories, written)))
         else:
-            pieces, added_bytes = (self._write([history.rows for history in histories]),), 0
+            pieces, added_bytes = (self._write_rows(map(History.since, histories)),), 0
         self._written, self._added_bytes = [history.written for history in histories], added_bytes
         return pieces
+
+    def _write_rows(self, rows: Iterator[bytes]) -> tuple[_Piece, ...]:
+        """In several pieces, since a copy of a large fleet's histories would take as much memory again."""
+        return tuple(map(self._write, iter(lambda: list(islice(rows, _HISTORIES_AT_ONCE)), [])))
 
     def _write(self, part: object) -> _Piece:
         assert self.file
@@ -129,6 +135,9 @@ class Checkpoints:
             raise OSError("the disk is full")
         self.size += len(data)
         return self.size - len(data), len(data)
+
+    def _read_rows(self, pieces: tuple[_Piece, ...]) -> Iterator[bytes]:
+        return (rows for piece in pieces for rows in _decode_rows(self._read(piece)))
 
     def _read(self, piece: _Piece) -> bytes:
         assert self.file
