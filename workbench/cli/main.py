@@ -4,6 +4,7 @@ import errno
 import gc
 import io
 import logging
+import os
 import sys
 import warnings
 from typing import Any
@@ -22,6 +23,8 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def main() -> int:
     # A large fleet's state is millions of objects with no cycles, which the default thresholds would scan all day.
     gc.set_threshold(50_000, 20, 50)
+    # Polars' allocator would keep freed memory for each thread, which adds a tenth to a large report's peak.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
     # The UI gives up the GIL at every system call, and would wait the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
