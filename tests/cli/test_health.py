@@ -4,19 +4,10 @@ import os
 import signal
 from xml.etree import ElementTree
 
-import pytest
-
 from tests.harness import assert_refused, free_port, nodes, steady
-from tests.standin.driver import GIB, LOST, StandIn, build
+from tests.standin.driver import GIB, LOST
 
 HW_THERMAL = 0x48
-
-
-@pytest.fixture
-def nvml(bench):
-    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=2) as made:
-        made.env = made.variables | {"CUDA_VISIBLE_DEVICES": "0,1"}
-        yield made
 
 
 def causes(report, node):

@@ -13,19 +13,11 @@ import pytest
 import yaml
 
 from tests.harness import BIN, ROOT, assert_refused, free_port, wait_for
-from tests.standin.driver import StandIn, build
 from tests.standin.sysfs import add_port, write
 from tests.webhook import Receiver
 
 EXAMPLES = ROOT / "examples"
 HW_THERMAL = 0x48
-
-
-@pytest.fixture
-def nvml(bench):
-    with StandIn(build(bench.folder / "lib"), bench.folder / "nvml", gpus=2) as made:
-        made.env = made.variables | {"CUDA_VISIBLE_DEVICES": "0,1"}
-        yield made
 
 
 def get(url):

@@ -92,7 +92,7 @@ def read_mapping(path: Path) -> Tree:
 def parse_mapping(text: str) -> Tree:
     document = parse(_FENCE.sub("", text).replace("\xa0", " "), SizeLimit(), unique_keys=True)
     if not isinstance(document, dict):
-        raise InputError("it is not a mapping of keys to values; write lines such as gpu_count: 8")
+        raise InputError("it is not a mapping of keys to values; write lines of the form key: value")
     return document
 
 
