@@ -14,7 +14,7 @@ from workbench_agent.telemetry.rounding import three_digits
 T = TypeVar("T")
 
 # psutil opens a file per core for the clock, and several per sensor for the temperature.
-SENSOR_PERIOD_S = 5.0
+SENSOR_PERIOD_S = 15.0
 CPU_SENSORS = ("coretemp", "k10temp", "zenpower", "cpu_thermal")
 
 

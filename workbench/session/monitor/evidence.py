@@ -34,6 +34,7 @@ class Evidence:
             elif not isinstance(event, Run | Benchmark | JobEvent):
                 others.append(event)
         state.apply(others)
+        state.notable.clear()  # which only a screen shows
         for event in others:
             if isinstance(event, Node) and event.status == "up":
                 self.silent_since.pop(event.node or "", None)

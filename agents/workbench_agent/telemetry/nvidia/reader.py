@@ -2,7 +2,7 @@
 
 import functools
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pynvml
@@ -21,7 +21,7 @@ from workbench_agent.telemetry.nvidia.traffic import GpuTraffic
 from workbench_agent.telemetry.vendor import GpuLostError
 
 _MEMORY_TEMPERATURE = (pynvml.NVML_FI_DEV_MEMORY_TEMP, 0)
-_MEMORY_TEMPERATURE_EVERY_S = 4.5
+_SLOW_READINGS_EVERY_S = 4.5
 _HELD_BYTES = 1 << 30
 REASONS = {
     0x1: "idle",
@@ -53,6 +53,14 @@ def _real(value: int | None) -> float | None:
     return None if value is None or number(value) is None else float(value)
 
 
+class _SlowReadings(NamedTuple):
+    """They change slowly, and no check needs each second's value."""
+
+    mem_temp_c: float | None = None
+    fan_pct: float | None = None
+    mem_clock_mhz: int | None = None
+
+
 class GpuReader:
     def __init__(self, handle: Any, identity: Identity, peers: NvLinkPeers) -> None:
         def query(*names: str, args: tuple[int, ...] = ()) -> Query:
@@ -70,8 +78,8 @@ class GpuReader:
         self._energy = query("TotalEnergyConsumption")
         self._temperature = query("TemperatureV", "Temperature", args=(pynvml.NVML_TEMPERATURE_GPU,))
         self._memory_temperature = Fields(handle, [_MEMORY_TEMPERATURE])
-        self._mem_temp_c: float | None = None
-        self._mem_temp_due_s = 0.0
+        self._slow = _SlowReadings()
+        self._slow_due_s = 0.0
         self._fan = query("FanSpeed")
         self._sm_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_SM,))
         self._mem_clock = query("ClockInfo", args=(pynvml.NVML_CLOCK_MEM,))
@@ -109,7 +117,7 @@ class GpuReader:
             with self._lock:
                 sample = self._read()
             # A GPU that is off the bus may answer "unknown error" to everything, and never say that it is lost.
-            if msgspec.structs.replace(sample, mem_temp_c=None) == self._empty_sample:
+            if msgspec.structs.replace(sample, mem_temp_c=None, fan_pct=None, mem_clock_mhz=None) == self._empty_sample:
                 raise GpuLostError("every query fails")
         except GpuLostError:
             self._traffic.forget()
@@ -118,14 +126,13 @@ class GpuReader:
         failed = tuple(field for field, query in self._vital.items() if query.failed)
         return msgspec.structs.replace(sample, failed_readings=failed) if failed else sample
 
-    def _memory_temperature_c(self) -> float | None:
-        """It changes slowly, and a query of field values is the most costly kind."""
-        if (now_s := time.monotonic()) >= self._mem_temp_due_s:
+    def _slow_readings(self) -> _SlowReadings:
+        if (now_s := time.monotonic()) >= self._slow_due_s:
             entry = self._memory_temperature.read().get(_MEMORY_TEMPERATURE)
-            # A card with no sensor may answer 0.
-            self._mem_temp_c = _real(value_of(entry) or None) if entry else None
-            self._mem_temp_due_s = now_s + _MEMORY_TEMPERATURE_EVERY_S
-        return self._mem_temp_c
+            mem_temp_c = _real(value_of(entry) or None) if entry else None  # A card with no sensor may answer 0.
+            self._slow = _SlowReadings(mem_temp_c, _real(self._fan()), number(self._mem_clock()))
+            self._slow_due_s = now_s + _SLOW_READINGS_EVERY_S
+        return self._slow
 
     def _read(self) -> Gpu:
         pcie_rx, pcie_tx, nvlink_rx, nvlink_tx = self._traffic.rates()
@@ -136,7 +143,7 @@ class GpuReader:
         processes = self._processes()
         if processes == [] and memory and memory.used >= _HELD_BYTES:  # a desktop, or a renderer
             processes = self._graphics() or []
-        listed = processes is not None
+        listed, slow = processes is not None, self._slow_readings()
         return Gpu(
             gpu=self._gpu,
             status="ok",
@@ -150,10 +157,10 @@ class GpuReader:
             power_limit_w=thousandths(self._power_limit()),
             energy_j=thousandths(self._energy()),
             temp_c=_real(self._temperature()),
-            mem_temp_c=self._memory_temperature_c(),
-            fan_pct=_real(self._fan()),
+            mem_temp_c=slow.mem_temp_c,
+            fan_pct=slow.fan_pct,
             sm_clock_mhz=number(self._sm_clock()),
-            mem_clock_mhz=number(self._mem_clock()),
+            mem_clock_mhz=slow.mem_clock_mhz,
             throttle_reasons=None if number(reasons) is None else throttle_reasons(reasons),
             ecc_corrected=number(self._corrected()),
             ecc_uncorrected=number(self._uncorrected()),
