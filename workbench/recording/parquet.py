@@ -36,11 +36,13 @@ def write_parquet(blocks: Sequence[Block], path: Path, on_progress: Progress = n
     replace_with_frames(_frames_of(batches()), path)
 
 
-def replace_with_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:
+def replace_with_frames(
+    frames: Iterable[pl.DataFrame], path: Path, compression_level: int = _COMPRESSION_LEVEL
+) -> None:
     """The frames must have every column, and be in time order. On any error the name is left as it was."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
-        _write_frames(frames, draft)
+        _write_frames(frames, draft, compression_level)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -48,7 +50,7 @@ def replace_with_frames(frames: Iterable[pl.DataFrame], path: Path) -> None:
 
 def write_batches(batches: Iterable[Sequence[Event]], path: Path) -> None:
     """The events must be in time order. They are taken as they are written."""
-    _write_frames(_frames_of(batches), path)
+    _write_frames(_frames_of(batches), path, _COMPRESSION_LEVEL)
 
 
 def _frames_of(batches: Iterable[Sequence[Event]]) -> Iterator[pl.DataFrame]:
@@ -57,7 +59,7 @@ def _frames_of(batches: Iterable[Sequence[Event]]) -> Iterator[pl.DataFrame]:
         yield frame_of(rows)
 
 
-def _write_frames(source: Iterable[pl.DataFrame], path: Path) -> None:
+def _write_frames(source: Iterable[pl.DataFrame], path: Path, compression_level: int) -> None:
     simulated = False
 
     def frames(*_: object) -> Iterator[pl.DataFrame]:
@@ -72,7 +74,7 @@ def _write_frames(source: Iterable[pl.DataFrame], path: Path) -> None:
             register_io_source(frames, schema=columns()).sink_parquet(
                 cast(IO[bytes], _Sink(file, failures)),
                 row_group_size=_GROUP_ROWS,
-                compression_level=_COMPRESSION_LEVEL,
+                compression_level=compression_level,
                 metadata=lambda context: {
                     "ARROW:schema": context.arrow_schema,
                     FORMAT_KEY: str(FORMAT_VERSION),

@@ -21,6 +21,7 @@ from workbench.session.history.reading import Piece, pieces
 _EVENTS_AT_ONCE = 50_000
 _ROWS_SORTED_AT_ONCE = 250_000
 _ROWS_WRITTEN_AT_ONCE = 16384
+_COMPRESSION_LEVEL = 3  # The user waits. A run's level takes four times as long, for a file that is 7% smaller.
 _READING_SHARE = 0.3  # of the time; the rest is writing
 _MICROSECONDS = pl.col("time").dt.epoch("us")
 
@@ -43,7 +44,7 @@ def save_window(fleet: Fleet, window: Window, opening: list[Event], path: Path, 
             frames = _frames(chain([opening], read))
             parts = [_part(frame, Path(folder) / str(n)) for n, frame in enumerate(frames) if not frame.is_empty()]
             ordered = _in_time_order(parts, lambda share: on_progress(_READING_SHARE + (1 - _READING_SHARE) * share))
-            replace_with_frames(ordered, path)
+            replace_with_frames(ordered, path, _COMPRESSION_LEVEL)
     except OSError as error:
         raise InputError(f"Cannot record to {path} ({error.strerror or error}): choose another place.") from None
 
