@@ -120,8 +120,9 @@ def test_a_clock_that_was_corrected_files_that_starts_history_at_the_right_time(
     assert store.seq_before(4600) == 0
 
 
-def test_a_history_of_format_1_opens_whole(tmp_path):
-    shutil.copytree(Path(__file__).parent / "kept" / "history-1", tmp_path / "a")
+@pytest.mark.parametrize("kept", ["history-1", "history-2"])
+def test_a_history_of_every_format_opens_whole(tmp_path, kept):
+    shutil.copytree(Path(__file__).parent / "kept" / kept, tmp_path / "a")
     store = HistoryStore(tmp_path, "a", 10**6)
     assert numbers(store) == list(range(1, 64))
     assert (store.inventory_at(1)[0].boot, decode(store.read(62)[0][0]).xid) == ("first", 79)

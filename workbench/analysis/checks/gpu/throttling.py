@@ -163,7 +163,8 @@ def _hardware_slowdown(gpu: GpuPart, reason: str, code: Code, remedy: str) -> Fa
     if stats and stats.lasts(health.answered, _SLOWDOWN_S, least=2 if reason == "hw_slowdown" else 1):
         share = stats.count / health.answered
         length = f"{share:.0%} of the time" if share >= 0.1 else spoken_duration(stats.longest_s)
-        what = f"was under {REASONS[reason]} for {length}{_heat(stats) if code == 'thermal_throttle' else ''}"
+        when = "in its only reading" if health.answered == 1 else f"for {length}"
+        what = f"was under {REASONS[reason]} {when}{_heat(stats) if code == 'thermal_throttle' else ''}"
         return gpu.fault(code, "error", what, remedy, stats.span, ongoing=stats.held_at(health.answered))
     if counter and counter.rises and counter.total >= _SLOWDOWN_S:
         what = f"was under {REASONS[reason]} for {spoken_duration(counter.total)} in all, by its driver's count"
