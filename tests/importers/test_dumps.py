@@ -157,6 +157,12 @@ def test_a_dump_shows_its_fault(text, expected, tmp_path):
     assert faults(judged(saved(tmp_path, dump=text))) == expected
 
 
+def test_a_slowdown_in_a_dump_is_given_no_length(tmp_path):
+    report = judged(saved(tmp_path, dump=TEXT.replace("Not Active\n        SW", "Active\n        SW")))
+    [message] = [each.message for each in report.findings if each.code == "thermal_throttle"]
+    assert "was under hardware thermal slowdown in its only reading" in message
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
