@@ -55,6 +55,10 @@ class Rows:
         """With `row`, the number of each row in the file."""
         return self._all().filter(pl.col("kind") == kinds[0] if len(kinds) == 1 else pl.col("kind").is_in(kinds))
 
+    def at(self, kind: str, wanted: pl.Series) -> pl.LazyFrame:
+        """The rows with these numbers."""
+        return self.scan(kind).filter(pl.col("row").is_in(wanted.implode()))
+
     def load(self) -> list[Event]:
         """Every event. A later version may add kinds without changing the format, and those are left out."""
         with reading(self.path):
@@ -67,12 +71,10 @@ class Rows:
 
     def events(self, kind: str, wanted: pl.Series | None = None) -> dict[int, Event]:
         """Those of one kind by row, in order. `wanted` chooses rows."""
-        rows = self.scan(kind).select("row", *KINDS[kind].__struct_fields__)
-        if wanted is not None:
-            if wanted.is_empty():
-                return {}
-            rows = rows.filter(pl.col("row").is_in(wanted.implode()))
-        frame = rows.collect()
+        if wanted is not None and wanted.is_empty():
+            return {}
+        rows = self.scan(kind) if wanted is None else self.at(kind, wanted)
+        frame = rows.select("row", *KINDS[kind].__struct_fields__).collect()
         pieces = frame.iter_slices(_DECODED_AT_ONCE)
         events = (event for piece in pieces for event in self._decode(kind, piece))
         return dict(zip(frame["row"].to_list(), events, strict=True))

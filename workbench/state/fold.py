@@ -5,8 +5,9 @@ difference, so a live view, which gets events late after a broken link, agrees w
 """
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Iterable
+from operator import attrgetter
 
 import msgspec
 
@@ -42,6 +43,7 @@ from workbench.state.outside_jobs import HOST_BUCKETS, host_readings
 Notable = Run | Node | Job | Note | Alert | Gap
 _KEPT_LINES = 500
 _KEPT_PROBLEMS = 200
+_time_of = attrgetter("time")
 
 
 class State(msgspec.Struct):
@@ -67,6 +69,7 @@ class State(msgspec.Struct):
 
     def apply(self, events: Iterable[Event]) -> None:
         """The kinds that make up nearly all of a recording are tried first."""
+        notable, logs = len(self.notable), len(self.logs)
         for event in events:
             self.events += 1
             if event.time > self.time:
@@ -83,13 +86,17 @@ class State(msgspec.Struct):
                 self.jobs_of(event.bench).add(event)
             elif type(event) is Job:
                 self.jobs_of(event.bench).add(event)
-                _keep_latest(self.notable, event)
+                self.notable.append(event)
             elif type(event) is Diagnostics or type(event) is Port or type(event) is HostPart:
                 self.node(event.node).add_signal(event, event.time, 1)
             elif isinstance(event, Log):
-                _keep_latest(self.logs, event)
+                self.logs.append(event)
             else:
                 self._apply_result(event)
+        if len(self.notable) > notable:
+            _keep_latest(self.notable)
+        if len(self.logs) > logs:
+            _keep_latest(self.logs)
 
     def known_nodes(self) -> dict[str, NodeState]:
         """A node goes by its address until its agent has answered, and by its name from then on."""
@@ -153,7 +160,7 @@ class State(msgspec.Struct):
                 insort(self.problems, event, key=chronological)
                 del self.problems[_KEPT_PROBLEMS:]
         if isinstance(event, Notable):
-            _keep_latest(self.notable, event)
+            self.notable.append(event)
 
     def node(self, name: str | None) -> NodeState:
         return self.nodes.get(name or "") or self.nodes.setdefault(name or "", NodeState())
@@ -172,10 +179,10 @@ def chronological(event: Event) -> tuple[float, str, int]:
     return event.time, event.node or "", event.seq or 0
 
 
-def _keep_latest(lines: list[Log] | list[Notable], event: Log | Notable) -> None:
-    # Nearly all events come in order, and need no search.
-    if not lines or event.time > lines[-1].time or chronological(event) >= chronological(lines[-1]):
-        lines.append(event)  # type: ignore[arg-type]
-    else:
-        insort(lines, event, key=chronological)  # type: ignore[misc]
+def _keep_latest(lines: list[Log] | list[Notable]) -> None:
+    """Most are dropped by their time alone, which is far quicker to sort by."""
+    if len(lines) > _KEPT_LINES:
+        lines.sort(key=_time_of)
+        del lines[: bisect_left(lines, lines[-_KEPT_LINES].time, key=_time_of)]
+    lines.sort(key=chronological)
     del lines[:-_KEPT_LINES]

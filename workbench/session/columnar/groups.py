@@ -12,24 +12,38 @@ NODE = pl.col("node").fill_null("")
 BENCH = pl.col("bench").fill_null("")
 
 
-def group_of(*keys: str | pl.Expr) -> pl.Expr:
-    """One number for each combination of the keys, which is far cheaper to sort by and to keep."""
-    return hash_of(*keys).alias("group")
-
-
 def hash_of(*values: str | pl.Expr) -> pl.Expr:
-    """Several times quicker than the hash of a struct."""
+    """One number for each combination of the values. It is several times quicker than the hash of a struct."""
     columns = (pl.col(value) if isinstance(value, str) else value for value in values)
     return reduce(lambda total, each: total.hash() ^ each, (column.hash() for column in columns))
 
 
-def in_groups(rows: pl.LazyFrame) -> pl.DataFrame:
-    """By `group`, and within each in the order of the file. `time` becomes Unix time."""
-    frame = rows.collect()
-    order = frame.select(pl.arg_sort_by("group", maintain_order=True)).to_series()
-    # A column at a time, so that the rows are never in memory twice.
-    columns = [frame.drop_in_place(name).gather(order) for name in frame.columns]
-    return pl.DataFrame([seconds(column) if column.name == "time" else column for column in columns])
+NODE_JOB = hash_of(BENCH, pl.col("job").fill_null(""), NODE).alias("node_job")  # one node's share of a job
+
+
+class Grouped:
+    """Rows by the value of `key`, and within each group in the order of the file.
+
+    Groups are numbered in the order of their first rows. `frame` has `group`, `row`, `time` and the `columns`.
+    """
+
+    def __init__(self, rows: pl.LazyFrame, key: pl.Expr, *columns: str | pl.Expr) -> None:
+        self._rows = rows
+        found = rows.select(key.alias("key"), "row", "time", *columns).collect()
+        keys = found.drop_in_place("key").to_frame().with_row_index("place")
+        places = keys.group_by("key", maintain_order=True).agg("place")
+        order = places.select("place").with_row_index("group").explode("place")
+        self._order = order["place"]
+        frame = self._sorted(found)
+        self.frame = frame.with_columns(order["group"].set_sorted(), seconds(frame["time"]))
+
+    def read(self, *columns: str | pl.Expr, **named: pl.Expr) -> pl.DataFrame:
+        """`frame` with further columns, which take memory only for as long as the caller keeps them."""
+        return self.frame.hstack(self._sorted(self._rows.select(*columns, **named).collect()))
+
+    def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A column at a time, so that the rows are never in memory twice."""
+        return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(self._order) for name in frame.columns])
 
 
 def changes(*values: str | pl.Expr) -> pl.Expr:
@@ -38,11 +52,12 @@ def changes(*values: str | pl.Expr) -> pl.Expr:
     return pl.any_horizontal(column.ne_missing(column.shift()) for column in columns)
 
 
-def stretches(frame: pl.DataFrame, starts: pl.Expr, *aggregates: pl.Expr) -> pl.DataFrame:
-    """A row for each stretch, with its `first` and `last` times, its `count` of rows, and the `aggregates`."""
-    span = pl.col("time").first().alias("first"), pl.col("time").last().alias("last"), pl.len().alias("count")
-    stretch = starts.cum_sum().set_sorted().alias("stretch")
-    return frame.group_by(stretch, maintain_order=True).agg(*span, *aggregates).drop("stretch")
+def stretches(frame: pl.DataFrame, starts: pl.Expr, *aggregates: pl.Expr, **named: pl.Expr) -> pl.DataFrame:
+    """A row for each stretch, with its `group`, its `first` and `last` times, its `count` of rows, and `aggregates`."""
+    time, stretch = pl.col("time"), starts.cum_sum().set_sorted().alias("stretch")
+    groups = frame.group_by(stretch, maintain_order=True)
+    found = groups.agg(pl.col("group").first(), *aggregates, first=time.first(), last=time.last(), count=pl.len(), **named)
+    return found.drop("stretch")
 
 
 def tuples(frame: pl.DataFrame, *names: str) -> Iterator[tuple[Any, ...]]:

@@ -4,28 +4,28 @@ import numpy as np
 import polars as pl
 
 from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import NODE, changes, group_of, in_groups, stretches, tuples
+from workbench.session.columnar.groups import NODE, Grouped, changes, hash_of, stretches, tuples
 from workbench.state.fold import State
 from workbench.state.history import GPU_HISTORY, HOST_HISTORY
 
 
 def add_histories(state: State, rows: Rows) -> None:
     for kind, layout in (("gpu", GPU_HISTORY), ("host", HOST_HISTORY)):
-        samples = rows.scan(kind).with_columns(group_of(NODE, "gpu"))
+        samples = rows.scan(kind).with_columns(place=hash_of(NODE, "gpu"))
         row = pl.col("row")
-        places = samples.group_by("group").agg(
+        places = samples.group_by("place").agg(
             NODE.first(), pl.col("gpu").first(), pl.len(), since=row.tail(layout.length).first(), first=row.min()
         )
         found = places.sort("first").collect()
         if found.is_empty():
             continue
-        latest = samples.filter(row >= pl.col("group").replace_strict(found["group"], found["since"]))
+        latest = samples.filter(row >= pl.col("place").replace_strict(found["place"], found["since"]))
         values = pl.col(layout.names).cast(pl.Float64).cast(pl.Float32)
-        frame = in_groups(latest.select("group", "time", values))
+        frame = Grouped(latest, pl.col("place"), "place", values).frame
         packed = np.empty(len(frame), [("time", "<f8"), *((name, "<f4") for name in layout.names)])
         for name in ("time", *layout.names):
             packed[name] = frame[name].fill_null(np.nan).to_numpy()
-        counts = stretches(frame, changes(), pl.col("group").first()).with_columns(stop=pl.col("count").cum_sum())
-        found = found.join(counts.select("group", "count", "stop"), "group", maintain_order="left")
+        counts = stretches(frame, changes(), pl.col("place").first()).with_columns(stop=pl.col("count").cum_sum())
+        found = found.join(counts.select("place", "count", "stop"), "place", maintain_order="left")
         for node, gpu, samples_added, count, stop in tuples(found, "node", "gpu", "len", "count", "stop"):
             layout.extend(state.history((node, gpu)), packed[stop - count : stop].tobytes(), samples_added)

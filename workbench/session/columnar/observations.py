@@ -6,25 +6,23 @@ import polars as pl
 
 from workbench.protocol.events import Event, Rate
 from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
+from workbench.session.columnar.groups import BENCH, NODE, NODE_JOB, Grouped, changes, stretches, tuples
 from workbench.state.fold import State
 
-JOB = pl.col("job").fill_null("")
-NODE_JOB = group_of(BENCH, JOB, NODE)  # one node's share of a job
 _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 
 
 def add_phases(state: State, rows: Rows) -> None:
-    latest = rows.scan("phase").group_by(BENCH, JOB, NODE).agg(pl.len(), pl.col("message").last()).collect()
+    latest = rows.scan("phase").group_by(BENCH, pl.col("job").fill_null(""), NODE).agg(pl.len(), pl.col("message").last()).collect()
     for bench, job, node, count, message in tuples(latest, "bench", "job", "node", "len", "message"):
         state.jobs_of(bench).node_job(job, bench, node, count).phase = sys.intern(message)
 
 
 def add_rates(state: State, rows: Rows) -> dict[int, Event]:
     """Returns the rates that it left, by row: a job's that must be applied in order with its other observations."""
-    mixed = rows.scan(*_ALSO_GIVE_PROGRESS).select(NODE_JOB).unique().collect()["group"]
-    frame = in_groups(rows.scan("rate").select("row", "time", "rate", "progress", NODE_JOB))
-    is_left = pl.col("group").is_in(mixed.implode()) | pl.col("rate").is_null()
+    mixed = rows.scan(*_ALSO_GIVE_PROGRESS).select(NODE_JOB).unique().collect()["node_job"]
+    frame = Grouped(rows.scan("rate"), NODE_JOB, NODE_JOB, "rate", "progress").frame
+    is_left = pl.col("node_job").is_in(mixed.implode()) | pl.col("rate").is_null()
     left, frame = frame.filter(is_left)["row"], frame.filter(~is_left)
     frame = frame.with_columns(began=pl.when(pl.col("progress").is_not_null()).then("time"))
     progress, began = pl.col("progress"), pl.col("began")

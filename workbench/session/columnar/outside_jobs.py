@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from workbench.protocol.events import Gpu
+from workbench.protocol.events import Gpu, Host
 from workbench.protocol.throttling import LOADED_PCT
 from workbench.recording.rows import Rows
 from workbench.session.columnar.buckets import Samples, percent
-from workbench.session.columnar.groups import NODE, changes, group_of, hash_of, in_groups, stretches, tuples
+from workbench.session.columnar.gpu_samples import GpuSamples
+from workbench.session.columnar.groups import NODE, Grouped, changes, hash_of, stretches, tuples
 from workbench.state import outside_jobs
 from workbench.state.fold import State
 from workbench.state.gpu_health import HARMLESS_BYTES
@@ -16,29 +17,19 @@ from workbench.state.outside_jobs import HOST_BUCKETS, IDLE_PCT, JOB_BUCKETS
 _MEMORY = percent("mem_used_bytes", "mem_total_bytes").alias("mem_used_pct")
 
 
-def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: Rows, most_processes: int) -> None:
+def add_outside_jobs(states: dict[int, GpuState], samples: GpuSamples, chosen: pl.Expr) -> None:
     """The first sample of each stretch with the same processes is applied as an event, which finds its job."""
     util_pct, clock_mhz = pl.col("util_pct"), pl.col("sm_clock_mhz")
-    samples = samples.filter(
-        pl.col("bench").is_null(), pl.col("process_ids").list.len() > 0, util_pct.is_between(0, 100)
-    )
-    lists = pl.col("process_ids"), pl.col("process_names"), pl.col("process_users"), pl.col("process_jobs")
+    owners = samples.hash_of_lists(*map(pl.col, ("process_ids", "process_names", "process_users", "process_jobs")))
     # Which process a sample counts for: see `outside_jobs.add_sample`.
     sizes = pl.col("process_mem_bytes").list.eval(pl.element().fill_null(HARMLESS_BYTES))
-    if most_processes == 1:  # as on most GPUs; an item is several times quicker to compare than a list
-        same = hash_of(*(each.list.first() for each in lists), sizes.list.first() < HARMLESS_BYTES)
-    else:
-        same = hash_of(*lists, sizes.list.arg_max(), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1))
-    frame = in_groups(
-        samples.select(
-            *("group", "row", "time", "util_pct", "mem_util_pct", "power_w", _MEMORY),
-            idle_pct=100 * (util_pct < IDLE_PCT),
-            clock_mhz=pl.when(util_pct >= LOADED_PCT, clock_mhz != 0).then(clock_mhz),
-            same=same,
-        )
+    largest = sizes.list.arg_max(), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1)
+    frame = samples.read("mem_util_pct", _MEMORY, same=hash_of(owners, *largest), outside=pl.col("bench").is_null())
+    frame = frame.filter(chosen, "outside", pl.col("processes") > 0, util_pct.is_between(0, 100)).with_columns(
+        idle_pct=100 * (util_pct < IDLE_PCT), clock_mhz=pl.when(util_pct >= LOADED_PCT, clock_mhz != 0).then(clock_mhz)
     )
-    found = stretches(frame, changes("same"), pl.col("group", "row").first())
-    firsts, readings, start = rows.events("gpu", found["row"]), Samples(JOB_BUCKETS, frame), 0
+    found = stretches(frame, changes("same"), pl.col("row").first())
+    firsts, readings, start = samples.rows.events("gpu", found["row"]), Samples(JOB_BUCKETS, frame), 0
     for group, row, count in tuples(found, "group", "row", "count"):
         sample = firsts[row]
         assert isinstance(sample, Gpu)
@@ -47,10 +38,14 @@ def add_outside_jobs(states: dict[int, GpuState], samples: pl.LazyFrame, rows: R
         start += count
 
 
-def add_host_buckets(state: State, rows: Rows) -> None:
+def add_hosts(state: State, rows: Rows) -> None:
     plain = [field.name for field in HOST_BUCKETS.fields if field.name != "mem_used_pct"]
-    frame = in_groups(rows.scan("host").select(group_of(NODE), NODE, "time", _MEMORY, *plain))
-    readings, start = Samples(HOST_BUCKETS, frame), 0
-    for name, first, count in tuples(stretches(frame, changes(), NODE.first()), "node", "first", "count"):
-        readings.add(state.buckets_of(name, first), start, start + count)
+    frame = Grouped(rows.scan("host"), hash_of(NODE), _MEMORY, *plain).frame
+    found = stretches(frame, changes(), pl.col("row").last())
+    latest, readings, start = rows.events("host", found["row"]), Samples(HOST_BUCKETS, frame), 0
+    for row, first, count in tuples(found, "row", "first", "count"):
+        host = latest[row]
+        assert isinstance(host, Host)
+        state.node(host.node).host = host
+        readings.add(state.buckets_of(host.node or "", first), start, start + count)
         start += count

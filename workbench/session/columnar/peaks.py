@@ -2,21 +2,17 @@
 
 import polars as pl
 
-from workbench.recording.rows import Rows, seconds
-from workbench.session.columnar.groups import NODE, group_of, tuples
-from workbench.state.fold import State
+from workbench.session.columnar.gpu_samples import GpuSamples
+from workbench.session.columnar.groups import tuples
+from workbench.state.nodes import GpuState
 from workbench.state.peaks import PEAK_FIELDS
 
 
-def add_peaks(state: State, rows: Rows) -> None:
-    samples = rows.scan("gpu").with_columns(group_of(NODE, "gpu"))
-    highest = [pl.col(field).max() for field in PEAK_FIELDS]
-    times = [pl.col("time").get(pl.col(field).arg_max()).alias(f"{field} time") for field in PEAK_FIELDS]
-    found = samples.group_by("group").agg(NODE.first(), pl.col("gpu").first(), *highest, *times).collect()
+def add_peaks(states: dict[int, GpuState], samples: GpuSamples) -> None:
+    frame = samples.read(*(field for field in PEAK_FIELDS if field not in samples.frame))
     for index, field in enumerate(PEAK_FIELDS):
-        read = found.drop_nulls(field)
-        read = read.with_columns(seconds(read[f"{field} time"]))
-        for node, gpu, value, time in tuples(read, "node", "gpu", field, f"{field} time"):
-            peaks = state.node(node).gpu(gpu).peaks
-            if value > peaks.values[index]:
-                peaks.values[index], peaks.times[index] = float(value), time
+        highest = pl.col(field, "time").get(pl.col(field).arg_max())
+        found = frame.group_by("group").agg(highest).drop_nulls(field)
+        for group, value, time in tuples(found, "group", field, "time"):
+            if (gpu := states.get(group)) and value > gpu.peaks.values[index]:
+                gpu.peaks.values[index], gpu.peaks.times[index] = float(value), time

@@ -6,7 +6,7 @@ import polars as pl
 
 from workbench.protocol.events import KINDS, Port, SlowSignal
 from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import NODE, changes, group_of, hash_of, in_groups, stretches, tuples
+from workbench.session.columnar.groups import NODE, Grouped, changes, hash_of, stretches, tuples
 from workbench.state.fold import State
 from workbench.state.host_parts import FULL_BYTES, FULL_INODES
 
@@ -27,8 +27,7 @@ def _add_kind(state: State, rows: Rows, kind: str, place: tuple[str, ...]) -> No
     fields = (name for name in KINDS[kind].__struct_fields__ if name not in _EVER_CHANGING)
     watched = [pl.col(name).clip(upper_bound=_LEFT[name]) if name in _LEFT else name for name in fields]
     traffic = pl.max_horizontal("rx_bytes_s", "tx_bytes_s", 0.0).alias("traffic")
-    group = group_of(NODE, *place)
-    frame = in_groups(rows.scan(kind).select("row", "time", traffic, group, reading=hash_of(*watched)))
+    frame = Grouped(rows.scan(kind), hash_of(NODE, *place), traffic, hash_of(*watched).alias("reading")).frame
     row = pl.col("row")
     # The state keeps each part's first event whole, so that one is a stretch of its own.
     starts = changes("reading") | changes().shift(fill_value=False)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from workbench.session.columnar.groups import changes, in_groups, stretches, tuples
-from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists, has_reason
+from workbench.session.columnar.gpu_samples import GpuSamples
+from workbench.session.columnar.groups import changes, stretches, tuples
 from workbench.state.conditions import MAX_CLOCK_MHZ, ConditionStats, mark
 from workbench.state.nodes import GpuState
 
@@ -27,21 +27,22 @@ class _Streak(NamedTuple):
     pcie_width: int | None
 
 
-def add_under_load(states: dict[int, GpuState], loaded: pl.LazyFrame, reason_lists: ReasonLists) -> None:
+def add_under_load(states: dict[int, GpuState], samples: GpuSamples, chosen: pl.Expr) -> None:
     """Each GPU's own count of samples under load must not yet include these."""
     clock_mhz = pl.col("sm_clock_mhz")
     known_clock = pl.when(clock_mhz > 0, clock_mhz < MAX_CLOCK_MHZ).then(clock_mhz)
-    frame = in_groups(loaded.select("group", "time", "temp_c", "pcie_gen", "pcie_width", REASONS_KEY, known_clock))
+    columns = "group", "time", "temp_c", "pcie_gen", "pcie_width", "reasons", known_clock
+    frame = samples.read("pcie_gen", "pcie_width").lazy().filter(chosen).select(columns).collect()
     index = pl.int_range(pl.len(), dtype=pl.UInt32)
     frame = frame.with_columns(number=index + 1 - pl.when(changes()).then(index).forward_fill())
 
-    for reason in ("any", *sorted({reason for reasons in reason_lists.values() for reason in reasons})):
-        rows = frame if reason == "any" else frame.filter(has_reason(reason_lists, {reason}))
+    for reason in ("any", *sorted({reason for reasons in samples.reason_lists.values() for reason in reasons})):
+        rows = frame if reason == "any" else frame.filter(samples.has_reason({reason}))
         for streak in _streaks(rows):
             health = states[streak.group].health
             if stats := _mark(health.under_load, reason, health.loaded, streak):
                 stats.add_readings(streak.clock_sum_mhz, streak.temp_c)
-    linked = frame.filter(pl.col("pcie_gen") != 0, pl.col("pcie_width") != 0, ~has_reason(reason_lists, {"idle"}))
+    linked = frame.filter(pl.col("pcie_gen") != 0, pl.col("pcie_width") != 0, ~samples.has_reason({"idle"}))
     for streak in _streaks(linked, "pcie_gen", "pcie_width"):
         health = states[streak.group].health
         _mark(health.links, f"{streak.pcie_gen} {streak.pcie_width}", health.loaded, streak)
@@ -60,7 +61,7 @@ def _streaks(frame: pl.DataFrame, *steady: str) -> Iterator[_Streak]:
     """
     starts = changes(*steady, pl.col("number") - pl.int_range(pl.len()))
     readings = pl.col("sm_clock_mhz").sum(), pl.col("temp_c").max()
-    found = stretches(frame, starts, pl.col("group", "number", "pcie_gen", "pcie_width").first(), *readings)
+    found = stretches(frame, starts, pl.col("number", "pcie_gen", "pcie_width").first(), *readings)
     place, count = pl.col("place"), pl.col("count")
     telling = {
         "first_place": place.first(),

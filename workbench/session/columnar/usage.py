@@ -2,81 +2,65 @@
 
 import polars as pl
 
-from workbench.recording.rows import Rows
-from workbench.session.columnar.groups import BENCH, NODE, changes, group_of, in_groups, stretches, tuples
-from workbench.session.columnar.observations import NODE_JOB
-from workbench.session.columnar.throttle_reasons import REASONS_KEY, ReasonLists
+from workbench.session.columnar.gpu_samples import GpuSamples
+from workbench.session.columnar.groups import BENCH, NODE, NODE_JOB, changes, stretches, tuples
 from workbench.state.fold import State
 from workbench.state.usage import LARGEST_READING, Usage
 
 _SUMS = [name for name in Usage.__struct_fields__ if name != "throttled"]
 
 
-def add_usage(state: State, rows: Rows, reason_lists: ReasonLists) -> None:
-    samples = (
-        rows.scan("gpu").filter(pl.col("job").is_not_null()).with_columns(group_of(NODE_JOB, "gpu"), node_job=NODE_JOB)
-    )
-    places = samples.group_by("group").agg(
-        pl.col("row", "node_job", "job", "gpu").first(), BENCH.first(), NODE.first(), pl.len()
-    )
-    found = places.sort("row").collect()
-    if found.is_empty():
-        return
-    names = "job", "bench", "node", "len"
+def add_usage(state: State, samples: GpuSamples) -> None:
+    """It takes a stretch of one GPU's samples of one job at a time."""
+    node_job = pl.when(pl.col("job").is_not_null()).then(NODE_JOB)
+    frame = samples.read("energy_j", node_job=node_job).drop_nulls("node_job")
+    frame = frame.with_columns(stretch=changes("node_job").cum_sum().set_sorted() - 1)
+    found = frame.group_by("stretch", maintain_order=True).agg(pl.col("row", "node_job").first(), pl.len())
+    names = samples.rows.at("gpu", found["row"]).select("row", "job", "gpu", BENCH, NODE).collect()
+    observed = samples.rows.scan("rate", "metric").group_by(NODE_JOB).agg(since=pl.col("row").min()).collect()
+    found = found.join(names, "row", maintain_order="left")
+    found = found.join(observed, "node_job", how="left", maintain_order="left")
     node_jobs = [
-        state.jobs_of(bench).node_job(job, bench, node, count) for job, bench, node, count in tuples(found, *names)
+        state.jobs_of(bench).node_job(job, bench, node, count)
+        for job, bench, node, count in tuples(found, "job", "bench", "node", "len")
     ]
     # A sample counts as measured from the row of its job's first observation on.
-    observed = rows.scan("rate", "metric").group_by(NODE_JOB.alias("node_job")).agg(since=pl.col("row").min()).collect()
-    found = found.join(observed, "node_job", how="left", maintain_order="left")
-    since = found.select(
-        pl.when(pl.Series([node_job.measuring for node_job in node_jobs])).then(0).otherwise("since")
-    ).to_series()
-    measuring = pl.col("row") >= pl.col("group").replace_strict(found["group"], since)
-    samples = samples.with_columns(measuring=measuring.fill_null(value=False))
+    was_measuring = pl.Series([each.measuring for each in node_jobs])
+    since = found.select(pl.when(was_measuring).then(0).otherwise("since")).to_series()
+    frame = frame.with_columns(measuring=(pl.col("row") >= since.gather(frame["stretch"])).fill_null(value=False))
 
-    found = found.join(_sums(samples), "group", maintain_order="left")
-    usages: dict[int, Usage] = {}
-    rest = tuples(found, "group", "gpu", "first", "energy_j", "power_w")
-    for node_job, sums, (group, gpu, first, first_j, first_w) in zip(
-        node_jobs, tuples(found, *_SUMS), rest, strict=True
-    ):
-        later = Usage(*sums)
-        usage = usages[group] = node_job.usage.setdefault(gpu, later)
+    sums, usages = _sums(frame).with_columns(found["gpu"]), []
+    firsts = tuples(sums, "gpu", "first", "energy_j", "power_w")
+    for job, values, (gpu, first, first_j, first_w) in zip(node_jobs, tuples(sums, *_SUMS), firsts, strict=True):
+        later = Usage(*values)
+        usages.append(usage := job.usage.setdefault(gpu, later))
         if usage is not later:
             usage.add_energy(first, first_j, first_w)
             usage.merge(later)
-    throttled = samples.filter("measuring").group_by("group", REASONS_KEY).len().collect()
-    for group, key, count in tuples(throttled, "group", "reasons", "len"):
-        counts = usages[group].throttled
-        for reason in reason_lists[key]:
+    with_reasons = samples.has_reason({reason for reasons in samples.reason_lists.values() for reason in reasons})
+    throttled = frame.lazy().filter("measuring", with_reasons).group_by("stretch", "reasons").len().collect()
+    for stretch, key, count in tuples(throttled, "stretch", "reasons", "len"):
+        counts = usages[stretch].throttled
+        for reason in samples.reason_lists[key]:
             counts[reason] = counts.get(reason, 0) + count
 
 
-def _sums(samples: pl.LazyFrame) -> pl.DataFrame:
-    """The fields of `Usage` for each group, and its first sample's time, energy counter and power."""
+def _sums(frame: pl.DataFrame) -> pl.DataFrame:
+    """The fields of `Usage` for each stretch, and its first sample's time, energy counter and power."""
     counter_j, power_w, measuring = pl.col("energy_j"), pl.col("power_w"), pl.col("measuring")
-    frame = in_groups(
-        samples.select(
-            "group",
-            "time",
-            "energy_j",
-            "power_w",
-            "measuring",
-            used=pl.when(pl.col("util_pct").ne_missing(0)).then(pl.col("mem_used_bytes").clip(0)),
-            util=pl.when(measuring).then(_thousandths(pl.col("util_pct"))),
-            temp_c=pl.when(measuring).then("temp_c"),
-        )
-    )
     spent_j = pl.when(counter_j >= counter_j.shift()).then(counter_j.diff()).otherwise(power_w * pl.col("time").diff())
     frame = frame.with_columns(
-        spent=pl.when(~changes()).then(_thousandths(spent_j)), power=pl.when(measuring).then(_thousandths(power_w))
+        used=pl.when(pl.col("util_pct").ne_missing(0)).then(pl.col("mem_used_bytes").clip(0)),
+        spent=pl.when(~changes("stretch")).then(_thousandths(spent_j)),
+        power=pl.when(measuring).then(_thousandths(power_w)),
+        util=pl.when(measuring).then(_thousandths(pl.col("util_pct"))),
+        temp_c=pl.when(measuring).then("temp_c"),
     )
     used, power, spent, util = pl.col("used"), pl.col("power"), pl.col("spent"), pl.col("util")
     found = stretches(
-        frame.with_columns(below_most=pl.when(used < used.max().over("group")).then(used)),
-        changes(),
-        pl.col("group", "energy_j", "power_w").first(),
+        frame.with_columns(below_most=pl.when(used < used.max().over("stretch")).then(used)),
+        changes("stretch"),
+        pl.col("energy_j", "power_w").first(),
         used.count().alias("memory_samples"),
         used.max().alias("most_bytes"),
         pl.col("below_most").max(),

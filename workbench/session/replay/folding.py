@@ -8,7 +8,7 @@ from workbench.recording.progress import Progress, no_progress
 from workbench.state.fold import State
 
 _LEAST_FOR_COLUMNS = 3  # blocks; fewer are quicker event by event
-_BLOCKS_AT_ONCE = 256  # which bounds the memory
+_BLOCKS_AT_ONCE = 512  # which bounds the memory
 
 
 def apply_blocks(
