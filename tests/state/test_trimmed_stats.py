@@ -18,7 +18,7 @@ def tally(values):
 def test_a_pool_is_trimmed_once_as_milabench_trims(groups):
     values = sorted(value for group in groups for value in group)
     kept = values[1:-1] if len(values) >= 5 else values
-    summary = TrimmedStats.pooled(map(tally, groups)).summary()
+    summary = TrimmedStats.pooled(list(map(tally, groups))).summary()
     assert summary.mean == pytest.approx(statistics.fmean(kept), rel=1e-12, abs=1e-9)
     assert summary.std == pytest.approx(statistics.pstdev(kept), rel=1e-9, abs=1e-9)
     assert summary.sem == pytest.approx(summary.std / len(kept) ** 0.5)

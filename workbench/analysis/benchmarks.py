@@ -57,17 +57,17 @@ def _figures(jobs: Sequence[JobResult]) -> NodeFigures | None:
     for job in counted:
         by_device[job.gpu].append(job.leader.rates)
     devices = {gpu: TrimmedStats.pooled(rates) for gpu, rates in by_device.items()}
-    pooled = TrimmedStats.pooled(devices.values()).summary()
-    if pooled is None:
+    perf = TrimmedStats.pooled(list(devices.values())).mean
+    if perf is None:
         return None
-    total = sum(own.mean for gpu, rates in devices.items() if gpu is not None and (own := rates.summary()))
+    total = sum([rates.mean or 0 for gpu, rates in devices.items() if gpu is not None])
     succeeded = sum(job.status not in FAILURES for job in counted) / len(counted)
-    return NodeFigures(pooled.mean, (total or pooled.mean) * succeeded, all(j.status == "ok" for j in jobs), devices)
+    return NodeFigures(perf, (total or perf) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
 
 def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -> BenchmarkResult:
     counted = [job for job in jobs if job.counts]
-    rates = TrimmedStats.pooled(job.leader.rates for job in counted)
+    rates = TrimmedStats.pooled([job.leader.rates for job in counted])
     pooled = rates.summary()
     usages = [usage for job in counted for node_job in job.node_jobs for usage in node_job.usage.values()]
     energies = [usage.energy_mj for usage in usages if usage.energy_mj is not None]
@@ -146,9 +146,10 @@ def _items_per_joule(jobs: Sequence[JobResult]) -> float | None:
     """Rate over the GPUs' power while it was measured, so that set-up and warm-up do not count."""
     items_s = watts = 0.0
     for job in jobs:
-        rate = job.leader.rates.summary()
-        powers = [power_w for usage in job.leader.usage.values() if (power_w := usage.power_w) is not None]
-        if rate and powers and job.ngpu:
-            items_s += rate.mean
+        rate = job.leader.rates.mean
+        if rate is None or not job.ngpu:
+            continue
+        if powers := [power_w for usage in job.leader.usage.values() if (power_w := usage.power_w) is not None]:
+            items_s += rate
             watts += sum(powers) / len(powers) * job.ngpu
     return items_s / watts if watts else None

@@ -5,6 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -96,10 +97,11 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
     found: list[Measurement] = []
     metrics: list[tuple[JobResult, str, MetricState]] = []
     kinds = {"ticks": _ticks, "collectives": _collectives, "mimic": _mimic}
-    sweeps = [sweep for kind, sweep in kinds.items() if any(getattr(job.leader, kind) for job in analysis.jobs)]
+    leaders = [job.leader for job in analysis.jobs]
+    sweeps = [sweep for kind, sweep in kinds.items() if any(map(attrgetter(kind), leaders))]
     has_metrics = any(own.metrics for job in analysis.jobs for own in job.node_jobs)
     for attempts in by_place.values():
-        jobs = tuple([job for job in attempts if job.status not in FAILURES] or attempts)
+        jobs = tuple(attempts if len(attempts) == 1 else [j for j in attempts if j.status not in FAILURES] or attempts)
         if rate := _rate(analysis.bench, jobs):
             found.append(rate)
         for sweep in sweeps:
@@ -114,10 +116,11 @@ def _fraction(spread: float, value: float) -> float | None:
 
 
 def _rate(bench: str, jobs: tuple[JobResult, ...]) -> Measurement | None:
-    latest = next((job.leader.rate for job in jobs if job.leader.rate), None)
-    if latest is None:
+    rated = [job.leader for job in jobs if job.leader.rate]
+    if not rated:
         return None
-    rates = TrimmedStats.pooled([job.leader.rates for job in jobs])
+    latest, rates = rated[0].rate, TrimmedStats.pooled([leader.rates for leader in rated])
+    assert latest
     stats = rates.summary()
     assert stats
     return Measurement(
@@ -132,7 +135,7 @@ def _rate(bench: str, jobs: tuple[JobResult, ...]) -> Measurement | None:
         gpu=jobs[0].gpu,
         component="compute",
         jobs=jobs,
-        traces=tuple(job.leader.trace for job in jobs),
+        traces=tuple([job.leader.trace for job in jobs]),
     )
 
 
@@ -199,7 +202,7 @@ def _ticks(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:
             kind="ticks",
             metric="ticks_per_s",
             labels=labels,
-            value=statistics.median([point.ticks_per_s for point in same]),
+            value=same[0].ticks_per_s if len(same) == 1 else statistics.median(point.ticks_per_s for point in same),
             unit="ticks/s",
             std=_relative_deviation(seconds),
             observations=len(seconds) or len(same),
@@ -214,7 +217,7 @@ def _relative_deviation(values: Sequence[float]) -> float | None:
     if len(values) < 2:
         return None
     mean = math.fsum(values) / len(values)
-    return _fraction(math.sqrt(math.fsum([(value - mean) ** 2 for value in values]) / len(values)), mean)
+    return _fraction(math.dist(values, [mean] * len(values)) / math.sqrt(len(values)), mean)
 
 
 def _collectives(bench: str, jobs: tuple[JobResult, ...]) -> Iterator[Measurement]:

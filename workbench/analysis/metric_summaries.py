@@ -24,17 +24,17 @@ class MetricSummary:
 
 
 def metric_summaries(rows: Iterable[MetricResult]) -> list[MetricSummary]:
-    grouped: dict[tuple[str, str, str | None, bool], list[MetricResult]] = defaultdict(list)
+    grouped: dict[tuple[object, ...], list[MetricResult]] = defaultdict(list)
     for row in rows:
-        grouped[row.bench, metric_key(row.metric, row.labels), row.unit, row.higher_is_better].append(row)
+        grouped[row.bench, row.metric, row.unit, row.higher_is_better, *row.labels.items()].append(row)
     return [
         MetricSummary(
-            bench,
-            key,
-            tuple(sorted(same, key=lambda row: row.value, reverse=not higher_is_better)),
+            same[0].bench,
+            metric_key(same[0].metric, same[0].labels),
+            tuple(sorted(same, key=lambda row: row.value, reverse=not same[0].higher_is_better)),
             statistics.median(row.value for row in same),
             statistics.median(known) if (known := [row.reference for row in same if row.reference]) else None,
             statistics.median(known) if (known := [row.norm for row in same if row.norm]) else None,
         )
-        for (bench, key, _, higher_is_better), same in grouped.items()
+        for same in grouped.values()
     ]

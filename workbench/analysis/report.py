@@ -86,8 +86,9 @@ def build_report(
     Where a large fleet's `ok` records will not be shown, `ok_records_of` saves their time and memory.
     """
     report, context = unjudged_report(state, formula, weights, live, analyses, expected)
+    context.ok_records_of = ok_records_of
     with closing(context):
-        return _judged(report, context, judge(context, ok_records_of))
+        return _judged(report, context, judge(context))
 
 
 def unjudged_report(

@@ -55,6 +55,8 @@ def main() -> int:
         silence_stdout()
         print_stderr(f"workbench: {output_error(error)}")
         return InputError.exit_code
+    finally:
+        gc.freeze()  # Python would search a large state for cycles several times as it exits.
     return code or 0
 
 

@@ -1,11 +1,8 @@
 """A stretch of a finished recording's rows, read as columns or as events."""
 
-import io
-import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -14,11 +11,10 @@ import polars as pl
 from workbench.protocol.errors import InputError
 from workbench.protocol.events import KINDS, Event
 from workbench.recording.columns import columns
+from workbench.recording.decoding import decode
 from workbench.recording.secrets import KINDS_WITH_SECRETS, VERSION_WITH_SECRETS, RecordedSecrets
 
 _DECODED_AT_ONCE = 16384
-# Fields whose values repeat. Each node of a job lists all its nodes, which takes gigabytes unless they are shared.
-_REPEATED = ("node", "bench", "job", "unit", "device", "config", "nodes", "gpus")
 
 
 @dataclass(frozen=True)
@@ -94,54 +90,6 @@ class Rows:
     def _decode(self, kind: str, rows: pl.DataFrame) -> list[Event]:
         events = decode(kind, rows)
         return list(map(self.secrets.masked, events)) if self.secrets and kind in KINDS_WITH_SECRETS else events
-
-
-def seconds(times: pl.Series) -> pl.Series:
-    """Unix time. Given a constant, polars would multiply by its reciprocal, which is off in the last bit."""
-    microseconds = times.dt.epoch("us").cast(pl.Float64)
-    # Two more rows, since a column of one row counts as a constant too.
-    million = pl.repeat(1e6, len(times) + 2, eager=True).rechunk().scatter(0, 1e6)
-    return (microseconds.extend_constant(0.0, 2) / million).head(len(times))
-
-
-def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
-    """Twice as fast through JSON as through Python's lists and dicts, and it checks the types."""
-    fields = (rows[name] for name in KINDS[kind].__struct_fields__)
-    present = {column.name: column for column in fields if column.null_count() < len(column)}
-    repeated = [present.pop(name) for name in _optional_repeated(kind) if name in present]
-    pl.DataFrame(present).with_columns(seconds(rows["time"])).write_ndjson(lines := io.BytesIO())
-    events = _decoder(kind).decode_lines(lines.getbuffer())
-    for column in repeated:
-        _set_shared(events, column)
-    return events
-
-
-def _set_shared(events: Sequence[Event], column: pl.Series) -> None:
-    """Gives events with the same value in this field one object for it."""
-    name = column.name
-    if column.dtype != columns()[name]:
-        raise TypeError(f"the column {name} has the wrong type")
-    # A list's own hash takes several times its memory.
-    keys = (column.list.join("\0") if column.dtype == pl.List(pl.String) else column).hash()
-    distinct = keys.arg_unique()
-    field = _optional_repeated(events[0].kind)[name]
-    share = sys.intern if column.dtype == pl.String else tuple
-    values = (field.default if value is None else share(value) for value in column.gather(distinct).to_list())
-    by_key = dict(zip(keys.gather(distinct).to_list(), values, strict=True))
-    set_field = msgspec.structs.force_setattr
-    for event, key in zip(events, keys.to_list(), strict=True):
-        set_field(event, name, by_key[key])
-
-
-@cache
-def _optional_repeated(kind: str) -> dict[str, msgspec.structs.FieldInfo]:
-    fields = msgspec.structs.fields(KINDS[kind])
-    return {field.name: field for field in fields if field.name in _REPEATED and not field.required}
-
-
-@cache
-def _decoder(kind: str) -> msgspec.json.Decoder[Event]:
-    return msgspec.json.Decoder(KINDS[kind])
 
 
 @contextmanager

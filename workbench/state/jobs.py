@@ -75,24 +75,28 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
         """Whether its set-up and warm-up are over."""
         return self.rate is not None or bool(self.metrics)
 
+    def add_status(self, event: Job) -> int:
+        """Returns the change in the number of running jobs."""
+        was_running = self.running
+        if event.status == "running":
+            self.start = with_round_and_attempt(event)
+        # The workbench fails the jobs of a node that it has lost. The node's own outcome, if it comes, wins.
+        elif self.end is None or self.end.seq is None:
+            self.end = with_round_and_attempt(event)
+        return self.running - was_running
+
     def add(self, event: JobEvent) -> None:
+        """The most frequent kinds are tried first."""
         match event:
-            case Job(status="running"):
-                self.start = with_round_and_attempt(event)
-            case Job():
-                # The workbench fails the jobs of a node that it has lost. The node's own outcome, if it comes, wins.
-                if self.end is None or self.end.seq is None:
-                    self.end = with_round_and_attempt(event)
-            case Summary():
-                self.summary = event
-            case Note(code="sweep_out_of_memory"):
-                self.exhausted += (event.message,)
-            case Phase():
-                self.phase = event.message
             case Rate():
                 self.rates.add(event.rate)
                 self.rate = event
                 self.trace.add(event.time, event.rate)
+                self.advance(event.time, event.progress)
+            case Phase():
+                self.phase = event.message
+            case Ticks():
+                self.ticks += (event,)
                 self.advance(event.time, event.progress)
             case Metric():
                 key = f"{event.metric} {event.dtype} {event.labels} {event.gpu} {event.peer}"
@@ -106,9 +110,10 @@ class JobState(msgspec.Struct, omit_defaults=True, gc=False):
             case Mimic():
                 self.mimic += (event,)
                 self.advance(event.time, event.progress)
-            case Ticks():
-                self.ticks += (event,)
-                self.advance(event.time, event.progress)
+            case Summary():
+                self.summary = event
+            case Note(code="sweep_out_of_memory"):
+                self.exhausted += (event.message,)
 
     def add_sample(self, sample: Gpu) -> None:
         if (usage := self.usage.get(sample.gpu)) is None:
@@ -130,9 +135,10 @@ class BenchmarkJobs(msgspec.Struct):
 
     def add(self, event: JobEvent) -> None:
         node_job = self.node_job(event.job, event.bench, event.node or "")
-        self.running -= node_job.running
-        node_job.add(event)
-        self.running += node_job.running
+        if type(event) is Job:
+            self.running += node_job.add_status(event)
+        else:
+            node_job.add(event)
 
     def node_job(self, job: str, bench: str, node: str, events: int = 1) -> JobState:
         """One node's part in a job, to which the caller is about to add `events`."""

@@ -1,13 +1,12 @@
 """A job's observations over time, in constant space."""
 
 import struct
-from collections.abc import Sequence
 
 import msgspec
 
 from workbench.state.history import Series
 
-_POINT = struct.Struct("<dd")
+POINT = struct.Struct("<dd")
 _MOST_POINTS = 64
 
 
@@ -27,25 +26,26 @@ class Trace(msgspec.Struct, array_like=True, gc=False):
         self.pending_sum += value
         if self.pending < self.stride:
             return
-        self.points += _POINT.pack(self.pending_time, self.pending_sum / self.pending)
+        self.points += POINT.pack(self.pending_time, self.pending_sum / self.pending)
         self.pending, self.pending_time, self.pending_sum = 0, 0.0, 0.0
-        if len(self.points) == _MOST_POINTS * _POINT.size:
+        if len(self.points) == _MOST_POINTS * POINT.size:
             self._halve()
 
-    def extend(self, times: Sequence[float], values: Sequence[float]) -> None:
-        if self.stride == 1 and len(self.points) // _POINT.size + len(times) < _MOST_POINTS:
-            self.points += b"".join(map(_POINT.pack, times, values))
+    def extend(self, points: bytes) -> None:
+        """Adds observations that are packed as `points` are."""
+        if self.stride == 1 and len(self.points) + len(points) < _MOST_POINTS * POINT.size:
+            self.points += points
             return
-        for time, value in zip(times, values, strict=True):
+        for time, value in POINT.iter_unpack(points):
             self.add(time, value)
 
     def series(self) -> Series:
         """Each point has the time of its first observation."""
-        points = list(_POINT.iter_unpack(self.points))
+        points = list(POINT.iter_unpack(self.points))
         return Series(tuple(time for time, _ in points), tuple(value for _, value in points))
 
     def _halve(self) -> None:
-        points = list(_POINT.iter_unpack(self.points))
+        points = list(POINT.iter_unpack(self.points))
         pairs = zip(points[::2], points[1::2], strict=True)
-        self.points = bytearray().join(_POINT.pack(time, (first + second) / 2) for (time, first), (_, second) in pairs)
+        self.points = bytearray().join(POINT.pack(time, (first + second) / 2) for (time, first), (_, second) in pairs)
         self.stride *= 2

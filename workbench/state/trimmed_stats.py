@@ -1,7 +1,7 @@
 """milabench's trimmed statistics, kept in constant space."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 
@@ -49,9 +49,8 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         self.inner_count, self.inner_mean, self.inner_squares, self.inner_max = inner, mean, squares, largest
 
     @classmethod
-    def pooled(cls, sources: Iterable["TrimmedStats"]) -> "TrimmedStats":
+    def pooled(cls, parts: Sequence["TrimmedStats"]) -> "TrimmedStats":
         """As if every value had been added to one of them, so the pool is trimmed only once."""
-        parts = list(sources)
         if len(parts) == 1:
             return parts[0]
         pool = cls()
@@ -61,6 +60,13 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
                 pool.count += part.inner_count
                 pool._absorb(part.inner_count, part.inner_mean, part.inner_squares, part.inner_max)
         return pool
+
+    @property
+    def mean(self) -> float | None:
+        """That of `summary`, at less cost."""
+        if self.count >= TRIM_FROM:
+            return self.inner_mean
+        return stats.mean if (stats := self.summary()) else None
 
     def summary(self) -> Stats | None:
         """With five or more values, the single lowest and the single highest are left out."""
@@ -80,4 +86,5 @@ class TrimmedStats(msgspec.Struct, array_like=True, gc=False):
         self.inner_squares += squares + step * step * self.inner_count * count / total
         self.inner_mean += step * (count / total)
         self.inner_count = total
-        self.inner_max = max(self.inner_max, largest)
+        if largest > self.inner_max:
+            self.inner_max = largest

@@ -3,7 +3,7 @@
 Sums are kept in whole thousandths. They are then exact, so samples may be summed in any grouping with the same result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import msgspec
 
@@ -106,10 +106,10 @@ class Usage(msgspec.Struct, array_like=True, gc=False):
             self.hottest_c = temp_c
 
 
-def peak_memory_mib(usages: Iterable[Usage]) -> float | None:
+def peak_memory_mib(usages: Sequence[Usage]) -> float | None:
     """Of one GPU over several jobs. As in milabench, the highest of five or more samples is left out."""
-    pool = Usage()
-    for usage in usages:
+    pool = usages[0] if len(usages) == 1 else Usage()
+    for usage in usages if len(usages) > 1 else ():
         pool._add_memory(usage.memory_samples, usage.most_bytes, usage.second_most_bytes)
     if not pool.memory_samples:
         return None

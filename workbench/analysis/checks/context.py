@@ -1,7 +1,7 @@
 """The input of every check: the state, its parts, and each benchmark's analysis."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -33,6 +33,7 @@ class CheckContext:
     # The report's figures and each node's Score, which `expected` is held against.
     report: Report | None = None
     scores: Mapping[str, Score] = field(default_factory=dict)
+    ok_records_of: Container[str] | None = None  # the nodes whose `ok` records, which are nearly all, will be shown
     _shared: dict[object, Any] = field(default_factory=dict)
     _sites: dict[str | None, Expectation] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
 """Runs the checks, and turns their outcomes into records and findings."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast, get_args
 
 from msgspec.structs import replace
@@ -28,11 +28,10 @@ class Judgement(NamedTuple):
         return findings_of(self.faults)
 
 
-def judge(context: CheckContext, ok_records_of: Container[str] | None = None) -> Judgement:
-    """`ok_records_of` limits the records with the outcome `ok`, which are nearly all, to these nodes."""
+def judge(context: CheckContext) -> Judgement:
     records: dict[str, list[CheckRecord]] = defaultdict(list)
     with_faults: list[tuple[int, Check, Part, Outcome]] = []
-    span = context.whole_span
+    span, ok_records_of = context.whole_span, context.ok_records_of
     for check in CHECKS:
         for part, outcome in check.run(context):
             if not (outcome.faults or outcome.unread or ok_records_of is None or part.node in ok_records_of):

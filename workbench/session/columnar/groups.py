@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from workbench.recording.rows import seconds
+from workbench.recording.decoding import seconds
 
 NODE = pl.col("node").fill_null("")
 BENCH = pl.col("bench").fill_null("")

@@ -8,6 +8,7 @@ from workbench.protocol.events import Event, Rate
 from workbench.recording.rows import Rows
 from workbench.session.columnar.groups import BENCH, NODE, NODE_JOB, Grouped, changes, stretches, tuples
 from workbench.state.fold import State
+from workbench.state.trace import POINT
 
 _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 
@@ -30,22 +31,22 @@ def add_rates(state: State, rows: Rows) -> dict[int, Event]:
         frame,
         changes(),
         pl.col("row").last(),
-        pl.col("time"),
-        pl.col("rate"),
         began.first(ignore_nulls=True),
         progress.first(ignore_nulls=True),
         began.last(ignore_nulls=True).alias("reached_at"),
         progress.last(ignore_nulls=True).alias("reached"),
     )
     latest = rows.events("rate", node_jobs["row"])
-    names = "row", "time", "rate", "began", "progress", "reached_at", "reached"
-    for row, times, rates, began_at, first_progress, reached_at, reached in tuples(node_jobs, *names):
+    values, points = frame["rate"].to_numpy(), frame["time", "rate"].to_numpy(order="c").tobytes()
+    names = "row", "count", "stop", "began", "progress", "reached_at", "reached"
+    node_jobs = node_jobs.with_columns(stop=pl.col("count").cum_sum())
+    for row, count, stop, began_at, first_progress, reached_at, reached in tuples(node_jobs, *names):
         rate = latest[row]
         assert isinstance(rate, Rate)
-        node_job = state.jobs_of(rate.bench).node_job(rate.job, rate.bench, rate.node or "", len(rates))
+        node_job = state.jobs_of(rate.bench).node_job(rate.job, rate.bench, rate.node or "", count)
         node_job.rate = rate
-        node_job.rates.add(*rates)
-        node_job.trace.extend(times, rates)
+        node_job.rates.add(*values[stop - count : stop].tolist())
+        node_job.trace.extend(points[(stop - count) * POINT.size : stop * POINT.size])
         node_job.advance(began_at, first_progress)
         node_job.advance(reached_at, reached)
     return rows.events("rate", left)

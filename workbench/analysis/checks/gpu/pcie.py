@@ -1,6 +1,7 @@
 """PCIe links that are slower than they should be. An idle GPU lowers its link's generation, which is no fault."""
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 from workbench.analysis.checks.base import Fault, Outcome, Span, unchecked
@@ -27,9 +28,10 @@ class _Link(NamedTuple):
     def __str__(self) -> str:
         return f"Gen{self.generation} ×{self.width}"
 
-    @classmethod
-    def parse(cls, key: str) -> "_Link":
-        return cls(*map(int, key.split()))
+    @staticmethod
+    @lru_cache
+    def parse(key: str) -> "_Link":
+        return _Link(*map(int, key.split()))
 
     @property
     def bandwidth(self) -> float:

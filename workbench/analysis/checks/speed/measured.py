@@ -34,9 +34,7 @@ def against_norm(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
     """Each record is named for its benchmark. A job on several nodes gives one to each."""
     faults = _faults_by_measurement(context)
     groups = [group for group in context.peer_groups if group.example.component]
-    with_peers = {
-        node for group in groups if group.peer_norm is not None for each in group.measurements for node in each.nodes
-    }
+    shown = context.ok_records_of
     for group in groups:
         bench, key = group.example.bench, group.example.key
         if group.example.kind == "collective":  # the same check, whatever its size and number of ranks
@@ -48,11 +46,13 @@ def against_norm(context: CheckContext) -> Iterator[tuple[Part, Outcome]]:
             if each.failed or not (each.headline or found):
                 continue
             for node in each.nodes:
+                if expected and not found and shown is not None and node not in shown:
+                    continue
                 own = tuple(fault for fault in found if node in (fault.part.node, *fault.others)) if found else ()
                 unread = title = None
                 if expected is None:
                     unread = "It has no peer and no reference."
-                    is_named = node in with_peers or each.component == "storage"
+                    is_named = node in context.shared(_nodes_with_peers) or each.component == "storage"
                     title = f"{bench} against peers" if is_named else "speed against peers"
                 elif found and not own:
                     unread, title = "Its partner was slow.", f"{bench} with a slow partner"
@@ -76,6 +76,11 @@ def fast_gpus(context: CheckContext) -> Iterator[Fault]:
         what = f"ran {each.title} {each.share_of(usual) - 1:.0%} above most of its peers, which meet their reference"
         remedy = "It is not used as their norm. Check that its clocks and power limit are as meant."
         yield context.part(node, gpu).fault("fast_gpu", "info", what, remedy, context.span(each.jobs), bench=each.bench)
+
+
+def _nodes_with_peers(context: CheckContext) -> set[str]:
+    groups = (group for group in context.peer_groups if group.example.component and group.peer_norm is not None)
+    return {node for group in groups for each in group.measurements for node in each.nodes}
 
 
 def _faults_by_measurement(context: CheckContext) -> dict[int, tuple[Fault, ...]]:

@@ -1,0 +1,60 @@
+"""Rows of a recording as events, which are built a column at a time."""
+
+import sys
+from collections import deque
+from functools import cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import polars as pl
+from msgspec.structs import FieldInfo, force_setattr
+
+from workbench.protocol.events import KINDS, Event
+
+
+def seconds(times: pl.Series) -> pl.Series:
+    """Unix time. Given a constant, polars would multiply by its reciprocal, which is off in the last bit."""
+    microseconds = times.dt.epoch("us").cast(pl.Float64)
+    # Two more rows, since a column of one row counts as a constant too.
+    million = pl.repeat(1e6, len(times) + 2, eager=True).rechunk().scatter(0, 1e6)
+    return (microseconds.extend_constant(0.0, 2) / million).head(len(times))
+
+
+def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
+    """Equal values share one object. Each node of a job lists all its nodes, which would otherwise take gigabytes."""
+    floats = pl.col(pl.Float64)
+    rows = rows.with_columns(pl.when(floats.is_finite()).then(floats), seconds(rows["time"]))
+    fields = (field for field in _fields(kind) if field.required or rows[field.name].null_count() < len(rows))
+    columns = {field.name: _values(field, rows[field.name]) for field in fields}
+    first = KINDS[kind](**{name: values[0] for name, values in columns.items()})
+    events = [first.__copy__() for _ in range(len(rows))]
+    for name, values in columns.items():
+        if len(values) > 1:
+            deque(map(force_setattr, events, repeat(name), values), maxlen=0)
+    return events
+
+
+def _values(field: FieldInfo, column: pl.Series) -> list[Any]:
+    """One for each row, or only one if all are the same. Their types are checked."""
+    if isinstance(column.dtype, pl.List):
+        # Lists are slow to convert, so each is converted once. The hash of long ones takes several times their memory.
+        hashes = (column.list.join("\0") if column.name == "nodes" else column).hash()
+        firsts = hashes.arg_unique()
+        keys, distinct, values = hashes.to_list(), hashes.gather(firsts).to_list(), column.gather(firsts).to_list()
+    else:
+        keys = column.to_list()
+        values = distinct = list(dict.fromkeys(keys))
+    if not field.required and column.has_nulls():
+        values = [field.default if value is None else value for value in values]
+    values = msgspec.convert(values, list[field.type])  # type: ignore[name-defined]
+    if column.dtype == pl.String:
+        values = [value and sys.intern(value) for value in values]
+    if len(values) in (1, len(keys)):
+        return values
+    return list(map(dict(zip(distinct, values, strict=True)).__getitem__, keys))
+
+
+@cache
+def _fields(kind: str) -> tuple[FieldInfo, ...]:
+    return msgspec.structs.fields(KINDS[kind])
