@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import msgspec
@@ -10,8 +10,9 @@ import msgspec
 from workbench.analysis.jobs import JobResult
 from workbench.analysis.node_names import join_truncated, natural_sort_key
 from workbench.analysis.results import FAILURES, BenchmarkResult, DeviceResult, Status
+from workbench.state.history import Place
 from workbench.state.trimmed_stats import Stats, TrimmedStats
-from workbench.state.usage import Usage, peak_memory_mib
+from workbench.state.usage import Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ def _figures(jobs: Sequence[JobResult]) -> NodeFigures | None:
     return NodeFigures(perf, (total or perf) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
 
-def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -> BenchmarkResult:
+def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures], norms: Mapping[Place, float]) -> BenchmarkResult:
     counted = [job for job in jobs if job.counts]
     rates = TrimmedStats.pooled([job.leader.rates for job in counted])
     pooled = rates.summary()
@@ -95,17 +96,23 @@ def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures]) -
         score=statistics.median(scores.values()) if scores else None,
         worst_node=worst,
         worst_score=None if worst is None else scores[worst],
-        devices=tuple(
-            DeviceResult(node=node, gpu=gpu, perf=own.mean, std=_fraction(own.std, own), observations=rates.count)
-            for node, figures in nodes.items()
-            for gpu, rates in sorted(figures.devices.items(), key=lambda item: item[0] or 0)
-            if (own := rates.summary())
-        ),
+        devices=tuple(_devices(nodes, norms)),
     )
     if jobs and (table := jobs[0].leader.summary):
         stated = {name: getattr(table, name) for name in ("n", "fail", "perf", "std", "sem", "peak_memory_mib")}
         return msgspec.structs.replace(result, unit="items/s", **stated)
     return result
+
+
+def _devices(nodes: dict[str, NodeFigures], norms: Mapping[Place, float]) -> Iterator[DeviceResult]:
+    for node, figures in nodes.items():
+        for gpu, rates in sorted(figures.devices.items(), key=lambda item: item[0] or 0):
+            if own := rates.summary():
+                norm, std = norms.get((node, gpu)), _fraction(own.std, own)
+                share = own.mean / norm if norm else None
+                yield DeviceResult(
+                    node=node, gpu=gpu, perf=own.mean, std=std, observations=rates.count, norm=norm, share=share
+                )
 
 
 def without_broken_nodes(result: BenchmarkResult, jobs: Sequence[JobResult], broken: Set[str]) -> BenchmarkResult:
@@ -134,12 +141,13 @@ def _fraction(spread: float | None, summary: Stats | None) -> float | None:
 
 
 def _peak_memory(jobs: Sequence[JobResult]) -> float | None:
-    by_device: dict[tuple[str, int], list[Usage]] = defaultdict(list)
+    by_device: dict[tuple[str, int], Usage] = {}
     for job in jobs:
         for node_job in job.node_jobs:
             for gpu, usage in node_job.usage.items():
-                by_device[node_job.node, gpu].append(usage)
-    return max((peak for usages in by_device.values() if (peak := peak_memory_mib(usages)) is not None), default=None)
+                earlier = by_device.get(place := (node_job.node, gpu))
+                by_device[place] = earlier.with_memory_of(usage) if earlier else usage
+    return max((usage.peak_memory_mib for usage in by_device.values() if usage.memory_samples), default=None)
 
 
 def _items_per_joule(jobs: Sequence[JobResult]) -> float | None:

@@ -45,7 +45,7 @@ def job_results_of(bench_jobs: BenchmarkJobs, *, live: bool) -> tuple[list[JobRe
     """The last attempt at each job, and the earlier ones. Unless the run is `live`, an open one was cut short."""
     last: dict[str, tuple[int, JobResult]] = {}
     superseded = []
-    for job, by_node in bench_jobs.jobs.items():
+    for job, by_node in sorted(bench_jobs.jobs.items()):
         if result := _job_result(job, by_node, live=live):
             status = result.leader.latest_status or next(
                 filter(None, (each.latest_status for each in result.node_jobs))

@@ -22,5 +22,7 @@ def _lacks_samples(node_job: JobState, interval_s: float | None) -> bool:
     if not (node_job.start and node_job.end and interval_s):
         return False
     least = _LEAST_SHARE * (node_job.end.time - node_job.start.time) / interval_s - _AT_THE_EDGES
-    sampled = {gpu for gpu, usage in node_job.usage.items() if usage.samples >= least}
-    return least > 0 and not sampled.issuperset(node_job.start.gpus)
+    for gpu in node_job.start.gpus if least > 0 else ():
+        if gpu not in node_job.usage or node_job.usage[gpu].samples < least:
+            return True
+    return False

@@ -18,7 +18,7 @@ from workbench.analysis.metric_rows import metric_rows
 from workbench.analysis.missing_samples import nodes_missing_samples
 from workbench.analysis.node_names import natural_sort_key
 from workbench.analysis.peer_groups import FastDevices, PeerGroup, peer_groups
-from workbench.analysis.results import BenchmarkResult, DeviceResult, Formula, NodeResult, Report
+from workbench.analysis.results import BenchmarkResult, Formula, NodeResult, Report
 from workbench.analysis.rows import CollectiveRow, Inventory, MimicRow, TicksRow, row_of
 from workbench.analysis.scaling import scaling_results
 from workbench.analysis.score import fleet_score, node_score, shares, term
@@ -28,6 +28,7 @@ from workbench.analysis.verdicts.site_notes import site_notes
 from workbench.catalog import options_of
 from workbench.protocol.events import Alert
 from workbench.state.fold import State
+from workbench.state.history import Place
 
 
 class _Figures:
@@ -36,11 +37,10 @@ class _Figures:
     def __init__(self, analysis: BenchmarkAnalysis, fast: FastDevices) -> None:
         jobs, groups = analysis.jobs, analysis.derived(peer_groups, fast)
         self.nodes = node_figures(jobs)
-        result = benchmark_result(jobs, self.nodes)
+        result = benchmark_result(jobs, self.nodes, _rate_norms(groups))
         self.result = msgspec.structs.replace(
             result,
             definition=analysis.definition,
-            devices=_with_norms(result.devices, groups),
             samples_missing_on=nodes_missing_samples(analysis),
             wrong_results=bool(analysis.derived(Correctness).wrong),
         )
@@ -61,14 +61,9 @@ def _gives_no_rate(analysis: BenchmarkAnalysis) -> bool:
     return bool(jobs) and all(job.status == "ok" and job.leader.metrics and not job.leader.rate for job in jobs)
 
 
-def _with_norms(devices: Sequence[DeviceResult], groups: Sequence[PeerGroup]) -> tuple[DeviceResult, ...]:
-    rated = (group for group in groups if group.example.kind == "rate" and group.peer_norm)
-    norms = {(node, each.gpu): group.peer_norm for group in rated for each in group.measurements for node in each.nodes}
-    return tuple(
-        msgspec.structs.replace(device, norm=norm, share=device.perf / norm) if norm else device
-        for device in devices
-        for norm in [norms.get((device.node, device.gpu))]
-    )
+def _rate_norms(groups: Sequence[PeerGroup]) -> dict[Place, float]:
+    rated = [(group.measurements, group.peer_norm) for group in groups if group.example.kind == "rate"]
+    return {(node, each.gpu): norm for same, norm in rated if norm for each in same for node in each.nodes}
 
 
 def build_report(

@@ -36,22 +36,29 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
 
 
 def _values(field: FieldInfo, column: pl.Series) -> list[Any]:
-    """One for each row, or only one if all are the same. Their types are checked."""
+    """One for each row, or only one if all are the same."""
     if isinstance(column.dtype, pl.List):
         # Lists are slow to convert, so each is converted once. The hash of long ones takes several times their memory.
         hashes = (column.list.join("\0") if column.name == "nodes" else column).hash()
         firsts = hashes.arg_unique()
-        keys, distinct, values = hashes.to_list(), hashes.gather(firsts).to_list(), column.gather(firsts).to_list()
-    else:
-        keys = column.to_list()
-        values = distinct = list(dict.fromkeys(keys))
+        keys = hashes.to_list()
+        return _for_each_row(keys, hashes.gather(firsts).to_list(), _checked(field, column.gather(firsts)))
+    distinct = column.unique()
+    if 2 * len(distinct) > len(column) and column.dtype != pl.String:
+        return _checked(field, column)
+    values = _checked(field, distinct)
+    return values if len(values) == 1 else _for_each_row(column.to_list(), distinct.to_list(), values)
+
+
+def _checked(field: FieldInfo, column: pl.Series) -> list[Any]:
+    values = column.to_list()
     if not field.required and column.has_nulls():
         values = [field.default if value is None else value for value in values]
     values = msgspec.convert(values, list[field.type])  # type: ignore[name-defined]
-    if column.dtype == pl.String:
-        values = [value and sys.intern(value) for value in values]
-    if len(values) in (1, len(keys)):
-        return values
+    return [value and sys.intern(value) for value in values] if column.dtype == pl.String else values
+
+
+def _for_each_row(keys: list[Any], distinct: list[Any], values: list[Any]) -> list[Any]:
     return list(map(dict(zip(distinct, values, strict=True)).__getitem__, keys))
 
 

@@ -3,8 +3,6 @@
 Sums are kept in whole thousandths. They are then exact, so samples may be summed in any grouping with the same result.
 """
 
-from collections.abc import Sequence
-
 import msgspec
 
 from workbench.protocol.events import Gpu
@@ -43,6 +41,17 @@ class Usage(msgspec.Struct, array_like=True, gc=False):
     @property
     def util_pct(self) -> float:
         return self.util_sum_milli_pct / self.util_samples / 1000
+
+    @property
+    def peak_memory_mib(self) -> float:
+        """As in milabench, the highest of five or more samples is left out."""
+        return (self.second_most_bytes if self.memory_samples >= TRIM_FROM else self.most_bytes) / 2**20
+
+    def with_memory_of(self, other: "Usage") -> "Usage":
+        """Pools the memory of one GPU over two jobs."""
+        pool = msgspec.structs.replace(self)
+        pool._add_memory(other.memory_samples, other.most_bytes, other.second_most_bytes)
+        return pool
 
     def add(self, sample: Gpu, *, measuring: bool) -> None:
         self.samples += 1
@@ -104,16 +113,6 @@ class Usage(msgspec.Struct, array_like=True, gc=False):
     def _add_temperature(self, temp_c: float | None) -> None:
         if temp_c is not None and (self.hottest_c is None or temp_c > self.hottest_c):
             self.hottest_c = temp_c
-
-
-def peak_memory_mib(usages: Sequence[Usage]) -> float | None:
-    """Of one GPU over several jobs. As in milabench, the highest of five or more samples is left out."""
-    pool = usages[0] if len(usages) == 1 else Usage()
-    for usage in usages if len(usages) > 1 else ():
-        pool._add_memory(usage.memory_samples, usage.most_bytes, usage.second_most_bytes)
-    if not pool.memory_samples:
-        return None
-    return (pool.second_most_bytes if pool.memory_samples >= TRIM_FROM else pool.most_bytes) / 2**20
 
 
 def _thousandths(value: float | None) -> int | None:

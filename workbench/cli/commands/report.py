@@ -1,6 +1,7 @@
 """`workbench report`."""
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,8 @@ def report(
     With --since or --until, only of that stretch: durations count back from its end. Without REC, --since asks the
     agents for what they remember. --job finds that job's nodes and times itself.
     """
+    # Numpy would start a thread for each core, and each spins for a while. This command starts no workload.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if math.isnan(margin):
         raise InputError("--margin is not a number: for 5%, give 0.05.")
     if write_expect and redact:

@@ -28,24 +28,27 @@ def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:
         events = state.events + int(found["len"].sum())
         # Each kind is looked for only between its first and its last row.
         rows_of = {kind: rows.between(first, last + 1) for kind, first, last in found["kind", "first", "last"].rows()}
+        # These take the most memory to read, so they are read before the state has grown.
+        others: dict[int, Event] = {}
+        for kind in sorted(rows_of.keys() - _IN_COLUMNS):
+            others |= rows_of[kind].events(kind)
+        yield 0.15
         if "gpu" in rows_of:
             samples = GpuSamples(rows)
             if found.filter(kind="gpu")["job"].item():
                 add_usage(state, samples)  # First, since it asks which jobs were measuring before these rows.
-            yield 0.2
+            yield 0.4
             add_gpu_health(state, samples)
             del samples
-        yield 0.45
+        yield 0.6
         add_signals(state, rows, rows_of)
         if "host" in rows_of:
             add_hosts(state, rows)
         if "phase" in rows_of:
             add_phases(state, rows)
-        others = add_rates(state, rows) if "rate" in rows_of else {}
-        yield 0.6
-        for kind in rows_of.keys() - _IN_COLUMNS:
-            others |= rows_of[kind].events(kind)
-        yield 0.8
+        if "rate" in rows_of:
+            others |= add_rates(state, rows)
+        yield 0.9
         state.apply(_in_order(others))
         if charts:
             from workbench.session.columnar.histories import add_histories

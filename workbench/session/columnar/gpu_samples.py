@@ -26,7 +26,7 @@ class GpuSamples(Grouped):
         keys = [key for key, reasons in self.reason_lists.items() if not wanted.isdisjoint(reasons)]
         return pl.col("reasons").is_in(pl.Series(keys, dtype=pl.UInt64).implode())
 
-    def hash_of_lists(self, *lists: pl.Expr) -> pl.Expr:
-        """Of lists with an item for each process. Most GPUs have one, and an item is far quicker to hash than a list."""
-        has_several = (self.frame["processes"] > 1).any()
-        return hash_of(*(each if has_several else each.list.first() for each in lists))
+    @property
+    def has_shared_gpu(self) -> bool:
+        """Whether a sample lists several processes. If none does, the first items are far quicker to use than lists."""
+        return (self.frame["processes"] > 1).any()

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
 from workbench.recording.decoding import seconds
 
+_ROWS_AT_ONCE = 100_000
 NODE = pl.col("node").fill_null("")
 BENCH = pl.col("bench").fill_null("")
 
@@ -43,7 +45,20 @@ class Grouped:
 
     def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A column at a time, so that the rows are never in memory twice."""
-        return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(self._order) for name in frame.columns])
+        columns = (frame.drop_in_place(name).rechunk() for name in frame.columns)
+        return pl.DataFrame([each if _is_constant(each) else each.gather(self._order) for each in columns])
+
+
+def _is_constant(column: pl.Series) -> bool:
+    """It is far quicker to test for than to sort."""
+    return column.null_count() == len(column) or (not column.has_nulls() and column.min() == column.max())
+
+
+def in_pieces(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Whole groups at a time, so that what is worked out from the rows takes little memory."""
+    groups = frame["group"]
+    cuts = groups.search_sorted(groups.gather_every(_ROWS_AT_ONCE), side="left").unique(maintain_order=True)
+    return (frame[start:stop] for start, stop in pairwise([*cuts, len(frame)]))
 
 
 def changes(*values: str | pl.Expr) -> pl.Expr:

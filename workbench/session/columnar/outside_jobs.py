@@ -20,11 +20,14 @@ _MEMORY = percent("mem_used_bytes", "mem_total_bytes").alias("mem_used_pct")
 def add_outside_jobs(states: dict[int, GpuState], samples: GpuSamples, chosen: pl.Expr) -> None:
     """The first sample of each stretch with the same processes is applied as an event, which finds its job."""
     util_pct, clock_mhz = pl.col("util_pct"), pl.col("sm_clock_mhz")
-    owners = samples.hash_of_lists(*map(pl.col, ("process_ids", "process_names", "process_users", "process_jobs")))
+    lists = pl.col("process_ids"), pl.col("process_names"), pl.col("process_users"), pl.col("process_jobs")
     # Which process a sample counts for: see `outside_jobs.add_sample`.
     sizes = pl.col("process_mem_bytes").list.eval(pl.element().fill_null(HARMLESS_BYTES))
-    largest = sizes.list.arg_max(), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1)
-    frame = samples.read("mem_util_pct", _MEMORY, same=hash_of(owners, *largest), outside=pl.col("bench").is_null())
+    if samples.has_shared_gpu:
+        same = hash_of(*lists, sizes.list.arg_max(), sizes.list.max().clip(HARMLESS_BYTES - 1, HARMLESS_BYTES + 1))
+    else:
+        same = hash_of(*(each.list.first() for each in lists), sizes.list.first() < HARMLESS_BYTES)
+    frame = samples.read("mem_util_pct", _MEMORY, same=same, outside=pl.col("bench").is_null())
     frame = frame.filter(chosen, "outside", pl.col("processes") > 0, util_pct.is_between(0, 100)).with_columns(
         idle_pct=100 * (util_pct < IDLE_PCT), clock_mhz=pl.when(util_pct >= LOADED_PCT, clock_mhz != 0).then(clock_mhz)
     )

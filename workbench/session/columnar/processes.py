@@ -12,7 +12,10 @@ _LISTS = "process_ids", "process_names", "process_mem_bytes"
 
 def add_processes(states: dict[int, GpuState], samples: GpuSamples, chosen: pl.Expr) -> None:
     ids, names, sizes = map(pl.col, _LISTS)
-    same = hash_of("bench", samples.hash_of_lists(ids, names, sizes.list.eval(pl.element() < HARMLESS_BYTES)))
+    if samples.has_shared_gpu:
+        same = hash_of("bench", ids, names, sizes.list.eval(pl.element() < HARMLESS_BYTES))
+    else:
+        same = hash_of("bench", ids.list.first(), names.list.first(), sizes.list.first() < HARMLESS_BYTES)
     frame = samples.read(same=same, pid=ids.list.first()).select("group", "row", "time", "same", "pid", "processes")
     frame = frame.filter(chosen, pl.col("processes").is_not_null())
     found = stretches(frame, changes("same"), pl.col("row", "pid", "processes").first())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from workbench.session.columnar.gpu_samples import GpuSamples
-from workbench.session.columnar.groups import changes, stretches, tuples
+from workbench.session.columnar.groups import changes, in_pieces, stretches, tuples
 from workbench.state.conditions import MAX_CLOCK_MHZ, ConditionStats, mark
 from workbench.state.nodes import GpuState
 
@@ -32,7 +32,11 @@ def add_under_load(states: dict[int, GpuState], samples: GpuSamples, chosen: pl.
     clock_mhz = pl.col("sm_clock_mhz")
     known_clock = pl.when(clock_mhz > 0, clock_mhz < MAX_CLOCK_MHZ).then(clock_mhz)
     columns = "group", "time", "temp_c", "pcie_gen", "pcie_width", "reasons", known_clock
-    frame = samples.read("pcie_gen", "pcie_width").lazy().filter(chosen).select(columns).collect()
+    for piece in in_pieces(samples.read("pcie_gen", "pcie_width")):
+        _add_piece(states, samples, piece.lazy().filter(chosen).select(columns).collect())
+
+
+def _add_piece(states: dict[int, GpuState], samples: GpuSamples, frame: pl.DataFrame) -> None:
     index = pl.int_range(pl.len(), dtype=pl.UInt32)
     frame = frame.with_columns(number=index + 1 - pl.when(changes()).then(index).forward_fill())
 

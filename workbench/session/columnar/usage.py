@@ -3,7 +3,7 @@
 import polars as pl
 
 from workbench.session.columnar.gpu_samples import GpuSamples
-from workbench.session.columnar.groups import BENCH, NODE, NODE_JOB, changes, stretches, tuples
+from workbench.session.columnar.groups import BENCH, NODE, NODE_JOB, changes, in_pieces, stretches, tuples
 from workbench.state.fold import State
 from workbench.state.usage import LARGEST_READING, Usage
 
@@ -13,13 +13,15 @@ _SUMS = [name for name in Usage.__struct_fields__ if name != "throttled"]
 def add_usage(state: State, samples: GpuSamples) -> None:
     """It takes a stretch of one GPU's samples of one job at a time."""
     node_job = pl.when(pl.col("job").is_not_null()).then(NODE_JOB)
-    frame = samples.read("energy_j", node_job=node_job).drop_nulls("node_job")
+    frame = samples.read("energy_j", node_job=node_job)
     frame = frame.with_columns(stretch=changes("node_job").cum_sum().set_sorted() - 1)
     found = frame.group_by("stretch", maintain_order=True).agg(pl.col("row", "node_job").first(), pl.len())
+    found = found.drop_nulls("node_job")
     names = samples.rows.at("gpu", found["row"]).select("row", "job", "gpu", BENCH, NODE).collect()
     observed = samples.rows.scan("rate", "metric").group_by(NODE_JOB).agg(since=pl.col("row").min()).collect()
-    found = found.join(names, "row", maintain_order="left")
-    found = found.join(observed, "node_job", how="left", maintain_order="left")
+    found = found.join(names, "row")
+    # In the file's order, so that the jobs of one benchmark lie together in memory, where they are quicker to analyse.
+    found = found.join(observed, "node_job", how="left").sort("row")
     node_jobs = [
         state.jobs_of(bench).node_job(job, bench, node, count)
         for job, bench, node, count in tuples(found, "job", "bench", "node", "len")
@@ -27,9 +29,11 @@ def add_usage(state: State, samples: GpuSamples) -> None:
     # A sample counts as measured from the row of its job's first observation on.
     was_measuring = pl.Series([each.measuring for each in node_jobs])
     since = found.select(pl.when(was_measuring).then(0).otherwise("since")).to_series()
-    frame = frame.with_columns(measuring=(pl.col("row") >= since.gather(frame["stretch"])).fill_null(value=False))
+    measuring = pl.col("row") >= pl.col("stretch").replace_strict(found["stretch"], since, default=None)
+    frame = frame.with_columns(measuring=measuring.fill_null(value=False))
 
-    sums, usages = _sums(frame).with_columns(found["gpu"]), []
+    sums = pl.concat(map(_sums, in_pieces(frame)))[found["stretch"]].with_columns(found["gpu"])
+    usages = []
     firsts = tuples(sums, "gpu", "first", "energy_j", "power_w")
     for job, values, (gpu, first, first_j, first_w) in zip(node_jobs, tuples(sums, *_SUMS), firsts, strict=True):
         later = Usage(*values)
@@ -39,8 +43,9 @@ def add_usage(state: State, samples: GpuSamples) -> None:
             usage.merge(later)
     with_reasons = samples.has_reason({reason for reasons in samples.reason_lists.values() for reason in reasons})
     throttled = frame.lazy().filter("measuring", with_reasons).group_by("stretch", "reasons").len().collect()
-    for stretch, key, count in tuples(throttled, "stretch", "reasons", "len"):
-        counts = usages[stretch].throttled
+    throttled = found.select("stretch").with_row_index("place").join(throttled, "stretch", maintain_order="left")
+    for place, key, count in tuples(throttled, "place", "reasons", "len"):
+        counts = usages[place].throttled
         for reason in samples.reason_lists[key]:
             counts[reason] = counts.get(reason, 0) + count
 

@@ -29,9 +29,9 @@ def _input_bound(analysis: BenchmarkAnalysis) -> list[tuple[str, list[JobResult]
         (busy, job)
         for job in analysis.jobs
         if job.leader.rate
-        and (usages := [usage for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
+        and (shares := [usage.util_pct for usage in job.leader.usage.values() if usage.util_samples >= _SAMPLES])
         # The busiest GPU, since a job may rightly leave the others idle.
-        and (busy := max(usage.util_pct for usage in usages)) < _BUSY_PCT
+        and (busy := max(shares)) < _BUSY_PCT
     ]
     if not waiting:
         return []
