@@ -16,7 +16,9 @@ class MonotonicTimestamps:
         self.last = 0.0
 
     def next(self, moment: float | None = None) -> float:
-        self.last = max(self.last, round(steady_time() if moment is None else moment, 3))
+        stamp = round(1000 * (steady_time() if moment is None else moment)) / 1000  # quicker than rounding to 3 digits
+        if stamp > self.last:
+            self.last = stamp
         return self.last
 
 

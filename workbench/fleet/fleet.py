@@ -21,6 +21,7 @@ _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
 _MANY_NODES = 16
 _ROUND_S = 0.1
+_WATCHING_ROUND_S_A_NODE = 0.0005  # With no run of ours waiting for answers, rounds are longer.
 # Decoded events take ten times the memory of their messages, so the rest wait for the next poll.
 _EVENTS_A_POLL = 12_000
 
@@ -118,7 +119,8 @@ class Fleet:
         for link in self.links:
             link.send_calls(now)
         if len(self.links) > _MANY_NODES or not shared.sockets:
-            time.sleep(min(timeout_s, _ROUND_S))
+            watching_s = 0 if shared.run else _WATCHING_ROUND_S_A_NODE * len(self.links)
+            time.sleep(min(timeout_s, max(_ROUND_S, watching_s)))
             timeout_s = 0
         ready = [shared.sockets[socket] for socket, _ in shared.poller.poll(round(timeout_s * 1000))]
         self._unread = set()

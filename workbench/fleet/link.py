@@ -72,6 +72,7 @@ class Link:
         self._patience_s = STALE_S
         self._calls = Calls(STALE_S)
         self._bad_messages = 0
+        self._is_pull_due = False
 
     @property
     def name(self) -> str:
@@ -111,6 +112,9 @@ class Link:
                 self._calls.refuse_all(str(error))
 
     def tick(self, now: float) -> None:
+        # Not as each answer is read: the questions of many links, sent together, wake ZeroMQ's thread only once.
+        if self._is_pull_due:
+            self._pull()
         if window := self._shared.window:
             if self._stream and window.until is not None and not self.finished and now - self.heard > _GIVE_UP_S:
                 self._shared.events += self._stream.give_up()
@@ -197,14 +201,14 @@ class Link:
             self._shared.events += events
             self.running = None if batch.more else batch.running
             self.batches += 1
-            self.returns += any(isinstance(event, Alert) and event.code == "abandoned" for event in events)
+            self.returns += "abandoned" in [event.code for event in events if type(event) is Alert]
             self._on_answer()
 
     def _on_answer(self) -> None:
         self.heard, self._patience_s, self.problem = time.monotonic(), STALE_S, None
         self._probe, self._probe_at = None, 0.0
         self._set_status("up", None)
-        self._pull()
+        self._is_pull_due = True
 
     def _redial(self, address: Address, now: float) -> None:
         """After a cut, TCP's own retries back off for far longer than a new connection takes."""
@@ -253,6 +257,7 @@ class Link:
         self._shared.events.append(msgspec.structs.replace(event, time=moment, node=self.name))
 
     def _pull(self) -> None:
+        self._is_pull_due = False
         boot, after = (self._stream.boot, self._stream.after) if self._stream else (None, 0)
         window, now = self._shared.window, steady_time()
         recall_from = self._stream.recall_from if self._stream else window.since if window else None

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -93,7 +92,7 @@ class Stream:
         if batch.boot != self.boot or batch.after != self.after or batch.upto < self.after or self.finished:
             return None
         self._offset.measure(batch, steady_time())
-        received = list(self._decoded(batch))
+        received = self._decoded(batch)
         self.after = batch.upto
         if self._coverage and self._until is not None and batch.sealed is not None:
             return self._recalled_sealed(batch.sealed, batch.sealed_shift_s, self._coverage, self._until)
@@ -119,8 +118,8 @@ class Stream:
         message = f"Its agent stopped answering, so nothing after {local_time(reached)} was read: try again."
         return self._after_inventory(Gap(message=message), reached)
 
-    def _decoded(self, batch: Batch) -> Iterator[Event]:
-        last = batch.after
+    def _decoded(self, batch: Batch) -> list[Event]:
+        events, last = [], batch.after
         for raw in batch.events:
             try:
                 event = _decoder.decode(raw)
@@ -128,7 +127,8 @@ class Stream:
                 continue
             if event.seq is not None and last < event.seq <= batch.upto and abs(event.time) < 1e11:
                 last = event.seq
-                yield event
+                events.append(event)
+        return events
 
     def _passed(self, event: Event, *, keep_bench: bool) -> Event | None:
         kept = self.runs.apply(event, keep_bench=keep_bench)

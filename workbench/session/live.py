@@ -30,6 +30,7 @@ from workbench.session.replay.timeline import Timeline
 from workbench.state.logged_faults import happened_at
 
 _POLL_S = 0.2
+_LARGE_FLEET, _LARGE_FLEET_POLL_S = 400, 0.5
 _TRIM_EVERY_S = 10.0
 
 
@@ -175,9 +176,9 @@ class LiveSession:
         return Runner(self._fleet, plan, unfit=lambda: unfit_nodes(self.timeline.head))
 
     def _poll(self) -> list[Event]:
-        events = self._fleet.poll(
-            min(_POLL_S, max(0, self._deadline - time.monotonic()) + 0.02), INPUT_PRIORITY.yield_to_ui
-        )
+        poll_s = _LARGE_FLEET_POLL_S if len(self._fleet.links) > _LARGE_FLEET else _POLL_S
+        left_s = max(0, self._deadline - time.monotonic()) + 0.02
+        events = self._fleet.poll(min(poll_s, left_s), INPUT_PRIORITY.yield_to_ui)
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
 
     def _handle_request(self, request: RunPlan | str) -> None:

@@ -1,9 +1,9 @@
 """Recent readings, packed tightly enough to keep for thousands of GPUs. They feed charts, never results."""
 
-import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite, nan
 from operator import attrgetter
 from typing import TypeAlias
 
@@ -51,12 +51,12 @@ class Layout:
 
     def add(self, history: History, event: Event) -> None:
         """Appends the event's fields of this layout's names."""
-        ring, offset = self._ring_of(history), history.written % self._ring_bytes
-        values = [math.nan if value is None else value for value in self._values_of(event)]
+        ring, offset = history.ring or self._ring_of(history), history.written % self._ring_bytes
+        values = [nan if value is None else value for value in self._values_of(event)]
         try:
             self._row.pack_into(ring, offset, *values)
         except (struct.error, OverflowError):
-            self._row.pack_into(ring, offset, *[value if -1e38 < value < 1e38 else math.nan for value in values])
+            self._row.pack_into(ring, offset, *[value if -1e38 < value < 1e38 else nan for value in values])
         history.written += self._row.size
 
     def extend(self, history: History, latest: bytes, samples: int) -> None:
@@ -76,13 +76,13 @@ class Layout:
     def series(self, rows: bytes | bytearray) -> dict[str, Series]:
         times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self.names) + 1)
         return {
-            name: Series(times, column if math.isfinite(sum(column)) else tuple(map(_known, column)))
+            name: Series(times, column if isfinite(sum(column)) else tuple(map(_known, column)))
             for name, column in zip(self.names, columns, strict=True)
         }
 
 
 def _known(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+    return value if isfinite(value) else None
 
 
 GPU_HISTORY = Layout(readings.charted_fields(readings.GPU), 150)

@@ -47,7 +47,7 @@ _NODES_BETWEEN_PAUSES = 64
 _NODES_WITH_ALL_RECORDS = 32  # a larger fleet has the `ok` check records of one node alone
 # On a large fleet, working out results may take this share of the time, and they are redone less often.
 _RUNNING_DUTY, _WATCHING_DUTY = 0.1, 0.02
-
+_NO_HISTORY = History()
 
 _gpu_series = lru_cache(maxsize=32)(GPU_HISTORY.series)
 
@@ -69,8 +69,7 @@ class GpuView(msgspec.Struct, frozen=True, gc=False):
         return outside_job(self.node, self.sample)
 
 
-@dataclass(frozen=True)
-class NodeView:
+class NodeView(msgspec.Struct, frozen=True, dict=True):
     name: str
     status: str
     message: str | None
@@ -222,20 +221,17 @@ class SnapshotBuilder:
 
 
 def _node(name: str, node: NodeState, histories: Mapping[Place, History]) -> NodeView:
-    def packed(gpu: int | None) -> bytes:
-        return history.since() if (history := histories.get((name, gpu))) else b""
-
+    gpus = [GpuView(name, at, gpu.device, gpu.sample, b"", gpu.diagnostics) for at, gpu in sorted(node.gpus.items())]
+    if histories:
+        gpus = [replace(gpu, packed=histories.get((name, gpu.index), _NO_HISTORY).since()) for gpu in gpus]
     return NodeView(
         name=name,
         status=node.link.status if node.link else "up",
         message=node.link.message if node.link else None,
         inventory=node.inventory,
         host=node.host,
-        gpus=tuple(
-            GpuView(name, index, gpu.device, gpu.sample, packed(index) if histories else b"", gpu.diagnostics)
-            for index, gpu in sorted(node.gpus.items())
-        ),
-        packed=packed(None),
-        ports=tuple(port.latest for port in node.ports.values()),
-        parts=tuple(part.latest for part in node.parts.values()),
+        gpus=tuple(gpus),
+        packed=histories.get((name, None), _NO_HISTORY).since() if histories else b"",
+        ports=tuple([port.latest for port in node.ports.values()]),
+        parts=tuple([part.latest for part in node.parts.values()]),
     )
