@@ -66,7 +66,9 @@ def _figures(jobs: Sequence[JobResult]) -> NodeFigures | None:
     return NodeFigures(perf, (total or perf) * succeeded, all(j.status == "ok" for j in jobs), devices)
 
 
-def benchmark_result(jobs: Sequence[JobResult], nodes: dict[str, NodeFigures], norms: Mapping[Place, float]) -> BenchmarkResult:
+def benchmark_result(
+    jobs: Sequence[JobResult], nodes: dict[str, NodeFigures], norms: Mapping[Place, float]
+) -> BenchmarkResult:
     counted = [job for job in jobs if job.counts]
     rates = TrimmedStats.pooled([job.leader.rates for job in counted])
     pooled = rates.summary()

@@ -228,10 +228,6 @@ HOST_PART = (
 )
 
 
-def charted_fields(groups: tuple[Group, ...]) -> tuple[str, ...]:
-    return tuple(reading.field for group in groups for reading in group.lines)
-
-
 def value_of(event: object, reading: Reading) -> float | None:
     """A list, such as the NVLinks that are down, reads as its length."""
     value: float | tuple[int, ...] | None = getattr(event, reading.field)

@@ -13,6 +13,8 @@ from workbench.protocol import readings
 from workbench.protocol.events import Event
 
 Place: TypeAlias = tuple[str, int | None]  # a node, and one of its GPUs or the host
+TOO_LARGE = 65520  # for half precision
+_BYTES_SCALE = 2**-28  # so that up to 16 TiB fit
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,26 @@ class History(msgspec.Struct, array_like=True, gc=False):
 
 
 class Layout:
-    """How a history's rows are packed: a time, then one single-precision value per name."""
+    """How a history's rows are packed: a time, then each charted reading in half precision, which has three digits."""
 
-    def __init__(self, names: Sequence[str], length: int) -> None:
-        self.names = tuple(names)
-        self._row = struct.Struct(f"<d{len(names)}f")
-        self._values_of = attrgetter("time", *names)
+    def __init__(self, groups: Sequence[readings.Group], length: int) -> None:
+        lines = [reading for group in groups for reading in group.lines]
+        self.names = tuple(reading.field for reading in lines)
+        self.scales = tuple(_BYTES_SCALE if reading.unit.startswith("bytes") else 1.0 for reading in lines)
+        self._row = struct.Struct(f"<d{len(lines)}e")
+        self._values_of = attrgetter(*self.names)
         self.length = length
         self._ring_bytes = length * self._row.size
 
     def add(self, history: History, event: Event) -> None:
         """Appends the event's fields of this layout's names."""
         ring, offset = history.ring or self._ring_of(history), history.written % self._ring_bytes
-        values = [nan if value is None else value for value in self._values_of(event)]
+        scaled = zip(self._values_of(event), self.scales)  # noqa: B905
+        values = [nan if value is None else value * scale for value, scale in scaled]
         try:
-            self._row.pack_into(ring, offset, *values)
-        except (struct.error, OverflowError):
-            self._row.pack_into(ring, offset, *[value if -1e38 < value < 1e38 else nan for value in values])
+            self._row.pack_into(ring, offset, event.time, *values)
+        except OverflowError:
+            self._row.pack_into(ring, offset, event.time, *[each if abs(each) < TOO_LARGE else nan for each in values])
         history.written += self._row.size
 
     def extend(self, history: History, latest: bytes, samples: int) -> None:
@@ -76,17 +81,13 @@ class Layout:
     def series(self, rows: bytes | bytearray) -> dict[str, Series]:
         times, *columns = tuple(zip(*self._row.iter_unpack(rows), strict=True)) or [()] * (len(self.names) + 1)
         return {
-            name: Series(times, column if isfinite(sum(column)) else tuple(map(_known, column)))
-            for name, column in zip(self.names, columns, strict=True)
+            name: Series(times, tuple([value / scale if isfinite(value) else None for value in column]))
+            for name, scale, column in zip(self.names, self.scales, columns, strict=True)
         }
 
 
-def _known(value: float) -> float | None:
-    return value if isfinite(value) else None
-
-
-GPU_HISTORY = Layout(readings.charted_fields(readings.GPU), 150)
-HOST_HISTORY = Layout(readings.charted_fields(readings.HOST), 150)
+GPU_HISTORY = Layout(readings.GPU, 150)
+HOST_HISTORY = Layout(readings.HOST, 150)
 
 
 def layout_of(place: Place) -> Layout:

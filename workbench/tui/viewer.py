@@ -298,6 +298,8 @@ class Viewer(BaseApp[None]):
             self._header.active = title
             for view in self._views.values():
                 view.display = view is chosen
+                if view is not chosen:
+                    view.release_frame()
             self.paint()
             chosen.take_focus()
 

@@ -71,7 +71,9 @@ def stretches(frame: pl.DataFrame, starts: pl.Expr, *aggregates: pl.Expr, **name
     """A row for each stretch, with its `group`, its `first` and `last` times, its `count` of rows, and `aggregates`."""
     time, stretch = pl.col("time"), starts.cum_sum().set_sorted().alias("stretch")
     groups = frame.group_by(stretch, maintain_order=True)
-    found = groups.agg(pl.col("group").first(), *aggregates, first=time.first(), last=time.last(), count=pl.len(), **named)
+    found = groups.agg(
+        pl.col("group").first(), *aggregates, first=time.first(), last=time.last(), count=pl.len(), **named
+    )
     return found.drop("stretch")
 
 

@@ -19,11 +19,13 @@ import zstandard
 from workbench.state.fold import State
 from workbench.state.history import History, layout_of
 from workbench.state.jobs import BenchmarkJobs
+from workbench.state.nodes import NodeState
 
 _Piece = tuple[int, int]  # offset and length
-_HISTORIES_AT_ONCE = 128
+_ITEMS_AT_ONCE = 64
 _decode_state = msgspec.msgpack.Decoder(State).decode
 _decode_jobs = msgspec.msgpack.Decoder(BenchmarkJobs).decode
+_decode_nodes = msgspec.msgpack.Decoder(list[tuple[str, NodeState]]).decode
 _decode_rows = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
@@ -46,6 +48,7 @@ class Checkpoint(msgspec.Struct, frozen=True, array_like=True):
     core: _Piece | None = None
     histories: tuple[tuple[_Piece, ...], ...] = ()  # all of them whole, then what each later checkpoint added
     bench_jobs: dict[str, _Piece] = {}
+    nodes: tuple[_Piece, ...] = ()
 
 
 # Each benchmark's jobs by the piece that they were read from, with their event count then. Unchanged ones are reused.
@@ -77,7 +80,8 @@ class Checkpoints:
         cost = 0
         with suppress(OSError):
             bare = {place: History(history.written) for place, history in state.histories.items()}
-            core = self._write(msgspec.structs.replace(state, bench_jobs={}, histories=bare))
+            core = self._write(msgspec.structs.replace(state, bench_jobs={}, nodes={}, histories=bare))
+            nodes = self._write_in_pieces(iter(state.nodes.items()))
             pieces = {
                 bench: last.bench_jobs[bench]
                 if bench_jobs.events == self._bench_events.get(bench)
@@ -85,7 +89,7 @@ class Checkpoints:
                 for bench, bench_jobs in state.bench_jobs.items()
             }
             cost = self.size - before
-            self.known.append(Checkpoint(blocks, state.time, core, self._write_histories(state, last), pieces))
+            self.known.append(Checkpoint(blocks, state.time, core, self._write_histories(state, last), pieces, nodes))
             self._bench_events = {bench: bench_jobs.events for bench, bench_jobs in state.bench_jobs.items()}
         self._due = state.events + max(self._spacing.least_events, cost // self._spacing.bytes_per_event)
 
@@ -98,6 +102,7 @@ class Checkpoints:
         if checkpoint.core:
             with suppress(OSError, zstandard.ZstdError, msgspec.DecodeError):
                 state = _decode_state(self._read(checkpoint.core))
+                state.nodes = dict(chain(*map(_decode_nodes, map(self._read, checkpoint.nodes))))
                 stretches = zip_longest(*map(self._read_rows, checkpoint.histories), fillvalue=b"")
                 for (place, history), rows in zip(state.histories.items(), stretches, strict=True):
                     layout_of(place).extend(history, b"".join(rows), 0)
@@ -118,15 +123,15 @@ class Checkpoints:
         written = list(islice(chain(self._written, repeat(0)), len(histories)))
         added_bytes = self._added_bytes + sum(history.written for history in histories) - sum(written)
         if added_bytes < sum(min(history.written, len(history.ring)) for history in histories):
-            pieces = (*last.histories, self._write_rows(map(History.since, histories, written)))
+            pieces = (*last.histories, self._write_in_pieces(map(History.since, histories, written)))
         else:
-            pieces, added_bytes = (self._write_rows(map(History.since, histories)),), 0
+            pieces, added_bytes = (self._write_in_pieces(map(History.since, histories)),), 0
         self._written, self._added_bytes = [history.written for history in histories], added_bytes
         return pieces
 
-    def _write_rows(self, rows: Iterator[bytes]) -> tuple[_Piece, ...]:
-        """In several pieces, since a copy of a large fleet's histories would take as much memory again."""
-        return tuple(map(self._write, iter(lambda: list(islice(rows, _HISTORIES_AT_ONCE)), [])))
+    def _write_in_pieces(self, items: Iterator[object]) -> tuple[_Piece, ...]:
+        """Encoding a large fleet in one piece would take as much memory again, and hold up the screen meanwhile."""
+        return tuple(map(self._write, iter(lambda: list(islice(items, _ITEMS_AT_ONCE)), [])))
 
     def _write(self, part: object) -> _Piece:
         assert self.file

@@ -52,10 +52,19 @@ class View(Vertical):
         # A view that is hidden has no size yet, but will get this one.
         self._laid_out_for = screen = self.screen.size
         self.lay_out(frame, screen.width, max(1, screen.height - _OTHER_ROWS))
-        for canvas in filter(_is_displayed, self._canvases):
+        for canvas in self._canvases:
+            if not _is_displayed(canvas):
+                canvas.release_frame()
+                continue
             if isinstance(canvas, Table) and not canvas.can_focus:
                 canvas.load(frame)
             canvas.show(frame)
+
+    def release_frame(self) -> None:
+        if self._frame:
+            self._frame = None
+            for canvas in self._canvases:
+                canvas.release_frame()
 
     def take_focus(self) -> None:
         if self.display:

@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from workbench.analysis.views.processes import ProcessRow
-from workbench.analysis.views.snapshot import Snapshot
 from workbench.reports import units
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import safe_text
@@ -28,8 +27,7 @@ _ORDERS: dict[str, Callable[[ProcessRow], Any] | None] = {
 
 
 @keep_latest
-def _rows(snapshot: Snapshot, order: str, wanted: str) -> Sequence[ProcessRow]:
-    rows: Sequence[ProcessRow] = snapshot.processes
+def _rows(rows: Sequence[ProcessRow], order: str, wanted: str) -> Sequence[ProcessRow]:
     if wanted:
         rows = [row for row in rows if wanted.casefold() in _searched(row).casefold()]
     return sorted(rows, key=key) if (key := _ORDERS[order]) else rows
@@ -55,7 +53,7 @@ class ProcessTable(Table[ProcessRow]):
     _order = "node"
 
     def items(self, frame: Frame) -> Sequence[ProcessRow]:
-        rows = _rows(frame.snapshot, self._order, frame.filter)
+        rows = _rows(frame.snapshot.processes, self._order, frame.filter)
         self.title(f"{len(rows):,} {'process' if len(rows) == 1 else 'processes'}, by {self._order}")
         return rows
 

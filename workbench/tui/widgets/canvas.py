@@ -33,6 +33,10 @@ class Canvas(Widget):
         self._frame = frame
         self.redraw()
 
+    def release_frame(self) -> None:
+        """Call it when it is hidden: an old frame holds a sample of every GPU in the fleet."""
+        self._frame = None
+
     def redraw(self) -> None:
         width, height = self.content_size
         if self._frame and width and height:

@@ -22,7 +22,6 @@ from workbench.reports import units
 from workbench.reports.phrases import SEVERITY_MARKS
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import LEVELS, VERDICT_MARKS, left_right, level, safe_text
-from workbench.tui.memo import keep_latest
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
@@ -58,6 +57,9 @@ class HeatMap(Panel, can_focus=True):
         name, cells = _widest(nodes)
         block = name + cells * 4 + 2
         return math.ceil(len(nodes) / max(1, width // block)) + 4
+
+    def release_frame(self) -> None:
+        self._frame = self._heat = self._heat_of = None
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
         showing = frame.palette, frame.filter, self._metric, self._worst_first, self._row, self._cell, width, height
@@ -184,7 +186,6 @@ def _joined(pieces: Sequence[_Piece]) -> Text:
     return Text().append_tokens(("".join(text for text, _ in alike), style) for style, alike in runs)
 
 
-@keep_latest
 def _widest(nodes: Sequence[NodeView]) -> tuple[int, int]:
     """The width of the longest name, and the most cells in a row."""
     return _name_width([node.name for node in nodes]), max(len(node.gpus) or 1 for node in nodes)

@@ -100,6 +100,9 @@ class Table(Panel, Generic[Item], can_focus=True):
     def load(self, frame: Frame) -> None:
         self._items = self.items(frame)
 
+    def release_frame(self) -> None:
+        self._frame = self._drawn_from = None
+
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
         """A key leads to several paints, and most find nothing changed."""
         title = self._captions[0] if self._captions else None
