@@ -27,6 +27,7 @@ from workbench_agent.telemetry.processes import ProcessTable
 from workbench_agent.telemetry.vendor import VENDORS, GpuForbiddenError, GpuLostError, GpuSource, Vendor
 
 PR_SET_PDEATHSIG = 1
+_STAGGER_S = 0.0006  # about what a sample takes; threads that wake together spend CPU on waiting for each other
 
 
 def main() -> None:
@@ -51,6 +52,7 @@ def main() -> None:
             gpu = request & ~WITH_DIAGNOSTICS
             if gpu in threads:
                 threads[gpu].ask(diagnostics=request != gpu)
+                time.sleep(_STAGGER_S)
             else:
                 threads[gpu] = _GpuThread(gpu, vendor, setup, send)
     os._exit(0)  # nvmlShutdown would wait for blocked calls

@@ -7,7 +7,7 @@ import pynvml
 
 from workbench.protocol.events import Device, Diagnostics
 from workbench.protocol.xids import RECOVERY_ACTIONS
-from workbench_agent.telemetry.nvidia.fields import Fields, value_of
+from workbench_agent.telemetry.nvidia.fields import Fields
 from workbench_agent.telemetry.nvidia.nvlink import NvLinks
 from workbench_agent.telemetry.nvidia.peers import NvLinkPeers
 from workbench_agent.telemetry.nvidia.queries import Query, number
@@ -39,7 +39,7 @@ class DiagnosticsReader:
         self._nvlinks = NvLinks(handle, nvlink_count, mig=bool(device.mig))
 
     def read(self) -> Diagnostics:
-        values = {field: number(value_of(entry)) for (field, _), entry in self._fields.read().items()}
+        values = {field: number(entry.value) for (field, _), entry in self._fields.read().items()}
         corrected, uncorrected, pending, failed = map(number, self._remapped_rows() or (None,) * 4)
         retired = [count for field in _RETIRED if (count := values.get(field)) is not None]
         recovery, margin_c = values.get(_RECOVERY), self._margin()

@@ -1,7 +1,7 @@
 """NVML's field values: many readings in one call, each with a return code of its own."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pynvml
 
@@ -21,6 +21,12 @@ _MEMBERS = {
 }
 
 
+class FieldValue(NamedTuple):
+    value: int
+    timestamp_us: int
+    latency_us: int
+
+
 class Fields:
     """A batch of fields. One that the GPU or the driver does not have is not asked for again."""
 
@@ -28,21 +34,17 @@ class Fields:
         self.ids = list(ids)
         self._query = Query(lambda: pynvml.nvmlDeviceGetFieldValues(handle, self.ids))
 
-    def read(self) -> dict[FieldId, Any]:
+    def read(self) -> dict[FieldId, FieldValue]:
         """The entries that could be read."""
         asked = list(self.ids)
         entries = {}
         for field, entry in zip(asked, (self._query() if asked else None) or (), strict=False):
             code = entry.nvmlReturn
-            if code == pynvml.NVML_SUCCESS and entry.valueType in _MEMBERS:
-                entries[field] = entry
+            if code == pynvml.NVML_SUCCESS and (member := _MEMBERS.get(entry.valueType)):
+                value = getattr(entry.value, member)
+                entries[field] = FieldValue(int(value) if abs(value) < 2**64 else 0, entry.timestamp, entry.latencyUsec)
             elif code in GONE:
                 raise GpuLostError(GONE[code])
             elif code in PERMANENT or code == pynvml.NVML_ERROR_INVALID_ARGUMENT:  # an id newer than the driver
                 self.ids.remove(field)
         return entries
-
-
-def value_of(entry: Any) -> int:
-    value = getattr(entry.value, _MEMBERS[entry.valueType])
-    return int(value) if abs(value) < 2**64 else 0

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-from workbench_agent.telemetry.nvidia.fields import Fields, value_of
+from workbench_agent.telemetry.nvidia.fields import Fields
 from workbench_agent.telemetry.nvidia.queries import GONE, Query, number
 from workbench_agent.telemetry.vendor import GpuLostError
 
@@ -51,7 +51,7 @@ class NvLinkErrors(NamedTuple):
 
 def link_count(handle: Any) -> int | None:
     entry = Fields(handle, [_LINK_COUNT]).read().get(_LINK_COUNT)
-    count = None if entry is None else number(value_of(entry))
+    count = None if entry is None else number(entry.value)
     return None if count is None else min(count, pynvml.NVML_NVLINK_MAX_LINKS)
 
 
@@ -99,7 +99,7 @@ class NvLinks:
             return NvLinkErrors()
 
         def total(*wanted: int) -> int | None:
-            return number(sum(number(value_of(entry)) or 0 for (field, _), entry in entries.items() if field in wanted))
+            return number(sum(number(entry.value) or 0 for (field, _), entry in entries.items() if field in wanted))
 
         if fields is self._per_link:
             return NvLinkErrors(total(*_LINK_ERRORS), recoveries=total(_LINK_ERRORS[-1]))

@@ -11,7 +11,7 @@ from workbench.protocol.events import Diagnostics, Gpu
 from workbench_agent.telemetry.messages import Identity
 from workbench_agent.telemetry.nvidia.activity import GpmActivity
 from workbench_agent.telemetry.nvidia.diagnostics import DiagnosticsReader
-from workbench_agent.telemetry.nvidia.fields import Fields, value_of
+from workbench_agent.telemetry.nvidia.fields import Fields
 from workbench_agent.telemetry.nvidia.identity import memory_query
 from workbench_agent.telemetry.nvidia.nvlink import link_count
 from workbench_agent.telemetry.nvidia.peers import NvLinkPeers
@@ -129,13 +129,12 @@ class GpuReader:
     def _slow_readings(self) -> _SlowReadings:
         if (now_s := time.monotonic()) >= self._slow_due_s:
             entry = self._memory_temperature.read().get(_MEMORY_TEMPERATURE)
-            mem_temp_c = _real(value_of(entry) or None) if entry else None  # A card with no sensor may answer 0.
+            mem_temp_c = _real(entry.value or None) if entry else None  # A card with no sensor may answer 0.
             self._slow = _SlowReadings(mem_temp_c, _real(self._fan()), number(self._mem_clock()))
             self._slow_due_s = now_s + _SLOW_READINGS_EVERY_S
         return self._slow
 
     def _read(self) -> Gpu:
-        pcie_rx, pcie_tx, nvlink_rx, nvlink_tx = self._traffic.rates()
         sm_active, tensor_active = self._activity.shares()
         utilization, memory, reasons = self._utilization(), self._memory(), self._reasons()
         if memory and not memory.total:
@@ -144,7 +143,7 @@ class GpuReader:
         if processes == [] and memory and memory.used >= _HELD_BYTES:  # a desktop, or a renderer
             processes = self._graphics() or []
         listed, slow = processes is not None, self._slow_readings()
-        return Gpu(
+        sample = Gpu(
             gpu=self._gpu,
             status="ok",
             util_pct=_percent(utilization.gpu) if utilization else None,
@@ -167,10 +166,15 @@ class GpuReader:
             pcie_gen=number(self._pcie_gen()),
             pcie_width=number(self._pcie_width()),
             pcie_replays=number(self._pcie_replays()),
+            process_ids=tuple(process.pid for process in processes) if listed else None,
+            process_mem_bytes=tuple(number(process.usedGpuMemory) for process in processes) if listed else None,
+        )
+        # Last, since it may sleep: the threads then wake one after another, and none waits for its turn again.
+        pcie_rx, pcie_tx, nvlink_rx, nvlink_tx = self._traffic.rates()
+        return msgspec.structs.replace(
+            sample,
             pcie_rx_bytes_s=pcie_rx,
             pcie_tx_bytes_s=pcie_tx,
             nvlink_rx_bytes_s=nvlink_rx,
             nvlink_tx_bytes_s=nvlink_tx,
-            process_ids=tuple(process.pid for process in processes) if listed else None,
-            process_mem_bytes=tuple(number(process.usedGpuMemory) for process in processes) if listed else None,
         )

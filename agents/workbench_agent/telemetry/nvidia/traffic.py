@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from workbench.protocol.events import Device
-from workbench_agent.telemetry.nvidia.fields import FieldId, Fields, value_of
+from workbench_agent.telemetry.nvidia.fields import FieldId, Fields
 from workbench_agent.telemetry.rounding import three_digits
 
 ALL_LINKS = 2**32 - 1
@@ -100,10 +100,9 @@ class GpuTraffic:
         entries = fields.read()
         ended_s = time.time()
         counts = {}
-        for field, entry in entries.items():
-            value = value_of(entry)
-            if (timestamp_us := entry.timestamp) > 0:
-                counts[field] = Count(value, timestamp_us / 1e6, entry.latencyUsec / 1e6)
+        for field, (value, timestamp_us, latency_us) in entries.items():
+            if timestamp_us > 0:
+                counts[field] = Count(value, timestamp_us / 1e6, latency_us / 1e6)
             else:
                 counts[field] = Count(value, (began_s + ended_s) / 2, ended_s - began_s, stamped=False)
             if value >= 2**32 and field in PCIE:
