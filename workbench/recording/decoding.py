@@ -13,18 +13,10 @@ from msgspec.structs import FieldInfo, force_setattr
 from workbench.protocol.events import KINDS, Event
 
 
-def seconds(times: pl.Series) -> pl.Series:
-    """Unix time. Given a constant, polars would multiply by its reciprocal, which is off in the last bit."""
-    microseconds = times.dt.epoch("us").cast(pl.Float64)
-    # Two more rows, since a column of one row counts as a constant too.
-    million = pl.repeat(1e6, len(times) + 2, eager=True).rechunk().scatter(0, 1e6)
-    return (microseconds.extend_constant(0.0, 2) / million).head(len(times))
-
-
 def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
     """Equal values share one object. Each node of a job lists all its nodes, which would otherwise take gigabytes."""
     floats = pl.col(pl.Float64)
-    rows = rows.with_columns(pl.when(floats.is_finite()).then(floats), seconds(rows["time"]))
+    rows = rows.with_columns(pl.when(floats.is_finite()).then(floats), pl.col("time").dt.epoch("us"))
     fields = (field for field in _fields(kind) if field.required or rows[field.name].null_count() < len(rows))
     columns = {field.name: _values(field, rows[field.name]) for field in fields}
     first = KINDS[kind](**{name: values[0] for name, values in columns.items()})
@@ -52,6 +44,8 @@ def _values(field: FieldInfo, column: pl.Series) -> list[Any]:
 
 def _checked(field: FieldInfo, column: pl.Series) -> list[Any]:
     values = column.to_list()
+    if field.name == "time":
+        return [microseconds / 1e6 for microseconds in values]
     if not field.required and column.has_nulls():
         values = [field.default if value is None else value for value in values]
     values = msgspec.convert(values, list[field.type])  # type: ignore[name-defined]

@@ -92,6 +92,11 @@ class Rows:
         return list(map(self.secrets.masked, events)) if self.secrets and kind in KINDS_WITH_SECRETS else events
 
 
+def seconds(times: pl.Series) -> pl.Series:
+    """Unix time. Polars would multiply by the divisor's reciprocal, which is off in the last bit, so numpy divides."""
+    return pl.Series(times.name, times.dt.epoch("us").to_numpy() / 1e6)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turns whatever a damaged file causes into one error."""

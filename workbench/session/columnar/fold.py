@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from workbench.protocol.events import KINDS, Event
-from workbench.recording.decoding import seconds
-from workbench.recording.rows import Rows, reading
+from workbench.recording.rows import Rows, reading, seconds
 from workbench.session.columnar.gpu_health import add_gpu_health
 from workbench.session.columnar.gpu_samples import GpuSamples
 from workbench.session.columnar.observations import add_phases, add_rates

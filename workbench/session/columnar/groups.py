@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from workbench.recording.decoding import seconds
+from workbench.recording.rows import seconds
 
 _ROWS_AT_ONCE = 100_000
 NODE = pl.col("node").fill_null("")
@@ -45,8 +45,8 @@ class Grouped:
 
     def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A column at a time, so that the rows are never in memory twice."""
-        columns = (frame.drop_in_place(name).rechunk() for name in frame.columns)
-        return pl.DataFrame([each if _is_constant(each) else each.gather(self._order) for each in columns])
+        columns = map(frame.drop_in_place, frame.columns)
+        return pl.DataFrame([each if _is_constant(each) else each.rechunk().gather(self._order) for each in columns])
 
 
 def _is_constant(column: pl.Series) -> bool:
@@ -67,13 +67,11 @@ def changes(*values: str | pl.Expr) -> pl.Expr:
     return pl.any_horizontal(column.ne_missing(column.shift()) for column in columns)
 
 
-def stretches(frame: pl.DataFrame, starts: pl.Expr, *aggregates: pl.Expr, **named: pl.Expr) -> pl.DataFrame:
+def stretches(frame: pl.DataFrame, starts: pl.Expr, *aggregates: pl.Expr) -> pl.DataFrame:
     """A row for each stretch, with its `group`, its `first` and `last` times, its `count` of rows, and `aggregates`."""
     time, stretch = pl.col("time"), starts.cum_sum().set_sorted().alias("stretch")
-    groups = frame.group_by(stretch, maintain_order=True)
-    found = groups.agg(
-        pl.col("group").first(), *aggregates, first=time.first(), last=time.last(), count=pl.len(), **named
-    )
+    span = {"first": time.first(), "last": time.last(), "count": pl.len()}
+    found = frame.group_by(stretch, maintain_order=True).agg(pl.col("group").first(), *aggregates, **span)
     return found.drop("stretch")
 
 

@@ -100,8 +100,7 @@ def _from_events(blocks: Sequence[Block], node: str) -> Iterator[_Piece]:
 def _from_rows(blocks: Sequence[Block], node: str) -> Iterator[_Piece]:
     import polars as pl  # A live view, which has no rows, does without it.
 
-    from workbench.recording.decoding import seconds
-    from workbench.recording.rows import reading
+    from workbench.recording.rows import reading, seconds
 
     first, last = blocks[0].rows, blocks[-1].rows
     assert first
