@@ -1,5 +1,6 @@
 """The report's rows: what an event says, without its time and its place in the stream."""
 
+from operator import attrgetter
 from typing import TypeVar
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from workbench.protocol.events import Event
 
 
-class Inventory(msgspec.Struct, frozen=True, kw_only=True):
+class Inventory(msgspec.Struct, frozen=True):
     """A node's hardware and software. All is None for a node that never answered."""
 
     address: str | None = None
@@ -51,7 +52,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True):
     clock_offset_s: float | None = None
 
 
-class TicksRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class TicksRow(msgspec.Struct, frozen=True, gc=False):
     node: str | None
     bench: str
     gpu: int | None
@@ -76,7 +77,7 @@ class TicksRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     loss: float | None
 
 
-class CollectiveRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class CollectiveRow(msgspec.Struct, frozen=True, gc=False):
     node: str | None
     bench: str
     op: str
@@ -98,7 +99,7 @@ class CollectiveRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     nodes: tuple[str, ...]
 
 
-class MimicRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class MimicRow(msgspec.Struct, frozen=True, gc=False):
     node: str | None
     bench: str
     model: str
@@ -132,7 +133,8 @@ class MimicRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 Row = TypeVar("Row", Inventory, TicksRow, CollectiveRow, MimicRow)
+_FIELDS_OF = {kind: attrgetter(*kind.__struct_fields__) for kind in (Inventory, TicksRow, CollectiveRow, MimicRow)}
 
 
 def row_of(event: Event, kind: type[Row]) -> Row:
-    return msgspec.convert(event, kind, from_attributes=True, strict=False)
+    return kind(*_FIELDS_OF[kind](event))

@@ -1,5 +1,6 @@
 """`workbench report`."""
 
+import gc
 import math
 import os
 from collections.abc import Sequence
@@ -101,6 +102,7 @@ def report(
         result = sign_off(runs, gates.expected)
         result = redacted(result, *(run.state for run in runs)) if redact else result
     elif recordings:
+        gc.disable()  # A state has no cycles, and a large one has millions of objects to search for them.
         result = api.read(recordings[0]).report(since=since, until=until, **asked)
     elif since is not None or job is not None:
         from workbench.cli.recall import Past
