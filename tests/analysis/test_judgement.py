@@ -171,6 +171,7 @@ def test_a_clean_attempt_or_repeat_does_not_erase_a_wrong_result(status):
         report = report_of(suite(1, burn="burn"), burn(3, status), later, [END])
         assert (report.nodes["a"].action, report.nodes["a"].causes[0].code) == ("replace", "wrong_results")
         assert "✓ ok" not in render(report, "text")
+        assert [row.value for row in report.metrics if row.metric == "wrong_results"] == [3]
 
 
 def test_nor_a_wrong_checksum_or_collective():

@@ -163,6 +163,31 @@ def test_a_slowdown_in_a_dump_is_given_no_length(tmp_path):
     assert "was under hardware thermal slowdown in its only reading" in message
 
 
+def in_software_slowdown(temperature, utilization=None):
+    text = TEXT.replace("SW Power Cap       ", "SW Thermal Slowdown").replace(": 60 C", f": {temperature}")
+    load = (
+        "" if utilization is None else f"    Utilization\n        Gpu                               : {utilization} %\n"
+    )
+    return text.replace("    ECC Errors\n", f"{load}    ECC Errors\n")
+
+
+@pytest.mark.parametrize(
+    ("utilization", "words"), [(None, ", at 82 °C"), (30, ", at 82 °C"), (100, " in its only reading under load")]
+)
+def test_a_hot_gpu_in_software_slowdown_warns_whatever_its_load(utilization, words, tmp_path):
+    report = judged(saved(tmp_path, dump=in_software_slowdown("82 C", utilization)))
+    assert faults(report) == [("warning", "thermal_throttle")]
+    assert any(f"software thermal slowdown{words}" in each.message for each in report.findings)
+
+
+@pytest.mark.parametrize(("temperature", "outcome"), [("40 C", "ok"), ("N/A", "unchecked")])
+def test_the_flag_of_a_software_slowdown_alone_is_no_fault(temperature, outcome, tmp_path):
+    report = judged(saved(tmp_path, dump=in_software_slowdown(temperature)))
+    [node] = report.nodes.values()
+    assert faults(report) == []
+    assert [each.outcome for each in node.checks if each.check == "thermal"] == [outcome]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

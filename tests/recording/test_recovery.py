@@ -158,7 +158,7 @@ def test_a_damaged_journal_is_kept_and_the_recording_has_the_gap(path, crashed):
         assert "x.parquet.journal.damaged" in recorder.finish().warning
     events = read(path)
     assert (events[:4], events[5:]) == (seconds(0), seconds(2))
-    assert events[4].is_damage
+    assert events[4].code == "damaged"
     assert path.with_name("x.parquet.journal.damaged").read_bytes() == damaged
 
 
@@ -198,7 +198,7 @@ def test_with_no_room_anywhere_the_loss_is_named(small_disk, monkeypatch):
         recorder.finish()
     *events, last = read(small_disk / "x.parquet")
     assert [event.bench for event in events if isinstance(event, Rate)] == ["b0"]
-    assert last.is_damage
+    assert last.code == "damaged"
 
 
 def test_a_whole_journal_with_no_room_for_the_parquet_file_names_the_cause(small_disk):
@@ -228,7 +228,7 @@ def test_a_journal_is_marked_as_cut_off_only_while_the_disk_is_full(small_disk):
     fill(small_disk)
     recorder.add(later := noise(1))
     recorder.flush()
-    assert read(recorder.path)[-1].is_damage
+    assert read(recorder.path)[-1].code == "damaged"
     (small_disk / "ballast").unlink()
     recorder.flush()
     assert read(recorder.path) == [*batch(0), *later]

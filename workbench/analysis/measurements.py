@@ -100,6 +100,7 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
     leaders = [job.leader for job in analysis.jobs]
     sweeps = [sweep for kind, sweep in kinds.items() if any(map(attrgetter(kind), leaders))]
     has_metrics = any(own.metrics for job in analysis.jobs for own in job.node_jobs)
+    set_aside = list(analysis.superseded)
     for attempts in by_place.values():
         jobs = tuple(attempts if len(attempts) == 1 else [j for j in attempts if j.status not in FAILURES] or attempts)
         if rate := _rate(analysis.bench, jobs):
@@ -107,8 +108,20 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
         for sweep in sweeps:
             found += sweep(analysis.bench, jobs)
         if has_metrics:
-            metrics += [(job, own.node, each) for job in jobs for own in job.node_jobs for each in own.metrics.values()]
+            metrics += _metric_states(jobs)
+            set_aside += [job for job in attempts if job.status in FAILURES and jobs[0].status not in FAILURES]
+    # A count of wrong results is not erased by a later attempt or repeat.
+    metrics += [each for each in _metric_states(set_aside) if _is_total(analysis, each[2].latest.metric)]
     return [*found, *_metrics(analysis, metrics)]
+
+
+def _metric_states(jobs: Sequence[JobResult]) -> list[tuple[JobResult, str, MetricState]]:
+    return [(job, own.node, each) for job in jobs for own in job.node_jobs for each in own.metrics.values()]
+
+
+def _is_total(analysis: BenchmarkAnalysis, metric: str) -> bool:
+    spec = metric_spec(analysis.definition, metric)
+    return spec is not None and spec.running_total
 
 
 def _fraction(spread: float, value: float) -> float | None:
@@ -161,7 +174,7 @@ def _metric(analysis: BenchmarkAnalysis, same: Sequence[tuple[JobResult, str, Me
     values = TrimmedStats.pooled([state.values for _, _, state in same])
     stats = values.summary()
     assert stats
-    is_total = spec is not None and spec.running_total
+    is_total = _is_total(analysis, event.metric)
     return Measurement(
         bench=analysis.bench,
         kind="metric",

@@ -494,11 +494,6 @@ class Gap(Event, tag="gap", kw_only=True, frozen=True):
     code: GapCode | None = None
     unwatched_s: float | None = None  # set where nothing was lost, but its agent has no samples for so long
 
-    @property
-    def is_damage(self) -> bool:
-        """Whether a file lost events that it should hold. Before there were codes, only such a gap had no node."""
-        return self.code == "damaged" or self.node is None
-
 
 # Readings that come only every few rounds, and hold until the next of their kind for the same part.
 SlowSignal: TypeAlias = Diagnostics | Port | HostPart

@@ -43,10 +43,14 @@ def thermal(gpu: GpuPart) -> Outcome:
         or _software_slowdown(gpu)
         or _past_its_limit(gpu)
         or _hot_at_idle(gpu)
+        or _software_slowdown_without_load(gpu)
         or _from_before(gpu, "thermal_throttle", _COOLING, "hw_thermal", "sw_thermal")
     )
     if gpu.sample.throttle_reasons is None:
         return _UNREAD.with_faults(fault)
+    if _is_flagged_without_load(gpu) and gpu.sample.temp_c is None:
+        reason = f"It shows {REASONS['sw_thermal']}, as some cards do while cool, and gives no temperature."
+        return unchecked(reason).with_faults(fault)
     return Outcome(gpu.sample.temp_c, None, "°C").with_faults(fault)
 
 
@@ -151,9 +155,23 @@ def _software_slowdown(gpu: GpuPart) -> Fault | None:
     health, stats = gpu.health, gpu.health.under_load.get("sw_thermal")
     if stats is None or not stats.lasts(health.loaded, _SOFTWARE_THERMAL_S, least=min(2, health.answered)):
         return None
-    what = f"was in {REASONS['sw_thermal']} for {stats.count / health.loaded:.0%} of its time under load{_heat(stats)}"
+    when = "in its only reading" if health.answered == 1 else f"for {stats.count / health.loaded:.0%} of its time"
+    what = f"was in {REASONS['sw_thermal']} {when} under load{_heat(stats)}"
     ongoing = "sw_thermal" in (gpu.sample.throttle_reasons or ())
     return gpu.fault("thermal_throttle", "warning", what, _COOLING, stats.span, ongoing=ongoing)
+
+
+def _is_flagged_without_load(gpu: GpuPart) -> bool:
+    return not gpu.health.loaded and "sw_thermal" in (gpu.sample.throttle_reasons or ())
+
+
+def _software_slowdown_without_load(gpu: GpuPart) -> Fault | None:
+    """For a GPU that is neither idle nor seen under load, as in a dump with a light load or no utilization."""
+    sample = gpu.sample
+    if not _is_flagged_without_load(gpu) or (sample.temp_c or 0) < _HOT_AT_IDLE_C:
+        return None
+    what = f"is in {REASONS['sw_thermal']}, at {sample.temp_c:.0f} °C"
+    return gpu.fault("thermal_throttle", "warning", what, _COOLING, (sample.time, sample.time))
 
 
 def _hardware_slowdown(gpu: GpuPart, reason: str, code: Code, remedy: str) -> Fault | None:
