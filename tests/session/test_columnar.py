@@ -18,6 +18,7 @@ from workbench.recording.blocks import blocks_of
 from workbench.recording.parquet import write_parquet
 from workbench.recording.rows import Rows
 from workbench.scheduler.run_plan import plan_run
+from workbench.session.columnar import groups
 from workbench.session.columnar.fold import apply_rows
 from workbench.state.fold import State
 from workbench.suite.loading import load_suite
@@ -156,7 +157,9 @@ def recorded(events, path):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_with_readings_that_drift_through_every_case(tmp_path, seed):
+def test_with_readings_that_drift_through_every_case(tmp_path, monkeypatch, seed):
+    if seed % 2:  # as in a large recording, whose GPUs are summed a few at a time
+        monkeypatch.setattr(groups, "_ROWS_AT_ONCE", 70)
     rng = random.Random(seed)
     events = [
         replace(event, node=node, time=round(START + second + 0.001 * gpu + 0.137 * len(node), 3))

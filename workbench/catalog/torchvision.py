@@ -25,7 +25,7 @@ class TorchvisionOptions(TrainingOptions, kw_only=True, frozen=True):
     no_stdout: Neutral[bool] = False  # silences the original's loss lines; we print none either way
     image_size: Count = 224
     images: Count = 4096
-    # From milabench 1.0. Left unset, they are not sent, so that older agents and recordings see the options they know.
+    # From milabench 1.0. Left unset, they are not sent, so that a job's options equal those in earlier recordings.
     loader: Loader | UnsetType = UNSET
     optim: Literal["channel_last"] | UnsetType = UNSET
 

@@ -95,7 +95,7 @@ def host_readings(sample: Host) -> tuple[float | None, ...]:
 
 
 def item_at(values: tuple[_Value | None, ...] | None, place: int) -> _Value | None:
-    """From one of a sample's process lists, which an older agent may not send."""
+    """From one of a sample's process lists, which an older recording may lack."""
     return values[place] if values and place < len(values) else None
 
 

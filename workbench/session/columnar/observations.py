@@ -15,10 +15,9 @@ _ALSO_GIVE_PROGRESS = ("metric", "collective", "mimic", "ticks")
 
 def add_phases(state: State, rows: Rows) -> None:
     names = BENCH.first(), pl.col("job").fill_null("").first(), NODE.first()
-    latest = rows.scan("phase").group_by(NODE_JOB).agg(*names, pl.len(), pl.col("message").last(), pl.col("row").min())
-    for bench, job, node, count, message in tuples(
-        latest.sort("row").collect(), "bench", "job", "node", "len", "message"
-    ):
+    last = pl.col("row", "message").last()
+    latest = rows.scan("phase").group_by(NODE_JOB).agg(*names, last, pl.len()).sort("row").collect()
+    for bench, job, node, count, message in tuples(latest, "bench", "job", "node", "len", "message"):
         state.jobs_of(bench).node_job(job, bench, node, count).phase = sys.intern(message)
 
 
