@@ -20,7 +20,7 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
     fields = (field for field in _fields(kind) if field.required or rows[field.name].null_count() < len(rows))
     columns = {field.name: _values(field, rows[field.name]) for field in fields}
     first = KINDS[kind](**{name: values[0] for name, values in columns.items()})
-    events = [first.__copy__() for _ in range(len(rows))]
+    events = list(map(msgspec.structs.replace, repeat(first, len(rows))))
     for name, values in columns.items():
         if len(values) > 1:
             deque(map(force_setattr, events, repeat(name), values), maxlen=0)
