@@ -14,7 +14,7 @@ from workbench.recording.columns import columns
 from workbench.recording.decoding import decode
 from workbench.recording.secrets import KINDS_WITH_SECRETS, VERSION_WITH_SECRETS, RecordedSecrets
 
-_DECODED_AT_ONCE = 65536
+_DECODED_AT_ONCE = 16384
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 
 from workbench.recording.rows import seconds
 
-_ROWS_AT_ONCE = 100_000
+_ROWS_AT_ONCE = 250_000
 NODE = pl.col("node").fill_null("")
 BENCH = pl.col("bench").fill_null("")
 

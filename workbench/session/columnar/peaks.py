@@ -10,9 +10,10 @@ from workbench.state.peaks import PEAK_FIELDS
 
 def add_peaks(states: dict[int, GpuState], samples: GpuSamples) -> None:
     frame = samples.read(*(field for field in PEAK_FIELDS if field not in samples.frame))
+    highest = (pl.col(field).max() for field in PEAK_FIELDS)
+    times = {f"{field} time": pl.col("time").get(pl.col(field).arg_max()) for field in PEAK_FIELDS}
+    found = frame.group_by("group").agg(*highest, **times)
     for index, field in enumerate(PEAK_FIELDS):
-        highest = pl.col(field, "time").get(pl.col(field).arg_max())
-        found = frame.group_by("group").agg(highest).drop_nulls(field)
-        for group, value, time in tuples(found, "group", field, "time"):
+        for group, value, time in tuples(found.drop_nulls(field), "group", field, f"{field} time"):
             if (gpu := states.get(group)) and value > gpu.peaks.values[index]:
                 gpu.peaks.values[index], gpu.peaks.times[index] = float(value), time
