@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from workbench.fleet.clock import MonotonicTimestamps, Offset
 from workbench.fleet.recall import Coverage, Window
@@ -136,7 +136,10 @@ class Stream:
             return None
         if type(kept) is Node:
             kept = self._located(kept)
-        return replace(kept, time=self._stamps.next(kept.time + self._offset.seconds), node=kept.node and self.node)
+        # It was just decoded, so nobody else has it, and a copy would cost a large fleet a tenth of its reading.
+        force_setattr(kept, "time", self._stamps.next(kept.time + self._offset.seconds))
+        force_setattr(kept, "node", kept.node and self.node)
+        return kept
 
     def _recalled(self, received: list[Event], coverage: Coverage) -> tuple[list[Event], bool]:
         """The events in the window, and whether one was past its end. What is missing is told by its times."""

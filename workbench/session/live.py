@@ -31,6 +31,7 @@ from workbench.state.logged_faults import happened_at
 
 _POLL_S = 0.2
 _LARGE_FLEET, _LARGE_FLEET_POLL_S = 400, 0.5
+_EVENTS_BETWEEN_PAUSES = 256
 _TRIM_EVERY_S = 10.0
 
 
@@ -145,7 +146,6 @@ class LiveSession:
         if self.runner and self.runner.error and self.runner.error is not self.error:
             self.error = self.runner.error
             self.notices.put(str(self.error))
-        INPUT_PRIORITY.yield_to_ui()
         recorded = self._record(events)
         INPUT_PRIORITY.yield_to_ui()
         disk_events = [replace(event, time=round(steady_time(), 3)) for event in self.recorder.flush(when_due=True)]
@@ -193,12 +193,14 @@ class LiveSession:
             self.runner = self._runner_of(request)
 
     def _record(self, events: list[Event]) -> list[Event]:
-        for index, event in enumerate(events):
-            current = self.timeline.head.run
-            if isinstance(event, Run) and event.status == "running" and current and current.run != event.run:
+        current = self.timeline.head.run
+        for index, event in enumerate(events if current else ()):
+            if type(event) is Run and event.status == "running" and current and current.run != event.run:
                 return self._record(events[:index]) + self._start_new_recording(event) + self._record(events[index:])
         self.recorder.add(events)
-        self.timeline.add(events)
+        for start in range(0, len(events), _EVENTS_BETWEEN_PAUSES):
+            INPUT_PRIORITY.yield_to_ui()
+            self.timeline.add(events[start : start + _EVENTS_BETWEEN_PAUSES])
         return events
 
     def _start_new_recording(self, run: Run) -> list[Event]:

@@ -43,7 +43,7 @@ METRICS = (
 )
 
 
-class Cell(msgspec.Struct, frozen=True, gc=False):
+class Cell(msgspec.Struct, frozen=True, gc=False, cache_hash=True):
     value: float | None
     share: float  # of the scale
     trouble: str | None  # why there is no reading

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 from itertools import groupby, takewhile
 from operator import itemgetter
@@ -22,6 +22,7 @@ from workbench.reports import units
 from workbench.reports.phrases import SEVERITY_MARKS
 from workbench.tui.frame import DeviceId, Frame, SelectDevice
 from workbench.tui.glyphs import LEVELS, VERDICT_MARKS, left_right, level, safe_text
+from workbench.tui.memo import keep_latest
 from workbench.tui.palette import Palette
 from workbench.tui.widgets.canvas import Panel
 
@@ -54,8 +55,7 @@ class HeatMap(Panel, can_focus=True):
     def wanted_height(self, frame: Frame, width: int) -> int:
         """Enough to show every node with numbers in its cells."""
         nodes = frame.snapshot.nodes
-        name, cells = _widest(nodes)
-        block = name + cells * 4 + 2
+        block = _name_width(frame.snapshot.positions) + _most_cells(nodes) * 4 + 2
         return math.ceil(len(nodes) / max(1, width // block)) + 4
 
     def release_frame(self) -> None:
@@ -79,12 +79,12 @@ class HeatMap(Panel, can_focus=True):
             self.caption(title)
             return self.centred(frame.hint("nodes"), frame)
         rows, tall = shown.nodes, max(1, height - 1)
-        name, cells = _widest(rows if frame.filter else frame.snapshot.nodes)
+        names = [row.name for row in rows] if frame.filter else frame.snapshot.positions
+        name, cells = _name_width(names), _most_cells(rows)
         cell = next((w for w in _CELL_WIDTHS if (width + 2) // (name + cells * w + 2) * tall >= len(rows)), 0)
         # Where even single characters do not fit, the start that all names share is said once.
-        self._prefix = "" if cell else re.sub(r"[0-9]+$", "", _shared_start([row.name for row in rows]))
-        if not cell:
-            name, cell = _name_width([row.name.removeprefix(self._prefix) for row in rows]), 1
+        self._prefix, name = ("", name) if cell else _without_prefix(names)
+        cell = cell or 1
         title += f", nodes {self._prefix}*" if self._prefix else ""
         block = name + cells * cell + 2
         across = max(1, (width + 2) // block)
@@ -186,18 +186,24 @@ def _joined(pieces: Sequence[_Piece]) -> Text:
     return Text().append_tokens(("".join(text for text, _ in alike), style) for style, alike in runs)
 
 
-def _widest(nodes: Sequence[NodeView]) -> tuple[int, int]:
-    """The width of the longest name, and the most cells in a row."""
-    return _name_width([node.name for node in nodes]), max(len(node.gpus) or 1 for node in nodes)
+def _most_cells(nodes: Sequence[NodeView]) -> int:
+    return max([len(node.gpus) for node in nodes]) or 1
 
 
-def _name_width(names: list[str]) -> int:
+def _column_width(names: Iterable[str]) -> int:
     return min(18, max(map(cell_len, names))) + 1
 
 
-def _shared_start(names: list[str]) -> str:
+_name_width = keep_latest(_column_width)
+
+
+@keep_latest
+def _without_prefix(names: Collection[str]) -> tuple[str, int]:
+    """The start that all names share, and the width of the column without it."""
     pairs = zip(min(names), max(names), strict=False)
-    return "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))[: min(map(len, names)) - 1]
+    shared = "".join(a for a, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))[: min(map(len, names)) - 1]
+    prefix = re.sub(r"[0-9]+$", "", shared)
+    return prefix, _column_width(name.removeprefix(prefix) for name in names)
 
 
 def _colour(share: float, palette: Palette) -> str:
