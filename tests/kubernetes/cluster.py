@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -81,8 +81,12 @@ class Cluster:
         return self.kubectl("get jobs,pods --all-namespaces --output name").split()
 
     def processes(self, word):
-        descendants = psutil.Process(self.pid).children(recursive=True)
-        return [each for each in descendants if word in " ".join(each.as_dict(["cmdline"])["cmdline"] or ())]
+        found = []
+        for process in psutil.Process(self.pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # Helpers come and go while a pod starts.
+                if word in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
 
     def launch(self, bench, *arguments, spec=None, image=IMAGE, user="workbench"):
         """Start workbench as a user who has the example's role and no more. `spec` is the patch's."""

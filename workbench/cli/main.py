@@ -23,8 +23,9 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def main() -> int:
     # A large fleet's state is millions of objects with no cycles, which the default thresholds would scan all day.
     gc.set_threshold(50_000, 20, 50)
-    # Polars' allocator would keep freed memory for each thread, which adds a tenth to a large report's peak.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
+    # Polars' allocator would keep freed memory, which adds a tenth to a large report's peak. A parent process that
+    # imported polars has left its defaults in this variable.
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,muzzy_decay_ms:0"
     # The UI gives up the GIL at every system call, and would wait the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
     if isinstance(sys.stdout, io.TextIOWrapper):
