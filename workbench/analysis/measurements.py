@@ -102,7 +102,7 @@ def measurements_of(analysis: BenchmarkAnalysis) -> list[Measurement]:
     has_metrics = any(own.metrics for job in analysis.jobs for own in job.node_jobs)
     set_aside = list(analysis.superseded)
     for attempts in by_place.values():
-        jobs = tuple(attempts if len(attempts) == 1 else [j for j in attempts if j.status not in FAILURES] or attempts)
+        jobs = tuple([job for job in attempts if job.status not in FAILURES] or attempts)
         if rate := _rate(analysis.bench, jobs):
             found.append(rate)
         for sweep in sweeps:
@@ -174,7 +174,7 @@ def _metric(analysis: BenchmarkAnalysis, same: Sequence[tuple[JobResult, str, Me
     values = TrimmedStats.pooled([state.values for _, _, state in same])
     stats = values.summary()
     assert stats
-    is_total = _is_total(analysis, event.metric)
+    is_total = spec is not None and spec.running_total
     return Measurement(
         bench=analysis.bench,
         kind="metric",

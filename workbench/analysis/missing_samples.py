@@ -22,7 +22,6 @@ def _lacks_samples(node_job: JobState, interval_s: float | None) -> bool:
     if not (node_job.start and node_job.end and interval_s):
         return False
     least = _LEAST_SHARE * (node_job.end.time - node_job.start.time) / interval_s - _AT_THE_EDGES
-    for gpu in node_job.start.gpus if least > 0 else ():
-        if gpu not in node_job.usage or node_job.usage[gpu].samples < least:
-            return True
-    return False
+    return least > 0 and any(
+        gpu not in node_job.usage or node_job.usage[gpu].samples < least for gpu in node_job.start.gpus
+    )

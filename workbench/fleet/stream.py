@@ -136,7 +136,7 @@ class Stream:
             return None
         if type(kept) is Node:
             kept = self._located(kept)
-        # It was just decoded, so nobody else has it, and a copy would cost a large fleet a tenth of its reading.
+        # It was just decoded, so nobody else has it, and it is stamped in place to save a copy of every event.
         force_setattr(kept, "time", self._stamps.next(kept.time + self._offset.seconds))
         force_setattr(kept, "node", kept.node and self.node)
         return kept

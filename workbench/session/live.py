@@ -194,7 +194,7 @@ class LiveSession:
 
     def _record(self, events: list[Event]) -> list[Event]:
         current = self.timeline.head.run
-        for index, event in enumerate(events if current else ()):
+        for index, event in enumerate(events):
             if type(event) is Run and event.status == "running" and current and current.run != event.run:
                 return self._record(events[:index]) + self._start_new_recording(event) + self._record(events[index:])
         self.recorder.add(events)
