@@ -9,6 +9,10 @@ import os
 
 import torch
 import torch.distributed as dist
+
+# DDP imports this itself. Imported after the process group exists, it keeps the group's threads running until Python
+# exits, and gloo's then abort the process now and then.
+import torch.distributed.nn
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -51,6 +55,7 @@ def main() -> None:
         if dist.get_rank() == 0 and (epoch < 10 or epoch % 100 == 0):
             print(f"epoch {epoch}: loss {loss.item():.3f}")
     dist.barrier()
+    del model  # It holds the process group too.
     dist.destroy_process_group()
 
 

@@ -313,6 +313,17 @@ def test_the_example_runs_under_torchrun_and_reports_nothing(bench):
     assert (run.code, [line.partition(":")[0] for line in run.out]) == (0, ["epoch 0", "epoch 1"])
 
 
+def test_the_example_leaves_no_gloo_thread_to_abort_its_exit(bench):
+    script = (
+        "import pathlib, runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__');"
+        "print(*(name.read_text() for name in pathlib.Path('/proc/self/task').glob('*/comm')))"
+    )
+    local = ("--standalone", "--local-addr=127.0.0.1", "--no-python")
+    run = bench.spawn(BIN / "torchrun", *local, sys.executable, "-c", script, EXAMPLES / "train.py", "--epochs=1")
+    threads = "".join(run.finish().out)
+    assert (run.code, "python" in threads, "gloo" in threads) == (0, True, False)
+
+
 def test_the_example_gives_a_scored_and_recorded_run_on_two_nodes(bench):
     agents, recording = [bench.agent(name) for name in ("a", "b")], bench.folder / "own.parquet"
     chosen = ("--select", "two-nodes", "--set", "two-nodes.voir.options.interval=20")
