@@ -67,6 +67,9 @@ def test_most_or_all_gpus_of_a_node_are_named_even_in_one_sample(fault, code, br
     ]
 
 
+LIGHT_AND_HOT = reasons("sw_thermal") | {"util_pct": 20.0, "temp_c": 83.0}
+
+
 def stalled(seconds):
     return [{"status": "stalled", "stalled_s": float(second)} for second in range(1, seconds + 1)]
 
@@ -79,6 +82,8 @@ def stalled(seconds):
         ([IDLE | HOT] * 2, ("thermal_throttle", "error")),
         ([IDLE | reasons("idle", "sw_thermal") | {"temp_c": 40.0}] * 30, None),
         ([IDLE | reasons("idle", "sw_thermal") | {"temp_c": 83.0}], ("thermal_throttle", "warning")),
+        ([{}] * 9 + [LIGHT_AND_HOT] * 130, ("thermal_throttle", "warning")),
+        ([{}] * 9 + [LIGHT_AND_HOT], None),
         ([{"temp_c": 87.0}] * 3, None),
         ([{"temp_c": 88.0}], ("thermal_throttle", "warning")),
         ([{"temp_c": 105.0}, {"temp_c": 60.0}], ("thermal_throttle", "warning")),

@@ -25,7 +25,7 @@ _OF_PEERS_CLOCK = 0.85
 _OF_MAX_CLOCK = {"low_clock": 0.25, "early_cap": 0.6}
 _HOTTEST_C = 100.0  # for a card that gives no limit
 _OVERSHOOT_C = 5  # past its limit, while a slowdown takes hold
-_HOT_AT_IDLE_C = 70
+_HOT_WITHOUT_LOAD_C = 70
 _OVER_IDLE_SIBLINGS_C = 30
 _IDLE_PCT = 10
 _COOLS_DOWN_S = 120.0
@@ -42,8 +42,8 @@ def thermal(gpu: GpuPart) -> Outcome:
         _hardware_slowdown(gpu, "hw_thermal", "thermal_throttle", _COOLING)
         or _software_slowdown(gpu)
         or _past_its_limit(gpu)
-        or _hot_at_idle(gpu)
         or _software_slowdown_without_load(gpu)
+        or _hot_at_idle(gpu)
         or _from_before(gpu, "thermal_throttle", _COOLING, "hw_thermal", "sw_thermal")
     )
     if gpu.sample.throttle_reasons is None:
@@ -128,27 +128,27 @@ def _past_its_limit(gpu: GpuPart) -> Fault | None:
 
 
 def _hot_at_idle(gpu: GpuPart) -> Fault | None:
-    """Some cards set the flag of a slowdown while they are cool."""
     sample = gpu.sample
     if (temp_c := sample.temp_c or 0) < 2 * _OVER_IDLE_SIBLINGS_C or not _has_rested(gpu.state):
         return None
     siblings = (each for each in gpu.siblings if each is not gpu.state and _has_rested(each))
     theirs_c = [each.sample.temp_c for each in siblings if each.sample and each.sample.temp_c]
-    if temp_c >= _HOT_AT_IDLE_C and "sw_thermal" in (sample.throttle_reasons or ()):
-        what = f"is in {REASONS['sw_thermal']} while idle, at {temp_c:.0f} °C"
-    elif theirs_c and temp_c >= (usual_c := statistics.median_low(theirs_c)) + _OVER_IDLE_SIBLINGS_C:
-        what = f"is at {temp_c:.0f} °C while idle, against {usual_c:.0f} °C on its idle siblings"
-    else:
+    if not theirs_c or temp_c < (usual_c := statistics.median_low(theirs_c)) + _OVER_IDLE_SIBLINGS_C:
         return None
+    what = f"is at {temp_c:.0f} °C while idle, against {usual_c:.0f} °C on its idle siblings"
     return gpu.fault("thermal_throttle", "warning", what, _COOLING, (sample.time, sample.time))
 
 
 def _has_rested(gpu: GpuState) -> bool:
-    """As far as is known, it has had no work for long enough to cool down."""
-    sample, loaded = gpu.sample, gpu.health.under_load.get("any")
+    sample = gpu.sample
     if sample is None or sample.util_pct is None or sample.util_pct >= _IDLE_PCT or gpu_holder(sample):
         return False
-    return loaded is None or sample.time - loaded.last >= _COOLS_DOWN_S
+    return _had_time_to_cool(gpu, sample.time)
+
+
+def _had_time_to_cool(gpu: GpuState, now: float) -> bool:
+    loaded = gpu.health.under_load.get("any")
+    return loaded is None or now - loaded.last >= _COOLS_DOWN_S
 
 
 def _software_slowdown(gpu: GpuPart) -> Fault | None:
@@ -162,15 +162,16 @@ def _software_slowdown(gpu: GpuPart) -> Fault | None:
 
 
 def _is_flagged_without_load(gpu: GpuPart) -> bool:
-    return not gpu.health.loaded and "sw_thermal" in (gpu.sample.throttle_reasons or ())
+    return "sw_thermal" in (gpu.sample.throttle_reasons or ()) and _had_time_to_cool(gpu.state, gpu.sample.time)
 
 
 def _software_slowdown_without_load(gpu: GpuPart) -> Fault | None:
-    """For a GPU that is neither idle nor seen under load, as in a dump with a light load or no utilization."""
+    """Some cards set the flag while they are cool."""
     sample = gpu.sample
-    if not _is_flagged_without_load(gpu) or (sample.temp_c or 0) < _HOT_AT_IDLE_C:
+    if not _is_flagged_without_load(gpu) or (sample.temp_c or 0) < _HOT_WITHOUT_LOAD_C:
         return None
-    what = f"is in {REASONS['sw_thermal']}, at {sample.temp_c:.0f} °C"
+    when = " while idle" if _has_rested(gpu.state) else ""
+    what = f"is in {REASONS['sw_thermal']}{when}, at {sample.temp_c:.0f} °C"
     return gpu.fault("thermal_throttle", "warning", what, _COOLING, (sample.time, sample.time))
 
 
