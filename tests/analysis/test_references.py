@@ -116,3 +116,19 @@ def test_a_figures_source_is_named_once(style):
     report = report_of(suite(4, gemm="gemm"), gemm(300, 310, 200, 100))
     assert sum(each.code == "below_reference" for each in report.findings) == 4
     assert render(report, style).count("gpu-fryer") == 1
+
+
+@pytest.mark.parametrize(
+    ("gb_s", "verdict", "codes"),
+    [
+        (165, "pass", []),
+        (155, "warn", ["below_reference"]),
+        (140, "warn", ["below_reference"]),
+        (90, "fail", ["slow_link"]),
+    ],
+)
+def test_a_group_under_its_reference_does_not_pass_for_being_a_little_behind_its_peers(gb_s, verdict, codes):
+    peers = [*allreduce("ab", 170), *allreduce("cd", 170)]
+    report = report_of(fleet("collectives", H100, "8*ib400", "abcdef"), peers, allreduce("ef", gb_s))
+    assert (report.nodes["a"].verdict, report.nodes["f"].verdict) == ("pass", verdict)
+    assert [each.code for each in report.findings] == codes

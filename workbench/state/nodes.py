@@ -33,6 +33,13 @@ DRIVER_ALERTS = (
     "driver_stalled",
     "driver_starting",
 )
+_PERMANENT = (
+    "remapped_corrected",
+    "remapped_uncorrected",
+    "retired_pages",
+    "sram_threshold_exceeded",
+    "unrepairable_memory",
+)
 HARDWARE_ALERTS = {
     *LOG_FAULTS,
     *LOG_RESTARTS,
@@ -62,6 +69,14 @@ class GpuState(msgspec.Struct):
         self.peaks.add(sample)
         if sample.process_ids and sample.bench is None:
             outside_jobs.add_sample(self.outside_jobs, sample)
+
+    def add_diagnostics(self, event: Diagnostics, since: float, readings: int) -> None:
+        """A query that fails does not erase the permanent damage that an earlier one showed."""
+        self.health.add_diagnostics(event, since, readings)
+        for field in _PERMANENT if self.diagnostics else ():
+            if (known := getattr(self.diagnostics, field)) and getattr(event, field) is None:
+                event = msgspec.structs.replace(event, **{field: known})
+        self.first_diagnostics, self.diagnostics = self.first_diagnostics or event, event
 
 
 class PortState(msgspec.Struct):
@@ -128,9 +143,7 @@ class NodeState(msgspec.Struct):
     def add_signal(self, event: SlowSignal, since: float, readings: int) -> None:
         """`event` is the last of `readings` in a row, from `since` on, that show the same state and counts."""
         if isinstance(event, Diagnostics):
-            gpu = self.gpu(event.gpu)
-            gpu.first_diagnostics, gpu.diagnostics = gpu.first_diagnostics or event, event
-            gpu.health.add_diagnostics(event, since, readings)
+            self.gpu(event.gpu).add_diagnostics(event, since, readings)
         elif isinstance(event, HostPart):
             key = f"{event.role} {event.part}"
             if key in self.parts or len(self.parts) < _MAX_PARTS:

@@ -11,6 +11,7 @@ from workbench.protocol.times import spoken_duration
 _ERROR_RISES = 2  # in consecutive readings
 _ERRORS = 10
 _CRC_ERRORS_A_SECOND = 100  # DCGM's limit
+_BURST_ERRORS = 60 * _CRC_ERRORS_A_SECOND  # a minute's worth
 # These stand in for the catalogue, where it lacks a model.
 _TAKES_A_BRIDGE = re.compile(r"PCIe|NVL|RTX|A30|A40|Quadro|TITAN", re.IGNORECASE)
 _ON_A_BASEBOARD = re.compile(r"SXM|HBM|\b(?:H20|H200|H800|G?B[23]00)\b")
@@ -24,6 +25,7 @@ _RESET = (
 _UNREAD = unchecked("Its driver does not report it.")
 _START_THE_MANAGER = "Check that Fabric Manager runs, and that its version is the driver's: CUDA fails without it."
 _ASK_THE_MANAGER = "Read Fabric Manager's log, and check the NVLink switches and their cables."
+_FAULTS_OF_LINKS = ("degraded", "unhealthy", "recovering")  # The others also come while the manager starts.
 _FABRIC = {
     "not started": ("has not joined its NVLink fabric", _START_THE_MANAGER),
     "starting": ("is still waiting to join its NVLink fabric", _START_THE_MANAGER),
@@ -84,10 +86,15 @@ def errors(gpu: GpuPart) -> Outcome | None:
         what = f"counted replays or recoveries of its NVLinks: {recoveries.total:,.0f} while watched"
         fault = gpu.fault("nvlink", "error", what, _RESET, recoveries.rises.span, ongoing=recoveries.is_rising)
         return outcome.with_faults(fault)
-    if rises is None or rises.longest < _ERROR_RISES or counter.total < _ERRORS:
+    if rises is None or counter.total < _ERRORS:
         return outcome
-    span_s = rises.last - rises.first
     kind = "CRC errors on its NVLinks" if recoveries else "NVLink errors"
+    if rises.longest < _ERROR_RISES:
+        if counter.total < _BURST_ERRORS:
+            return outcome
+        what = f"counted bursts of {kind}: {counter.total:,.0f} while watched"
+        return outcome.with_faults(gpu.fault("nvlink", "warning", what, _RESET, rises.span, ongoing=counter.is_rising))
+    span_s = rises.last - rises.first
     what = f"keeps counting {kind}: {counter.total:,.0f} in {spoken_duration(span_s)}"
     # Each rise took one interval, and the span has one fewer.
     is_slow = counter.total * (rises.count - 1) < _CRC_ERRORS_A_SECOND * span_s * rises.count
@@ -101,7 +108,11 @@ def fabric(gpu: GpuPart) -> Outcome | None:
     if state is None or state == "none":
         return _UNREAD if state is None and gpu.diagnostics.nvlinks_up else None
     if state == "ok":
-        return OK
+        before = gpu.health.evidence.get("fabric")
+        if before is None or before.fabric not in _FAULTS_OF_LINKS:
+            return OK
+        what, span = f"reported its NVLink fabric as {before.fabric} for a time", gpu.health.diagnoses["fabric"].span
+        return OK.with_faults(gpu.fault("nvlink", "warning", what, _ASK_THE_MANAGER, span, ongoing=False))
     what, remedy = _FABRIC.get(state, (f"reports its NVLink fabric as {state}", _ASK_THE_MANAGER))
     return OK.with_faults(gpu.fault("nvlink", "error", what, remedy, gpu.health.diagnoses["fabric"].span))
 

@@ -84,7 +84,8 @@ def replays(gpu: GpuPart) -> Outcome | None:
     if rises is None or rises.count < _REPLAY_RISES:
         return outcome
     span_s = rises.last - rises.first
-    if counter.total < _REPLAYS_A_MINUTE * max(1.0, span_s / 60):
+    minutes_with_replays = min(span_s / 60, rises.count)  # at most
+    if counter.total < _REPLAYS_A_MINUTE * max(1.0, minutes_with_replays):
         return outcome
     what = f"had to resend {counter.total:,.0f} PCIe packets in {spoken_duration(span_s)}"
     ongoing = gpu.sample.time - rises.last < 60

@@ -39,8 +39,7 @@ _UNREAD = unchecked("The card does not say why it lowers its clock.", "throttlin
 @gpu_check("thermal", "thermal slowdown")
 def thermal(gpu: GpuPart) -> Outcome:
     fault = (
-        _hardware_slowdown(gpu, "hw_thermal", "thermal_throttle", _COOLING)
-        or _software_slowdown(gpu)
+        _slowed_by_heat(gpu)
         or _past_its_limit(gpu)
         or _software_slowdown_without_load(gpu)
         or _hot_at_idle(gpu)
@@ -82,9 +81,9 @@ def power_limit(gpu: GpuPart) -> Outcome:
 def clock(gpu: GpuPart) -> Outcome | None:
     """It needs no peer. A slowdown that the hardware or heat explains has its own finding."""
     health, max_mhz = gpu.health, gpu.device.max_sm_clock_mhz
-    if not (health.loaded and max_mhz and gpu.sample.sm_clock_mhz):
+    if not (health.loaded and max_mhz and (gpu.sample.sm_clock_mhz or health.held_back)):
         return None
-    if not health.held_back or health.slowdowns or "sw_thermal" in health.under_load:
+    if not health.held_back or _slowed_by_heat(gpu) or _braked(gpu):
         return OK
     for condition, stats in sorted(health.held_back.items(), reverse=True):
         is_lasting = stats.lasts(health.loaded, _SLOWDOWN_S, least=min(2, health.answered))
@@ -151,6 +150,10 @@ def _had_time_to_cool(gpu: GpuState, now: float) -> bool:
     return loaded is None or now - loaded.last >= _COOLS_DOWN_S
 
 
+def _slowed_by_heat(gpu: GpuPart) -> Fault | None:
+    return _hardware_slowdown(gpu, "hw_thermal", "thermal_throttle", _COOLING) or _software_slowdown(gpu)
+
+
 def _software_slowdown(gpu: GpuPart) -> Fault | None:
     health, stats = gpu.health, gpu.health.under_load.get("sw_thermal")
     if stats is None or not stats.lasts(health.loaded, _SOFTWARE_THERMAL_S, least=min(2, health.answered)):
@@ -209,11 +212,10 @@ def _capped_unlike_peers(gpu: GpuPart, their_limit_w: float | None) -> Fault | N
     if capped is None or not capped.lasts(health.loaded, _SLOWDOWN_S, least=4):
         return None
     limit_w, their_mhz = health.power_limit_w, gpu.context.shared(_usual_clocks).get(gpu.device.model)
-    was_hot = "hw_thermal" in health.under_load or "sw_thermal" in health.under_load
     if limit_w and their_limit_w and limit_w < _OF_PEERS_LIMIT * their_limit_w:
         how = f"with a limit of {limit_w:.0f} W against its peers' {their_limit_w:.0f} W"
         remedy = f"Raise it: nvidia-smi -i {{gpus}} -pl {their_limit_w:.0f}."
-    elif their_mhz and 0 < capped.clock_mhz < _OF_PEERS_CLOCK * their_mhz and not was_hot:
+    elif their_mhz and 0 < capped.clock_mhz < _OF_PEERS_CLOCK * their_mhz and not _slowed_by_heat(gpu):
         how = f"at {capped.clock_mhz:,.0f} MHz against its peers' {their_mhz:,.0f} MHz"
         remedy = "It needs more power for the same clock: check its cooling, or return it."
     else:

@@ -49,7 +49,8 @@ def reboots(node: NodePart) -> Outcome | None:
     if not (times := node.state.reboots):
         return OK if node.inventory.boot_id else None
     what = f"rebooted at {local_time(times[-1])}"
-    what += f", after {len(times) - 1} earlier reboots" if len(times) > 2 else ", and once before" * (len(times) - 1)
+    if earlier := len(times) - 1:
+        what += ", and once before" if earlier == 1 else f", after {earlier} earlier reboots"
     remedy = "Unless that was meant, read journalctl -b -1 and the BMC's event log."
     fault = node.fault("reboot", "warning", what, remedy, (times[0], times[-1]), action="retest", ongoing=False)
     return Outcome(len(times), None, "while watched", (fault,))

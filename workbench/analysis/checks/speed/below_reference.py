@@ -7,6 +7,7 @@ from workbench.analysis.checks.base import Fault
 from workbench.analysis.checks.context import CheckContext
 from workbench.analysis.checks.gpu.pcie import built_share
 from workbench.analysis.checks.parts import GpuPart
+from workbench.analysis.checks.speed.slow_links import MOST_JITTER
 from workbench.analysis.checks.speed.slow_parts import Slowness
 from workbench.analysis.measurements import Measurement
 from workbench.analysis.peer_groups import MEETS_REFERENCE_SHARE, PeerGroup
@@ -31,17 +32,13 @@ def below_reference(context: CheckContext) -> Iterator[Slowness]:
 
 
 def _is_short(context: CheckContext, measurement: Measurement, share: float, group: PeerGroup) -> bool:
-    """`share` is of the least that would pass. A group of nodes that is behind its peers has a finding for that."""
+    """`share` is of the least that would pass. A group of nodes that is far behind its peers has a finding for that."""
     if len(measurement.nodes) > 1:
-        return _is_shared(measurement, group)
+        return group.peer_norm is None or measurement.share_of(group.peer_norm) >= 1 / MOST_JITTER
     part = context.part(measurement.node, measurement.gpu)
     if measurement.component in ("pcie", "network") and isinstance(part, GpuPart):
         return share < built_share(part)
     return True
-
-
-def _is_shared(measurement: Measurement, group: PeerGroup) -> bool:
-    return group.peer_norm is None or measurement.share_of(group.peer_norm) >= MEETS_REFERENCE_SHARE
 
 
 def _fault(
@@ -76,5 +73,6 @@ def _may_be_built_so(measurement: Measurement, group: PeerGroup) -> bool:
     device = devices.get(measurement.gpu or 0) or Device(gpu=0)
     is_guest = device.virtualization in ("passthrough", "vgpu")
     is_hidden = measurement.component == "pcie" and device.virtualization is not None and device.path_pcie_gen is None
+    is_shared = group.peer_norm is None or measurement.share_of(group.peer_norm) >= MEETS_REFERENCE_SHARE
     # A guest's own arithmetic and memory are the card's, whatever the host is.
-    return _is_shared(measurement, group) and (is_hidden or (is_guest and group.traits.action != "replace"))
+    return is_shared and (is_hidden or (is_guest and group.traits.action != "replace"))

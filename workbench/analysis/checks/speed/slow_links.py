@@ -12,7 +12,7 @@ from workbench.analysis.pairs import slow_with_every_partner
 from workbench.analysis.peer_groups import SLOW_LINK_SHARE, PeerGroup
 
 _MOST_GROUPS = 10
-_MOST_JITTER = 1.5  # of few iterations the p99 is the slowest, and one hiccup must not hide a slow link
+MOST_JITTER = 1.5  # of few iterations the p99 is the slowest, and one hiccup must not hide a slow link
 _GPU_SHARE = 0.9  # GPUs' own links and training rates vary less than a shared network does
 
 
@@ -23,7 +23,7 @@ def slow_links(context: CheckContext) -> Iterator[Slowness]:
         usual = next(each for each in results if each.value == group.peer_norm)
         steady = (len(usual.nodes) == 1 or usual.component == "compute") and not context.on_cpu(usual.node)
         steady = steady and dict(usual.labels).get("backend") != "gloo"
-        jitter = min(_MOST_JITTER, 1 + P99_DEVIATIONS * (usual.std or 0))
+        jitter = min(MOST_JITTER, 1 + P99_DEVIATIONS * (usual.std or 0))
         least_share = min(_GPU_SHARE if steady else SLOW_LINK_SHARE, 1 / jitter)
         slow = [each for each in results if each.share_of(usual.value) < least_share]
         for nodes, blamed in _blame(slow, results):
