@@ -20,7 +20,7 @@ from workbench.protocol.steady_clock import steady_time
 _CONNECT_S = 6.0
 # A poll costs time for every socket, so a large fleet is read in rounds.
 _MANY_NODES = 16
-_ROUND_S = 0.1
+_ROUND_S, _LONGEST_ROUND_S = 0.1, 0.5
 _WATCHING_ROUND_S_A_NODE = 0.0005  # With no run of ours waiting for answers, rounds are longer.
 # Decoded events take ten times the memory of their messages, so the rest wait for the next poll.
 _EVENTS_A_POLL = 12_000
@@ -56,6 +56,12 @@ class Fleet:
     def has_unread(self) -> bool:
         """Whether the last poll left messages waiting."""
         return bool(self._unread)
+
+    @property
+    def round_s(self) -> float:
+        """How long a large fleet's poll waits before it reads, if its timeout allows."""
+        watching_s = 0 if self._shared.run else _WATCHING_ROUND_S_A_NODE * len(self.links)
+        return min(max(_ROUND_S, watching_s), _LONGEST_ROUND_S)
 
     @property
     def mounts(self) -> tuple[str, ...]:
@@ -119,8 +125,7 @@ class Fleet:
         for link in self.links:
             link.send_calls(now)
         if len(self.links) > _MANY_NODES or not shared.sockets:
-            watching_s = 0 if shared.run else _WATCHING_ROUND_S_A_NODE * len(self.links)
-            time.sleep(min(timeout_s, max(_ROUND_S, watching_s)))
+            time.sleep(min(timeout_s, self.round_s))
             timeout_s = 0
         ready = [shared.sockets[socket] for socket, _ in shared.poller.poll(round(timeout_s * 1000))]
         self._unread = set()

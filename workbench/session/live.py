@@ -30,7 +30,6 @@ from workbench.session.replay.timeline import Timeline
 from workbench.state.logged_faults import happened_at
 
 _POLL_S = 0.2
-_LARGE_FLEET, _LARGE_FLEET_POLL_S = 400, 0.5
 _EVENTS_BETWEEN_PAUSES = 256
 _TRIM_EVERY_S = 10.0
 
@@ -176,7 +175,7 @@ class LiveSession:
         return Runner(self._fleet, plan, unfit=lambda: unfit_nodes(self.timeline.head))
 
     def _poll(self) -> list[Event]:
-        poll_s = _LARGE_FLEET_POLL_S if len(self._fleet.links) > _LARGE_FLEET else _POLL_S
+        poll_s = max(_POLL_S, self._fleet.round_s)
         left_s = max(0, self._deadline - time.monotonic()) + 0.02
         events = self._fleet.poll(min(poll_s, left_s), INPUT_PRIORITY.yield_to_ui)
         return events + self.runner.step(events) if self.runner and not self.runner.done else events
