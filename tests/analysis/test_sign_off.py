@@ -13,7 +13,7 @@ from tests.stories import folded
 from workbench.analysis.checks.site.expectation import Expectation, Waiver
 from workbench.analysis.report import build_report
 from workbench.analysis.sign_off.standing import RecordedRun, sign_off
-from workbench.protocol.events import Benchmark, Device, Gap, JobEvent, Node, Port, Run
+from workbench.protocol.events import Benchmark, Device, Diagnostics, Gap, JobEvent, Node, Port, Run
 from workbench.reports.formats import FORMATS, render
 from workbench.scheduler.run_plan import plan_run
 from workbench.suite.loading import load_suite
@@ -116,6 +116,24 @@ def test_an_idle_look_does_not_clear_what_shows_under_load():
     assert [action for _, action in causes(summary)["sim-2"]] == [
         "retest"
     ]  # The limit is mended, and its speed unknown.
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "code"),
+    [
+        (Port, {"status": "down"}, "rdma_port"),
+        (Diagnostics, {"nvlinks_up": 10}, "nvlink"),
+        (Diagnostics, {"fabric": "degraded"}, "nvlink"),
+    ],
+)
+def test_a_link_that_failed_for_a_time_under_load_takes_a_run_to_clear(kind, fields, code):
+    sound = [replace(each, fabric="ok") if isinstance(each, Diagnostics) else each for each in fleet()]
+    first = next(each for each in sound if isinstance(each, kind) and each.node == "sim-1")
+    middle = len(sound) // 2
+    now = sound[middle].time
+    flapped = [*sound[:middle], replace(first, time=now, **fields), replace(first, time=now), *sound[middle:]]
+    assert causes(signed(flapped, health(sound))) == {"sim-1": [(code, "fix")]}
+    assert causes(signed(flapped, sound)) == {}
 
 
 def test_a_swapped_card_passes_once_it_is_tested():

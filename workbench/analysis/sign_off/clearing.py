@@ -64,10 +64,12 @@ def _is_repeat(earlier: Checked, later: Checked) -> bool:
     before, now = earlier.record, later.record
     if now.outcome == "unchecked":
         return False
-    if (before.bench or before.check in _NEED_LOAD) and later.load < earlier.load:
+    came_and_went = any(fault.severity != "info" and not fault.ongoing for fault in earlier.faults)
+    if (before.bench or before.check in _NEED_LOAD or came_and_went) and later.load < earlier.load:
         return False
     # With other settings a retest has no peers, and a node's GPUs may all be slow alike.
-    if now.source == "siblings" != before.source and before.bench and before.expected and now.expected:
+    lost_its_peers = now.source == "siblings" and before.source != "siblings"
+    if lost_its_peers and before.bench and before.expected and now.expected:
         return abs(math.log(abs(now.expected / before.expected))) < _SAME_NORM
     return True
 
