@@ -18,7 +18,7 @@ _IN_COLUMNS = ("gpu", "host", "rate", "phase", "diagnostics", "port", "host_part
 
 
 def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:
-    """Yields the share that is done. Without `charts`, the state gets no histories, which only the screens use."""
+    """Yields the share that is done. Without `charts`, it skips the histories and phases, which only screens show."""
     yield 0.0
     with reading(rows.path):
         found = _totals_by_kind(rows)
@@ -43,7 +43,7 @@ def apply_rows(state: State, rows: Rows, *, charts: bool) -> Iterator[float]:
         add_signals(state, rows, rows_of)
         if "host" in rows_of:
             add_hosts(state, rows)
-        if "phase" in rows_of:
+        if charts and "phase" in rows_of:
             add_phases(state, rows)
         if "rate" in rows_of:
             others |= add_rates(state, rows)

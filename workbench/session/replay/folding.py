@@ -14,7 +14,7 @@ _BLOCKS_AT_ONCE = 512  # which bounds the memory
 def apply_blocks(
     state: State, blocks: Sequence[Block], on_progress: Progress = no_progress, *, charts: bool = True
 ) -> None:
-    """The blocks must follow one another. Without `charts`, the state may lack the histories that screens draw."""
+    """The blocks must follow one another. Without `charts`, the state may lack what only screens show."""
     if len(blocks) < _LEAST_FOR_COLUMNS or blocks[0].rows is None:
         for done, block in enumerate(blocks):
             on_progress(done / len(blocks))
