@@ -29,17 +29,15 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
 
 def _values(field: FieldInfo, column: pl.Series) -> list[Any]:
     """One for each row, or only one if all are the same."""
-    if isinstance(column.dtype, pl.List):
-        # Lists are slow to convert, so each is converted once. The hash of long ones takes several times their memory.
-        hashes = (column.list.join("\0") if column.name == "nodes" else column).hash()
-        firsts = hashes.arg_unique()
-        keys = hashes.to_list()
-        return _for_each_row(keys, hashes.gather(firsts).to_list(), _checked(field, column.gather(firsts)))
-    distinct = column.unique()
-    if 2 * len(distinct) > len(column) and column.dtype != pl.String:
+    # The hash of long lists takes several times their memory.
+    hashes = (column.list.join("\0") if field.name == "nodes" else column).hash()
+    if hashes.min() == hashes.max():
+        return _checked(field, column[:1])
+    firsts = hashes.arg_unique()
+    if 2 * len(firsts) > len(column):
         return _checked(field, column)
-    values = _checked(field, distinct)
-    return values if len(values) == 1 else _for_each_row(column.to_list(), distinct.to_list(), values)
+    by_hash = dict(zip(hashes.gather(firsts).to_list(), _checked(field, column.gather(firsts)), strict=True))
+    return list(map(by_hash.__getitem__, hashes.to_list()))
 
 
 def _checked(field: FieldInfo, column: pl.Series) -> list[Any]:
@@ -50,10 +48,6 @@ def _checked(field: FieldInfo, column: pl.Series) -> list[Any]:
         values = [field.default if value is None else value for value in values]
     values = msgspec.convert(values, list[field.type])  # type: ignore[name-defined]
     return [value and sys.intern(value) for value in values] if column.dtype == pl.String else values
-
-
-def _for_each_row(keys: list[Any], distinct: list[Any], values: list[Any]) -> list[Any]:
-    return list(map(dict(zip(distinct, values, strict=True)).__getitem__, keys))
 
 
 @cache
