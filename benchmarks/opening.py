@@ -56,7 +56,7 @@ def grouping_cost(bench: Bench, path: Path) -> Cost:
 
 def _report_and_grouping(bench: Bench, path: Path) -> tuple[list[Cost], list[Cost]]:
     return interleaved(
-        3,
+        7,  # The baseline is so short that its time varies by a third.
         lambda: cost_of(bench, BIN / "workbench", "report", path),
         lambda: grouping_cost(bench, path),
     )
