@@ -30,6 +30,15 @@ def test_the_nodes_of_a_job_are_in_memory_once(tmp_path):
     assert len({id(each.nodes) for each in read}) == 1
 
 
+def test_they_are_shared_though_most_other_rows_differ(tmp_path):
+    nodes = tuple(f"node-{number}" for number in range(5))
+    alone = [Job(time=1.001, node=node, job=node, status="ok", nodes=(node,)) for node in nodes]
+    together = [Job(time=2.001, node=node, job="j", status="running", nodes=nodes) for node in nodes]
+    read = Rows.of_file(written(alone + together, tmp_path / "x.parquet")).load()
+    assert read == alone + together
+    assert len({id(each.nodes) for each in read if each.job == "j"}) == 1
+
+
 @pytest.mark.parametrize(
     "column",
     [pl.lit("fine").alias("status"), pl.lit(None, pl.Int64).alias("gpu"), pl.col("temp_c").cast(pl.String)],

@@ -29,12 +29,13 @@ def decode(kind: str, rows: pl.DataFrame) -> list[Event]:
 
 def _values(field: FieldInfo, column: pl.Series) -> list[Any]:
     """One for each row, or only one if all are the same."""
+    has_long_lists = field.name == "nodes"
     # The hash of long lists takes several times their memory.
-    hashes = (column.list.join("\0") if field.name == "nodes" else column).hash()
+    hashes = (column.list.join("\0") if has_long_lists else column).hash()
     if hashes.min() == hashes.max():
         return _checked(field, column[:1])
     firsts = hashes.arg_unique()
-    if 2 * len(firsts) > len(column):
+    if 2 * len(firsts) > len(column) and not has_long_lists:
         return _checked(field, column)
     by_hash = dict(zip(hashes.gather(firsts).to_list(), _checked(field, column.gather(firsts)), strict=True))
     return list(map(by_hash.__getitem__, hashes.to_list()))
