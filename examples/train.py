@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 # DDP imports this itself. Imported after the process group exists, it keeps the group's threads running until Python
-# exits, and gloo's then abort the process now and then.
+# exits, and a gloo thread that is still running can abort the process.
 import torch.distributed.nn
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel

@@ -174,7 +174,7 @@ def _metric(analysis: BenchmarkAnalysis, same: Sequence[tuple[JobResult, str, Me
     values = TrimmedStats.pooled([state.values for _, _, state in same])
     stats = values.summary()
     assert stats
-    is_total = spec is not None and spec.running_total
+    is_total = _is_total(analysis, event.metric)
     return Measurement(
         bench=analysis.bench,
         kind="metric",

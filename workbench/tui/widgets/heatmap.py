@@ -59,7 +59,8 @@ class HeatMap(Panel, can_focus=True):
         return math.ceil(len(nodes) / max(1, width // block)) + 4
 
     def release_frame(self) -> None:
-        self._frame = self._heat = self._heat_of = None
+        super().release_frame()
+        self._heat = self._heat_of = None
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
         showing = frame.palette, frame.filter, self._metric, self._worst_first, self._row, self._cell, width, height

@@ -101,7 +101,8 @@ class Table(Panel, Generic[Item], can_focus=True):
         self._items = self.items(frame)
 
     def release_frame(self) -> None:
-        self._frame = self._drawn_from = None
+        super().release_frame()
+        self._drawn_from = None
 
     def draw(self, frame: Frame, width: int, height: int) -> Sequence[Text]:
         """A key leads to several paints, and most find nothing changed."""
