@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.analysis.simulated import simulate
-from tests.stories import START, folded
+from tests.stories import START, folded, job
 from workbench.analysis.checks.site.expectation import Expectation
 from workbench.analysis.report import build_report
 from workbench.protocol.events import Alert, Device, Diagnostics, Gpu, Node, Port, Run
@@ -130,6 +130,14 @@ def stalled(seconds):
 )
 def test_one_gpus_samples(each, expected):
     assert [finding[:2] for finding in found(node(), samples(*each))] == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize(("hot_s", "code"), [(0, "power_throttle"), (1, "power_throttle"), (20, "thermal_throttle")])
+def test_only_lasting_heat_explains_a_low_clock_at_the_power_cap(hot_s, code):
+    peers = [samples(*[{"sm_clock_mhz": 1700}] * 40, gpu=gpu) for gpu in range(3)]
+    slow = {"sm_clock_mhz": 1300}
+    own = samples(*[slow | reasons("power_cap", "sw_thermal")] * hot_s, *[slow] * 20, gpu=3)
+    assert found(node(gpus=4), *peers, own, job("x", [9] * 6)) == [(code, "warning", "fix")]
 
 
 def test_a_slot_that_allows_less_than_the_card_is_a_warning():
